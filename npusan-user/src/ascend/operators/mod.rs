@@ -1,0 +1,1 @@
+//! Which tensors each operator reads and writes.
