@@ -1,6 +1,13 @@
 //! npusan finds stream races in a running program on Ascend NPUs. See docs/architecture.md.
 
+mod activity;
 mod ascend;
+mod capture;
+mod check;
 mod locate;
+mod observe;
+mod report;
+mod stacks;
+mod target;
 
 fn main() {}

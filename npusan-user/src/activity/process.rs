@@ -1,0 +1,36 @@
+//! Who a watched process is, and what cannot be checked in it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    /// As npusan's own PID namespace numbers it.
+    pub pid: u32,
+    /// As it numbers itself, if that differs.
+    pub inner_pid: Option<u32>,
+    pub command: String,
+    pub container_id: Option<String>,
+    pub container_name: Option<String>,
+    pub pod_name: Option<String>,
+    pub namespace: Option<String>,
+    /// Its place in a distributed job, if its environment says.
+    pub rank: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blindness {
+    pub check: Check,
+    /// The check does not run at all. Otherwise it runs, and misses what `why` says.
+    pub off: bool,
+    pub why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Check {
+    /// Unordered accesses. Off, nothing at all is reported for the process.
+    Races,
+    /// Frees and reuse. Off, memory may change hands unseen.
+    Lifetimes,
+    Stacks,
+    Latency,
+}
