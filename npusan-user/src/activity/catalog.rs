@@ -80,7 +80,9 @@ impl Frame {
             || self.file.starts_with("<frozen ")
             || match installed {
                 Some((_, inside)) => FRAMEWORK.iter().any(|package| inside.starts_with(package)),
-                None => self.file.contains("/lib/python3.") || self.file.contains("/lib64/python3."),
+                None => {
+                    self.file.contains("/lib/python3.") || self.file.contains("/lib64/python3.")
+                }
             }
     }
 }

@@ -10,6 +10,7 @@ mod access;
 mod catalog;
 mod ids;
 mod process;
+mod sink;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -18,6 +19,7 @@ pub use access::{Access, Dim, Dtype, Extent, Mode, Region, Span};
 pub use catalog::{Catalog, Frame};
 pub use ids::{EventId, GraphId, GroupId, NameId, ProcessId, StackId, StreamId};
 pub use process::{Blindness, Check, ProcessInfo};
+pub use sink::{Needs, Sink};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
@@ -34,13 +36,22 @@ pub struct Activity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     // Definitions. Each comes before its first use, and ids count up from 1.
-    Name { id: NameId, text: Box<str> },
+    Name {
+        id: NameId,
+        text: Box<str>,
+    },
     /// Frames are innermost first.
-    Stack { id: StackId, frames: Box<[Frame]> },
+    Stack {
+        id: StackId,
+        frames: Box<[Frame]>,
+    },
     /// Sent again whenever more is learnt about the process.
     Process(Box<ProcessInfo>),
     /// Sent again when the device is learnt. A destroyed stream's id is never used again.
-    Stream { stream: StreamId, info: StreamInfo },
+    Stream {
+        stream: StreamId,
+        info: StreamInfo,
+    },
 
     // What was seen and what was not.
     /// Nothing before this may be compared with anything after it: an ordering in between may be
@@ -49,60 +60,130 @@ pub enum Kind {
     /// One check cannot run for this process, or cannot run in full.
     Blind(Box<Blindness>),
     /// The process is gone, or no longer watched: `exited` tells which.
-    End { exited: bool },
+    End {
+        exited: bool,
+    },
 
     // Memory.
     Alloc(Block),
-    Free { block: Block, guards: Guards },
+    Free {
+        block: Block,
+        guards: Guards,
+    },
     /// `record_stream`, to say where it was called. Only a free's `guards` decide anything, except
     /// for blocks that are still alive at the end. `stream` is `None` if its handle is not known.
-    RecordStream { address: u64, stream: Option<StreamId> },
-    EraseStream { address: u64, stream: Option<StreamId> },
+    RecordStream {
+        address: u64,
+        stream: Option<StreamId>,
+    },
+    EraseStream {
+        address: u64,
+        stream: Option<StreamId>,
+    },
 
     // Work.
     Launch(Launch),
     /// The host touches memory at once, waiting for no stream: a blocking copy or fill.
-    HostAccess { name: NameId, accesses: Accesses },
+    HostAccess {
+        name: NameId,
+        accesses: Accesses,
+    },
     /// Precedes the `Launch` of an upload from pinned memory: what parts of its source held.
-    Sample { stream: StreamId, pieces: Box<[Piece]> },
+    Sample {
+        stream: StreamId,
+        pieces: Box<[Piece]>,
+    },
 
     // Ordering. Calls that failed are left out.
     /// An event that was never announced is `EventKind::Latest`.
-    EventCreated { event: EventId, kind: EventKind },
-    EventDestroyed { event: EventId },
-    Record { event: EventId, stream: StreamId },
-    Wait { event: EventId, stream: StreamId },
-    Reset { event: EventId, stream: StreamId },
-    ValueWrite { address: u64, value: u64, stream: StreamId },
-    ValueWait { address: u64, value: u64, until: Condition, stream: StreamId },
+    EventCreated {
+        event: EventId,
+        kind: EventKind,
+    },
+    EventDestroyed {
+        event: EventId,
+    },
+    Record {
+        event: EventId,
+        stream: StreamId,
+    },
+    Wait {
+        event: EventId,
+        stream: StreamId,
+    },
+    Reset {
+        event: EventId,
+        stream: StreamId,
+    },
+    ValueWrite {
+        address: u64,
+        value: u64,
+        stream: StreamId,
+    },
+    ValueWait {
+        address: u64,
+        value: u64,
+        until: Condition,
+        stream: StreamId,
+    },
     /// The thread starts to wait for, or asks about, the work that `scope` holds at this point.
     SyncBegin(Scope),
     /// Ends the thread's `SyncBegin`. If `done`, that work is finished, for every host thread.
-    SyncEnd { done: bool },
-    StreamDestroyed { stream: StreamId },
+    SyncEnd {
+        done: bool,
+    },
+    StreamDestroyed {
+        stream: StreamId,
+    },
 
     // Graphs. Work given to a capturing stream does not run, and becomes a node.
     /// Other streams join by waiting for an `EventKind::Latest` event recorded in the capture.
-    CaptureBegin { stream: StreamId },
+    CaptureBegin {
+        stream: StreamId,
+    },
     /// `graph` is `None` if the capture failed.
-    CaptureEnd { stream: StreamId, graph: Option<GraphId> },
+    CaptureEnd {
+        stream: StreamId,
+        graph: Option<GraphId>,
+    },
     /// The nodes captured on `stream` until `GroupEnd` can be replaced later.
-    GroupBegin { stream: StreamId },
-    GroupEnd { stream: StreamId, group: Option<GroupId> },
+    GroupBegin {
+        stream: StreamId,
+    },
+    GroupEnd {
+        stream: StreamId,
+        group: Option<GroupId>,
+    },
     /// The launches on `stream` until `UpdateEnd` do not run: they replace the group's nodes.
-    UpdateBegin { stream: StreamId, group: GroupId },
-    UpdateEnd { stream: StreamId },
+    UpdateBegin {
+        stream: StreamId,
+        group: GroupId,
+    },
+    UpdateEnd {
+        stream: StreamId,
+    },
     Replay(Replay),
-    GraphDestroyed { graph: GraphId },
+    GraphDestroyed {
+        graph: GraphId,
+    },
 
     // For observers only. These are not in program order.
     Timing(Timing),
     /// The thread enters a named range of the program's own. Ranges nest per thread.
-    RangeBegin { name: NameId },
+    RangeBegin {
+        name: NameId,
+    },
     /// Ends the thread's innermost open range of this name.
-    RangeEnd { name: NameId },
+    RangeEnd {
+        name: NameId,
+    },
     /// A call of the runtime returned an error.
-    Failure { call: NameId, code: i64, meaning: NameId, stream: Option<StreamId> },
+    Failure {
+        call: NameId,
+        code: i64,
+        meaning: NameId,
+        stream: Option<StreamId>,
+    },
     /// The data that a blocking copy brought to the host. Follows that copy's accesses.
     Download(Box<Download>),
 }

@@ -1,0 +1,23 @@
+//! The consuming end of the activity stream.
+
+use std::ops::ControlFlow;
+
+use super::Activity;
+
+/// The kinds of activity that a sink needs. Only the probes behind them are attached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// Launches with their accesses, memory, ordering and graphs: all that the checker reads.
+    pub checks: bool,
+    pub timings: bool,
+    pub stacks: bool,
+    pub ranges: bool,
+    pub downloads: bool,
+}
+
+pub trait Sink {
+    fn activity(&mut self, activity: &Activity);
+
+    /// Called about ten times a second, whether or not anything happened. `Break` ends the run.
+    fn tick(&mut self) -> ControlFlow<()>;
+}
