@@ -9,5 +9,6 @@ mod observe;
 mod report;
 mod stacks;
 mod target;
+mod user_toml;
 
 fn main() {}

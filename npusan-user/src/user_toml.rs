@@ -1,0 +1,184 @@
+//! Reads a TOML file that a person wrote, however their editor saved it. Every value remembers its
+//! file and line, so that any complaint about it is one `path:line: cause` message.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// Far above any typed file; it stops a wrong path such as a recording from filling memory.
+const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Debug)]
+pub struct Value {
+    path: Rc<Path>,
+    line: usize,
+    kind: Kind,
+}
+
+#[derive(Debug)]
+enum Kind {
+    /// A string, or any other plain value as written: `4` and `"4"` mean the same.
+    Text(String),
+    Array(Vec<Value>),
+    Table(Vec<(String, Value)>),
+}
+
+/// The file's top-level table.
+pub fn read(path: &Path) -> Result<Value> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "{}: larger than 16 MiB", path.display());
+    parse(path, &bytes)
+}
+
+/// As `read`, for bytes already at hand. `path` only names them in messages.
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Value> {
+    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let breaks = text.match_indices('\n').map(|(at, _)| at).collect();
+    let source = Source { path: path.into(), text: &text, breaks };
+    let table = DeTable::parse(&text).map_err(|error| {
+        let line = source.line(error.span().map_or(0, |span| span.start));
+        anyhow!("{}:{line}: not valid TOML: {}", path.display(), error.message().trim_end())
+    })?;
+    Ok(Value { path: source.path.clone(), line: 1, kind: source.table(table.get_ref())? })
+}
+
+/// UTF-8 or UTF-16, with or without a byte order mark. Other bytes, as in a comment saved in a
+/// legacy code page, become U+FFFD, which `Source::checked` refuses where it would matter.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    // Joining two files leaves a mark in the middle, too.
+    text.replace('\u{feff}', "")
+}
+
+struct Source<'a> {
+    path: Rc<Path>,
+    text: &'a str,
+    breaks: Vec<usize>,
+}
+
+impl Source<'_> {
+    fn line(&self, offset: usize) -> usize {
+        self.breaks.partition_point(|&at| at < offset) + 1
+    }
+
+    fn checked(&self, text: &str, offset: usize) -> Result<String> {
+        ensure!(
+            !text.contains(char::REPLACEMENT_CHARACTER),
+            "{}:{}: this text is neither UTF-8 nor UTF-16; save the file as UTF-8",
+            self.path.display(),
+            self.line(offset)
+        );
+        Ok(text.trim().to_owned())
+    }
+
+    fn table(&self, table: &DeTable) -> Result<Kind> {
+        let mut entries: Vec<_> = table.iter().collect();
+        entries.sort_by_key(|(key, _)| key.span().start);
+        let entries = entries.into_iter().map(|(key, value)| {
+            Ok((self.checked(key.get_ref(), key.span().start)?, self.value(value)?))
+        });
+        entries.collect::<Result<_>>().map(Kind::Table)
+    }
+
+    fn value(&self, value: &Spanned<DeValue>) -> Result<Value> {
+        let span = value.span();
+        let kind = match value.get_ref() {
+            DeValue::Table(table) => self.table(table)?,
+            DeValue::Array(items) => {
+                Kind::Array(items.iter().map(|item| self.value(item)).collect::<Result<_>>()?)
+            }
+            DeValue::String(text) => Kind::Text(self.checked(text, span.start)?),
+            _ => Kind::Text(self.text.get(span.clone()).unwrap_or_default().to_owned()),
+        };
+        Ok(Value { path: self.path.clone(), line: self.line(span.start), kind })
+    }
+}
+
+impl Value {
+    /// A complaint about this value, with its file and line.
+    pub fn error(&self, cause: impl Display) -> anyhow::Error {
+        anyhow!("{}:{}: {cause}", self.path.display(), self.line)
+    }
+
+    /// A string or other plain value, without surrounding spaces.
+    pub fn text(&self) -> Result<&str> {
+        match &self.kind {
+            Kind::Text(text) => Ok(text),
+            Kind::Array(_) => Err(self.error("expected a string, found a list")),
+            Kind::Table(_) => Err(self.error("expected a string, found a table")),
+        }
+    }
+
+    /// An array's members. Anything else is a list of one, so `[x]` serves for `[[x]]`.
+    pub fn items(&self) -> &[Value] {
+        match &self.kind {
+            Kind::Array(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// A table's keys and values, in the file's order.
+    pub fn entries(&self) -> Result<&[(String, Value)]> {
+        match &self.kind {
+            Kind::Table(entries) => Ok(entries),
+            Kind::Text(text) => Err(self.error(format!("expected a table, found `{text}`"))),
+            Kind::Array(_) => Err(self.error("expected a table, found a list")),
+        }
+    }
+
+    /// For each of `names`, every item under a key that spells it: `[[Rule]]` and `[[rules]]`
+    /// may share a file. Any other key is an error, so a typo never passes in silence.
+    pub fn lists<const N: usize>(&self, names: [&str; N]) -> Result<[Vec<&Value>; N]> {
+        let mut lists = [const { Vec::new() }; N];
+        for (key, value) in self.entries()? {
+            lists[value.key_position(key, &names)?].extend(value.items());
+        }
+        Ok(lists)
+    }
+
+    /// The value of each of `names`. Any other key, or one given twice, is an error.
+    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[Option<&Value>; N]> {
+        let mut fields = [None; N];
+        for (key, value) in self.entries()? {
+            if fields[value.key_position(key, &names)?].replace(value).is_some() {
+                return Err(value.error(format!("`{key}` is given twice")));
+            }
+        }
+        Ok(fields)
+    }
+
+    fn key_position(&self, key: &str, names: &[&str]) -> Result<usize> {
+        names.iter().position(|name| same_word(key, name)).ok_or_else(|| {
+            self.error(format!("unknown key `{key}`; expected one of {}", names.join(", ")))
+        })
+    }
+}
+
+/// Whether two keys or keywords differ only in case, in `_`, `-` or spaces, or by a plural `s`.
+pub fn same_word(a: &str, b: &str) -> bool {
+    fn letters(word: &str) -> impl Iterator<Item = char> {
+        let word = word.strip_suffix(['s', 'S']).unwrap_or(word);
+        word.chars().filter(|c| !"_- ".contains(*c)).flat_map(char::to_lowercase)
+    }
+    letters(a).eq(letters(b))
+}
+
+#[cfg(test)]
+mod tests;
