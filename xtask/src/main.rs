@@ -10,6 +10,7 @@ mod shell;
 mod test;
 mod test_kernels;
 mod test_wheels;
+mod toolchain;
 
 use clap::Parser;
 

@@ -1,0 +1,64 @@
+//! How user space tells the probes which processes to watch.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::stack;
+
+/// Processes watched at once. Each has a slot below this.
+pub const MAX_PROCESSES: u32 = 1024;
+/// PID namespaces searched for a thread, when npusan is not in the first one itself.
+pub const MAX_NAMESPACES: u32 = 32;
+/// Probed addresses, over all processes.
+pub const MAX_ADDRESSES: u32 = 65536;
+
+/// No site fires.
+pub const DISARMED: u16 = 0;
+/// Only the sites marked `plan::ALWAYS` fire.
+pub const DOZING: u16 = 1;
+pub const ARMED: u16 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Process {
+    /// Never reused; 0 for a free slot.
+    pub id: u32,
+    pub state: u16,
+    /// Goes into each record, so that user space sees where a window starts.
+    pub window: u16,
+    /// The name of threads that only serve a task queue. Their stacks say nothing.
+    pub queue_thread: [u64; 2],
+    pub stack: stack::Config,
+}
+
+/// A process, as one PID namespace numbers it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Pid {
+    /// The namespace's inode, or 0 for the first namespace.
+    pub namespace: u32,
+    pub pid: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+pub struct Namespace {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// What a [`Pid`] leads to.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Slot {
+    pub index: u64,
+    /// The process's own namespace, whose thread ids are the ones in its memory.
+    pub namespace: Namespace,
+}
+
+/// A probed instruction. Linux 5.10 has no attach cookies, so this is what tells sites apart.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Address {
+    pub process: u64,
+    pub address: u64,
+}

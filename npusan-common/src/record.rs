@@ -1,0 +1,73 @@
+//! The records that cross the ring buffer. Each starts with a [`Header`].
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::plan::MAX_STEPS;
+
+/// A site was hit: a [`Call`].
+pub const ENTRY: u8 = 1;
+/// A probed function returns: a [`Call`], whose site is [`NO_SITE`] unless its entry was kept.
+pub const RETURN: u8 = 2;
+/// The stack walker's own, of any length.
+pub const STACK: u8 = 3;
+/// Part of the bulk read of the thread's next `RETURN`: a [`Bulk`].
+pub const BULK: u8 = 4;
+
+pub const NO_SITE: u16 = u16::MAX;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Header {
+    pub kind: u8,
+    /// 1 if the thread serves a task queue.
+    pub queue_thread: u8,
+    pub site: u16,
+    pub process: u32,
+    pub thread: u32,
+    /// How many of the process's records were lost before this one. It shows a gap at its place.
+    pub lost: u32,
+    /// CLOCK_MONOTONIC, in nanoseconds.
+    pub time: u64,
+    /// The stack walker's key, or 0.
+    pub stack: u64,
+}
+
+/// Followed by the chunks, each padded to 8 bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Call {
+    pub header: Header,
+    /// Each chunk's length: 0 if it was skipped, or [`UNREADABLE`].
+    pub lens: [u16; MAX_STEPS + 1],
+    pub window: u16,
+    pub chunks: u16,
+    pub padding: u32,
+}
+
+pub const UNREADABLE: u16 = u16::MAX;
+/// The most bytes of chunks in one record.
+pub const MAX_DATA: usize = 8184;
+
+/// The places of the 8-byte words in chunk 0.
+pub mod word {
+    /// The stack pointer at entry, which pairs a return with its call.
+    pub const FRAME: usize = 0;
+    /// At entry, with `plan::FRAME`.
+    pub const RETURN_ADDRESS: usize = 1;
+    /// At a return.
+    pub const RESULT: usize = 1;
+    pub const ARGUMENTS: usize = 2;
+    pub const COUNT: usize = ARGUMENTS + 12;
+}
+
+pub const BULK_PART: usize = 16 << 10;
+pub const BULK_PARTS: usize = 64;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Bulk {
+    pub header: Header,
+    pub offset: u32,
+    pub len: u32,
+    pub data: [u8; BULK_PART],
+}

@@ -1,0 +1,135 @@
+//! What happens when a probed function is entered, and when it returns.
+
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_send_signal_thread};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::programs::ProbeContext;
+use npusan_common::plan::{self, MAX_PLANS, MAX_STEPS, Plan};
+use npusan_common::process::{ARMED, Address, DISARMED, MAX_ADDRESSES, Process};
+use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, word};
+
+use crate::registers::Registers;
+use crate::thread::{self, Thread};
+use crate::{ring, stack};
+
+/// Ignored by default, so it does no harm if `run`'s supervisor is gone.
+const SIGURG: u32 = 23;
+
+#[map]
+static SITES: HashMap<Address, u32> = HashMap::with_max_entries(MAX_ADDRESSES, 0);
+/// By site.
+#[map]
+static PLANS: Array<Plan> = Array::with_max_entries(MAX_PLANS, 0);
+
+#[inline(always)]
+fn site_at(process: &Process, address: u64) -> Option<u32> {
+    // SAFETY: the map is preallocated, so a value stays readable even if it is removed.
+    unsafe { SITES.get(Address { process: process.id.into(), address }) }.copied()
+}
+
+#[inline(always)]
+pub fn enter(context: &ProbeContext) -> Option<()> {
+    let registers = Registers::of(context);
+    let (thread, process) = thread::current(context)?;
+    let site = site_at(process, registers.instruction())?;
+    let plan = PLANS.get(site)?;
+    registers.copy_arguments(thread.chunks.words());
+    if plan.flags & plan::HOLD != 0 && site_at(process, thread.chunks.field(&plan.hold)).is_none() {
+        // SAFETY: it takes no pointer.
+        unsafe { bpf_send_signal_thread(SIGURG) };
+    }
+    if process.state != ARMED && (process.state == DISARMED || plan.flags & plan::ALWAYS == 0) {
+        return None;
+    }
+    thread.serves_queue |= u32::from(plan.flags & plan::QUEUE != 0);
+    if plan.flags & plan::FRAME != 0 {
+        registers.copy_frame(thread.chunks.words());
+    }
+    if plan.flags & plan::KEEP != 0 {
+        keep(thread, site);
+    }
+    begin(thread, process, ENTRY, site as u16, plan.words);
+    if plan.flags & plan::STACK != 0 && thread.serves_queue == 0 {
+        let generation = thread.chunks.call.header.lost.wrapping_add(process.window.into());
+        let (state, config) = (&mut thread.stack, &process.stack);
+        thread.chunks.call.header.stack =
+            stack::capture(context, state, config, process.id, thread.inner_tid, generation);
+    }
+    follow(thread, plan);
+    send(thread);
+    Some(())
+}
+
+/// `frame` is what the stack pointer was at the function's entry.
+#[inline(always)]
+pub fn leave(context: &ProbeContext, frame: u64) -> Option<()> {
+    let (thread, process) = thread::current(context)?;
+    if process.state == DISARMED {
+        return None;
+    }
+    let mut site = NO_SITE;
+    if let Some(kept) = thread.kept.iter_mut().find(|kept| kept.words[word::FRAME] == frame) {
+        *thread.chunks.words() = kept.words;
+        kept.words[word::FRAME] = 0;
+        site = kept.site as u16 + 1;
+    }
+    let words = thread.chunks.words();
+    words[word::FRAME] = frame;
+    words[word::RESULT] = Registers::of(context).result();
+    let plan = PLANS.get(site.into());
+    begin(thread, process, RETURN, site, plan.map_or(word::ARGUMENTS as u8, |plan| plan.words));
+    if let Some(plan) = plan {
+        follow(thread, plan);
+        if plan.flags & plan::BULK != 0 {
+            thread.chunks.send_bulk(&plan.bulk);
+        }
+    }
+    send(thread);
+    Some(())
+}
+
+/// The stack grows down, so a kept call at or below this frame has been left by an exception.
+#[inline(always)]
+fn keep(thread: &mut Thread, site: u32) {
+    let words = thread.chunks.words();
+    let frame = words[word::FRAME];
+    if let Some(kept) = thread.kept.iter_mut().find(|kept| kept.words[word::FRAME] <= frame) {
+        kept.site = site.into();
+        kept.words = *words;
+    }
+}
+
+#[inline(always)]
+fn begin(thread: &mut Thread, process: &Process, kind: u8, site: u16, words: u8) {
+    thread.chunks.begin(words);
+    thread.chunks.call.window = process.window;
+    thread.chunks.call.header = Header {
+        kind,
+        queue_thread: thread.serves_queue as u8,
+        site,
+        process: process.id,
+        thread: bpf_get_current_pid_tgid() as u32,
+        lost: ring::lost(thread.slot),
+        // SAFETY: it takes no pointer.
+        time: unsafe { bpf_ktime_get_ns() },
+        stack: 0,
+    };
+}
+
+#[inline(always)]
+fn follow(thread: &mut Thread, plan: &Plan) {
+    for index in 0..MAX_STEPS {
+        if index >= plan.step_count.into() {
+            break;
+        }
+        thread.chunks.run(&plan.steps[index]);
+    }
+}
+
+#[inline(always)]
+fn send(thread: &Thread) {
+    if !thread.chunks.send() {
+        ring::count_loss(thread.slot);
+    }
+}

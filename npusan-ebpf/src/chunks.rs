@@ -1,0 +1,142 @@
+//! Runs a plan's steps, and builds the record that carries what they read.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use npusan_common::plan::{Field, MAX_STEPS, Step, Value};
+use npusan_common::record::{self, BULK_PART, BULK_PARTS, Bulk, Call, MAX_DATA, UNREADABLE, word};
+
+use crate::ring::{self, NO_WAKEUP, RING};
+
+// The verifier sees only masks, so `data` has room for any masked offset plus any masked length.
+const OFFSET_MASK: usize = 8191;
+const LEN_MASK: usize = 4095;
+
+/// The counters live here, not in registers, where the verifier would follow each of their values.
+#[repr(C)]
+pub struct Chunks {
+    starts: [u16; 16],
+    end: u64,
+    /// A bit for each chunk that was read.
+    read: u64,
+    pub call: Call,
+    data: [u64; (OFFSET_MASK + LEN_MASK) / 8 + 2],
+}
+
+/// Stops the compiler from dropping a mask that only the verifier needs.
+#[inline(always)]
+fn reload<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+impl Chunks {
+    #[inline(always)]
+    pub fn words(&mut self) -> &mut [u64; word::COUNT] {
+        // SAFETY: `data` is longer, and of the same items.
+        unsafe { &mut *self.data.as_mut_ptr().cast() }
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, words: u8) {
+        self.end = u64::from(words) * 8;
+        self.read = 1;
+        self.call.lens[0] = u16::from(words) * 8;
+        self.call.chunks = 1;
+    }
+
+    #[inline(always)]
+    pub fn field(&self, field: &Field) -> u64 {
+        let start = self.starts[usize::from(reload(&field.chunk)) & 15];
+        let offset = usize::from(start.wrapping_add(field.offset)) & OFFSET_MASK;
+        // SAFETY: the mask keeps the word inside `data`. Both architectures allow any alignment.
+        let word = unsafe { self.data.as_ptr().byte_add(offset).read_volatile() };
+        let half = u32::from(field.bytes) * 4;
+        word & 1u64.wrapping_shl(half).wrapping_shl(half).wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    fn value(&self, value: &Value) -> u64 {
+        let scaled = self.field(&value.index).wrapping_mul(i64::from(value.scale) as u64);
+        self.field(&value.base)
+            .wrapping_add(scaled.wrapping_shr(value.shift.into()))
+            .wrapping_add(i64::from(value.constant) as u64)
+    }
+
+    #[inline(always)]
+    fn applies(&self, step: &Step) -> bool {
+        u64::from(step.needs) & !reload(&self.read) == 0
+            && self.field(&step.guard).wrapping_sub(step.low) <= step.high.wrapping_sub(step.low)
+    }
+
+    #[inline(never)]
+    pub fn run(&mut self, step: &Step) -> u64 {
+        let chunk = usize::from(reload(&self.call.chunks));
+        if chunk > MAX_STEPS {
+            return 0;
+        }
+        self.call.chunks += 1;
+        self.call.lens[chunk] = 0;
+        if !self.applies(step) {
+            return 0;
+        }
+        let (address, end) = (self.value(&step.address), reload(&self.end));
+        let len = self.value(&step.len).min(step.max_len.into());
+        if address == 0 {
+            return 0;
+        }
+        self.call.lens[chunk] = UNREADABLE;
+        if end + len > MAX_DATA as u64 {
+            return 0;
+        }
+        self.starts[chunk] = end as u16;
+        let (offset, size) =
+            (reload(&self.end) as usize & OFFSET_MASK, reload(&len) as usize & LEN_MASK);
+        // SAFETY: the masks keep the destination inside `data`; the helper checks the source.
+        let error = unsafe {
+            let into = self.data.as_mut_ptr().byte_add(offset);
+            bpf_probe_read_user(into.cast(), size as u32, address as _)
+        };
+        if error == 0 {
+            self.call.lens[chunk] = len as u16;
+            self.end = end + ((len + 7) & !7);
+            self.read |= 1 << chunk;
+        }
+        0
+    }
+
+    /// What does not fit or cannot be read is left out, which user space sees from the offsets.
+    #[inline(never)]
+    pub fn send_bulk(&mut self, step: &Step) -> u64 {
+        if !self.applies(step) {
+            return 0;
+        }
+        let (address, total) = (self.value(&step.address), self.value(&step.len));
+        for offset in (0..BULK_PARTS as u64).map(|part| part * BULK_PART as u64) {
+            let left = reload(&total).saturating_sub(offset);
+            if left == 0 {
+                break;
+            }
+            let Some(mut entry) = RING.reserve::<Bulk>(0) else { break };
+            let bulk = entry.as_mut_ptr();
+            // From 1 to BULK_PART, in a form that the verifier can follow.
+            let len = (reload(&(left.min(BULK_PART as u64) - 1)) & (BULK_PART as u64 - 1)) + 1;
+            // SAFETY: the entry is ours until it is submitted, and `len` is within its data.
+            unsafe {
+                (*bulk).header = self.call.header;
+                (*bulk).header.kind = record::BULK;
+                (*bulk).offset = offset as u32;
+                let into = (&raw mut (*bulk).data).cast();
+                let error = bpf_probe_read_user(into, len as u32, (address + offset) as _);
+                (*bulk).len = if error == 0 { len as u32 } else { 0 };
+            }
+            entry.submit(NO_WAKEUP);
+        }
+        0
+    }
+
+    #[inline(always)]
+    pub fn send(&self) -> bool {
+        let len = size_of::<Call>() + (reload(&self.end) as usize & OFFSET_MASK);
+        // SAFETY: `data` follows `call`, and the mask keeps the length inside it.
+        unsafe { ring::send(&self.call.header, len as u64) }
+    }
+}

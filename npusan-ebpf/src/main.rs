@@ -1,0 +1,56 @@
+//! npusan's probes. They copy bytes and count losses; they decide nothing.
+//!
+//! They use only what Linux 5.10 has: no cookies, no `bpf_loop`, no atomic that gives a result.
+//! They can be preempted, so their scratch memory is per thread and not per CPU.
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "the BPF target offers an atomic add only as an intrinsic")]
+
+mod call;
+mod chunks;
+mod registers;
+mod ring;
+mod stack;
+mod thread;
+
+use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+
+use registers::Registers;
+
+#[uprobe]
+fn enter(context: ProbeContext) -> u32 {
+    call::enter(&context);
+    0
+}
+
+/// Only for functions that no exception can leave: unwinding through a return probe aborts.
+#[uretprobe]
+fn leave(context: RetProbeContext) -> u32 {
+    let context = ProbeContext::new(context.regs.cast());
+    call::leave(&context, Registers::of(&context).stack() - registers::POPPED_BY_RETURN);
+    0
+}
+
+/// On a function's `ret` instructions, which is slower than `leave` but always safe.
+#[uprobe]
+fn leave_at_ret(context: ProbeContext) -> u32 {
+    call::leave(&context, Registers::of(&context).stack());
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn thread_exit(_: RawTracePointContext) -> u32 {
+    thread::forget();
+    0
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,87 @@
+//! The calling conventions of x86_64 and aarch64.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::programs::ProbeContext;
+use npusan_common::record::word;
+
+/// Places in the kernel's `pt_regs`, in words.
+#[cfg(bpf_target_arch = "x86_64")]
+mod at {
+    pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
+    pub const RESULT: usize = 10;
+    pub const INSTRUCTION: usize = 16;
+    pub const STACK: usize = 19;
+}
+
+#[cfg(bpf_target_arch = "aarch64")]
+mod at {
+    pub const ARGUMENTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+    pub const RESULT: usize = 0;
+    pub const LINK: usize = 30;
+    pub const STACK: usize = 31;
+    pub const INSTRUCTION: usize = 32;
+}
+
+pub const POPPED_BY_RETURN: u64 = if cfg!(bpf_target_arch = "x86_64") { 8 } else { 0 };
+
+#[derive(Clone, Copy)]
+pub struct Registers(*const u64);
+
+impl Registers {
+    #[inline(always)]
+    pub fn of(context: &ProbeContext) -> Self {
+        Self(context.regs.cast())
+    }
+
+    #[inline(always)]
+    pub fn word(self, place: usize) -> u64 {
+        // SAFETY: the kernel passes a whole `pt_regs`, and the verifier checks the place.
+        unsafe { self.0.add(place).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn instruction(self) -> u64 {
+        self.word(at::INSTRUCTION)
+    }
+
+    #[inline(always)]
+    pub fn stack(self) -> u64 {
+        self.word(at::STACK)
+    }
+
+    #[inline(always)]
+    pub fn result(self) -> u64 {
+        self.word(at::RESULT)
+    }
+
+    #[inline(always)]
+    pub fn copy_arguments(self, words: &mut [u64; word::COUNT]) {
+        words[word::FRAME] = self.stack();
+        for (index, place) in at::ARGUMENTS.into_iter().enumerate() {
+            words[word::ARGUMENTS + index] = self.word(place);
+        }
+    }
+
+    /// Adds the return address and the arguments on the stack. Valid only at a function's entry.
+    #[inline(always)]
+    pub fn copy_frame(self, words: &mut [u64; word::COUNT]) {
+        const FIRST: usize = word::ARGUMENTS + at::ARGUMENTS.len();
+        // On x86_64 the return address lies just below them, so one read gets both.
+        let last_register = words[FIRST - 1];
+        let into = &mut words[FIRST - POPPED_BY_RETURN as usize / 8..];
+        // SAFETY: `into` is as long as the read. A failed read leaves zeros.
+        unsafe {
+            bpf_probe_read_user(
+                into.as_mut_ptr().cast(),
+                size_of_val(into) as u32,
+                self.stack() as _,
+            )
+        };
+        #[cfg(bpf_target_arch = "x86_64")]
+        let return_address = words[FIRST - 1];
+        #[cfg(bpf_target_arch = "aarch64")]
+        let return_address = self.word(at::LINK);
+        words[word::RETURN_ADDRESS] = return_address;
+        words[FIRST - 1] = last_register;
+    }
+}

@@ -1,0 +1,44 @@
+//! The ring buffer, and the count of what did not fit.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::helpers::generated::bpf_ringbuf_output;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, RingBuf};
+use npusan_common::process::MAX_PROCESSES;
+use npusan_common::record::Header;
+
+/// The reader wakes on a timer: waking it would nearly double the cost of a hit.
+pub const NO_WAKEUP: u64 = 1;
+
+/// User space sets the size.
+#[map]
+pub static RING: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
+
+/// By process slot.
+#[map]
+static LOST: Array<u32> = Array::with_max_entries(MAX_PROCESSES, 0);
+
+#[inline(always)]
+pub fn lost(slot: u32) -> u32 {
+    LOST.get(slot).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn count_loss(slot: u32) {
+    if let Some(count) = LOST.get_ptr_mut(slot) {
+        // SAFETY: the pointer is to a live, aligned map value.
+        unsafe { atomic_xadd::<u32, u32, { AtomicOrdering::Relaxed }>(count, 1) };
+    }
+}
+
+/// Sends the `len` bytes that start with `header`, and tells whether they fitted.
+///
+/// # Safety
+/// Those bytes must lie within one map value or stack variable.
+#[inline(always)]
+pub unsafe fn send(header: *const Header, len: u64) -> bool {
+    let ring = core::ptr::from_ref(&RING).cast_mut().cast();
+    // SAFETY: the caller vouches for the bytes, and the verifier checks them.
+    unsafe { bpf_ringbuf_output(ring, header.cast_mut().cast(), len, NO_WAKEUP) == 0 }
+}
