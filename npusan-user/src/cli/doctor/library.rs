@@ -1,0 +1,99 @@
+//! `npusan doctor --library`: the probe sites of one libtorch_npu.so, with no process and no root.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+
+use crate::locate::{self, Elf, TorchSite, TorchSites};
+
+/// Where the library lies in a wheel, and in site-packages.
+const PLACE: &str = "torch_npu/lib/libtorch_npu.so";
+
+#[derive(Debug, Serialize)]
+pub struct LibraryReport {
+    /// Each function's entry or, for `alloc`, the call.
+    file_offsets: BTreeMap<&'static str, u64>,
+    /// Why each site was not found. One that this version simply lacks is in neither map.
+    missing: BTreeMap<&'static str, String>,
+    arch: &'static str,
+    build_id: Option<String>,
+}
+
+pub fn inspect(path: &Path) -> Result<LibraryReport> {
+    let elf = open(path)?;
+    ensure!(
+        locate::is_torch_npu(&elf),
+        "{} is not torch_npu's library; give the path of {PLACE}",
+        path.display()
+    );
+    let sites = TorchSites::find(&elf);
+    let found = |site: TorchSite| Some((site.name(), sites.get(site).ok()?));
+    let failures = (TorchSite::ALL.into_iter().map(|site| sites.get(site).err()))
+        .chain([sites.block_layout().err(), sites.allocator().err()])
+        .flatten()
+        .filter(|missing| !missing.is_absent());
+    Ok(LibraryReport {
+        file_offsets: TorchSite::ALL.into_iter().filter_map(found).collect(),
+        missing: failures.map(|missing| (missing.name(), missing.reason().to_owned())).collect(),
+        arch: elf.arch().name(),
+        build_id: elf.build_id(),
+    })
+}
+
+fn open(path: &Path) -> Result<Elf> {
+    let name = path.display();
+    // Looked at first, since opening a FIFO would wait for a writer.
+    let metadata = fs::metadata(path).with_context(|| format!("cannot read {name}"))?;
+    if !metadata.is_file() {
+        let kind = if metadata.is_dir() { "a directory" } else { "not a regular file" };
+        bail!("{name} is {kind}; give the path of {PLACE}");
+    }
+    let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+    Elf::open(&file).map_err(|error| match error {
+        locate::Error::NotElf if is_zip(&file) => {
+            anyhow!(
+                "{name} is a wheel or another zip archive; unzip it and give the path of {PLACE}"
+            )
+        }
+        error => anyhow!("cannot analyse {name}: {error}"),
+    })
+}
+
+fn is_zip(mut file: &File) -> bool {
+    let mut magic = [0; 4];
+    file.read_exact(&mut magic).is_ok() && magic == *b"PK\x03\x04"
+}
+
+impl LibraryReport {
+    /// Whether everything that npusan needs of this version was found.
+    pub fn is_complete(&self) -> bool {
+        self.missing.is_empty()
+    }
+}
+
+impl fmt::Display for LibraryReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let build_id = self.build_id.as_deref().unwrap_or("none");
+        writeln!(out, "libtorch_npu.so for {}, build id {build_id}", self.arch)?;
+        for name in TorchSite::ALL.map(TorchSite::name) {
+            match self.file_offsets.get(name) {
+                Some(offset) => writeln!(out, "  {name:<15} {offset:#x}")?,
+                None if self.missing.contains_key(name) => {}
+                None => writeln!(out, "  {name:<15} not in this version, and not needed")?,
+            }
+        }
+        for (name, reason) in &self.missing {
+            writeln!(out, "  {name:<15} MISSING: {reason}")?;
+        }
+        if self.is_complete() {
+            write!(out, "Every probe site was found.")
+        } else {
+            write!(out, "The checks that need what is missing will be off.")
+        }
+    }
+}

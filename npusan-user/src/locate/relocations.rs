@@ -1,0 +1,131 @@
+//! The pointers that the loader fills in, and the C++ vtables among them.
+
+use object::LittleEndian as LE;
+use object::elf::{self, Rela64};
+use object::pod;
+
+use super::elf::u64_at;
+use super::symbols::is_defined;
+use super::{Arch, Elf};
+
+/// libtorch_npu.so has under 100,000 relocations, and its allocator under 60 virtual functions.
+const MAX_POINTERS: usize = 1 << 22;
+const MAX_SLOTS: u64 = 256;
+/// How many copies of a class's name, and of its type information, are followed.
+const MAX_COPIES: usize = 8;
+
+struct Pointer {
+    at: u64,
+    /// None when it points into another library.
+    target: Option<u64>,
+    symbol: u32,
+}
+
+pub struct Pointers<'a> {
+    elf: &'a Elf,
+    all: Vec<Pointer>,
+}
+
+pub struct Vtable {
+    /// What the first word of an object of the class holds, before the load address is added.
+    pub address: u64,
+    /// The virtual functions that this file defines.
+    pub functions: Vec<u64>,
+}
+
+impl<'a> Pointers<'a> {
+    pub fn read(elf: &'a Elf) -> Self {
+        let table = |address, size| elf.read(elf.dynamic(address)?, elf.dynamic(size)?);
+        let listed = table(elf::DT_RELA, elf::DT_RELASZ)
+            .and_then(|bytes| pod::slice_from_all_bytes::<Rela64<LE>>(bytes).ok())
+            .unwrap_or_default();
+        let packed = unpack(table(DT_RELR, DT_RELRSZ).unwrap_or_default()).map(|at| Pointer {
+            at,
+            target: elf.bytes_from(at).and_then(|word| u64_at(word, 0)),
+            symbol: 0,
+        });
+        let all = listed.iter().filter_map(|entry| pointer(elf, entry)).chain(packed);
+        Self { elf, all: all.take(MAX_POINTERS).collect() }
+    }
+
+    /// The places that point at `target`.
+    pub fn to(&self, target: u64) -> impl Iterator<Item = u64> {
+        self.all.iter().filter(move |pointer| pointer.target == Some(target)).map(|found| found.at)
+    }
+
+    /// The places that point at the symbol `name` of another library.
+    pub fn to_import(&self, name: &str) -> impl Iterator<Item = u64> {
+        let imports = self.all.iter().filter(|pointer| pointer.target.is_none());
+        imports
+            .filter(move |pointer| {
+                let symbol = self.elf.dynamic_symbol(pointer.symbol as usize);
+                symbol.and_then(|symbol| self.elf.dynamic_name(symbol)) == Some(name.as_bytes())
+            })
+            .map(|pointer| pointer.at)
+    }
+
+    /// The primary vtables of the class with this mangled name.
+    ///
+    /// The second word of the class's type information points at the name. A vtable holds a zero,
+    /// a pointer to the type information, and then the functions.
+    pub fn vtables(&self, class: &str) -> Vec<Vtable> {
+        let names = self.elf.find_strings(class).take(MAX_COPIES);
+        let types = names.flat_map(|name| self.to(name)).take(MAX_COPIES);
+        let users = types.flat_map(|name_field| self.to(name_field.wrapping_sub(8)));
+        users.take(MAX_SLOTS as usize).filter_map(|field| self.vtable(field)).collect()
+    }
+
+    fn vtable(&self, type_field: u64) -> Option<Vtable> {
+        let top = type_field.checked_sub(8)?;
+        if u64_at(self.elf.bytes_from(top)?, 0)? != 0 {
+            return None;
+        }
+        let address = type_field + 8;
+        let near = |pointer: &&Pointer| (top..address + 8 * MAX_SLOTS).contains(&pointer.at);
+        let nearby: Vec<_> = self.all.iter().filter(near).collect();
+        let at = |address| nearby.iter().find(|pointer| pointer.at == address);
+        // In the type information of a derived class, a name precedes the pointer to the base.
+        if at(top).is_some() {
+            return None;
+        }
+        let functions: Vec<_> = (0..MAX_SLOTS)
+            .map_while(|slot| at(address + 8 * slot))
+            .filter_map(|pointer| pointer.target)
+            .take_while(|&target| self.elf.is_executable(target))
+            .collect();
+        (!functions.is_empty()).then_some(Vtable { address, functions })
+    }
+}
+
+fn pointer(elf: &Elf, entry: &Rela64<LE>) -> Option<Pointer> {
+    let (symbol, addend) = (entry.r_sym(LE, false), entry.r_addend.get(LE) as u64);
+    let target = match (elf.arch(), entry.r_type(LE, false)) {
+        (Arch::X86_64, elf::R_X86_64_RELATIVE) | (Arch::Aarch64, elf::R_AARCH64_RELATIVE) => {
+            Some(addend)
+        }
+        (Arch::X86_64, elf::R_X86_64_64 | elf::R_X86_64_GLOB_DAT)
+        | (Arch::Aarch64, elf::R_AARCH64_ABS64 | elf::R_AARCH64_GLOB_DAT) => {
+            let symbol = elf.dynamic_symbol(symbol as usize)?;
+            is_defined(symbol).then(|| symbol.st_value.get(LE).wrapping_add(addend))
+        }
+        _ => return None,
+    };
+    Some(Pointer { at: entry.r_offset.get(LE), target, symbol })
+}
+
+const DT_RELRSZ: i64 = 35;
+const DT_RELR: i64 = 36;
+
+/// The places in a `DT_RELR` table. An even word is a place; an odd one is a bitmap of the 63
+/// words that follow.
+fn unpack(table: &[u8]) -> impl Iterator<Item = u64> {
+    let mut next = 0u64;
+    table.as_chunks().0.iter().flat_map(move |word| {
+        let word = u64::from_le_bytes(*word);
+        let (start, bits, count) = if word & 1 == 0 { (word, 1, 1) } else { (next, word >> 1, 63) };
+        next = start.wrapping_add(8 * count);
+        (0..count)
+            .filter(move |bit| bits >> bit & 1 == 1)
+            .map(move |bit| start.wrapping_add(8 * bit))
+    })
+}
