@@ -1,0 +1,172 @@
+//! The supervisor's loop: hold what npusan must see first, and pass everything else on at once.
+//!
+//! It never waits for npusan without a limit. When it exits, the kernel detaches every thread and
+//! lets the held ones go, so the end of npusan, or of the supervisor, leaves the command running.
+
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use rustc_hash::FxHashMap;
+
+use super::link::{Event, Link, Received, Ticket};
+use super::tracee::{self, Resume, Stop};
+use crate::target::procfs::Stat;
+
+/// How long npusan may go without an answer. Analysing a large library under emulation is slow.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The same, when npusan is stopped and so not working on one.
+const PATIENCE_IF_STOPPED: Duration = Duration::from_millis(500);
+const TICK_MS: u8 = 100;
+/// The most events kept for an npusan that is not reading. Holds have lapsed long before.
+const MAX_UNSENT: usize = 1 << 16;
+
+pub struct Supervisor<'a> {
+    link: &'a Link,
+    npusan: u32,
+    command: u32,
+    /// The process of each living thread.
+    threads: FxHashMap<u32, u32>,
+    /// The stopped threads, by their tickets' serial numbers.
+    held: FxHashMap<u64, (u32, Resume)>,
+    unsent: VecDeque<Event>,
+    serial: u64,
+    waiting_since: Instant,
+    /// npusan has stalled, so nothing is held until it answers again.
+    lapsed: bool,
+    status: Option<u8>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(link: &'a Link, npusan: Pid, command: Pid) -> Self {
+        let command = command.as_raw().cast_unsigned();
+        Self {
+            link,
+            npusan: npusan.as_raw().cast_unsigned(),
+            command,
+            threads: FxHashMap::from_iter([(command, command)]),
+            held: FxHashMap::default(),
+            unsent: VecDeque::new(),
+            serial: 0,
+            waiting_since: Instant::now(),
+            lapsed: false,
+            status: None,
+        }
+    }
+
+    /// Returns when npusan has gone, or has been sent the command's end.
+    pub fn run(mut self) -> nix::Result<()> {
+        let stops = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
+        while self.take_tickets() {
+            stops.read_signal()?;
+            while let Some((thread, stop)) = tracee::next_stop() {
+                self.handle(thread, stop);
+            }
+            if !self.held.is_empty() && self.out_of_patience() {
+                self.lapse();
+            }
+            while self.unsent.pop_front_if(|event| self.link.try_send(event)).is_some() {}
+            let sent = |status| self.unsent.is_empty() && self.link.try_send(&Event::Ended(status));
+            if self.status.is_some_and(sent) {
+                break;
+            }
+            self.wait(&stops)?;
+        }
+        Ok(())
+    }
+
+    fn wait(&self, stops: &SignalFd) -> nix::Result<()> {
+        let mut wanted = PollFlags::POLLIN;
+        wanted.set(PollFlags::POLLOUT, !self.unsent.is_empty() || self.status.is_some());
+        let timeout = if self.held.is_empty() { PollTimeout::NONE } else { TICK_MS.into() };
+        let stops = PollFd::new(stops.as_fd(), PollFlags::POLLIN);
+        poll(&mut [stops, PollFd::new(self.link.as_fd(), wanted)], timeout).map(drop)
+    }
+
+    /// Lets go of the threads that npusan has finished with. Gives false once npusan has gone.
+    fn take_tickets(&mut self) -> bool {
+        loop {
+            match self.link.receive::<Ticket>() {
+                Received::Message(ticket) => {
+                    (self.waiting_since, self.lapsed) = (Instant::now(), false);
+                    if let Some((thread, how)) = self.held.remove(&ticket.serial) {
+                        tracee::resume(thread, how);
+                    }
+                }
+                Received::Nothing => return true,
+                Received::Closed => return false,
+            }
+        }
+    }
+
+    fn handle(&mut self, thread: u32, stop: Stop) {
+        // A held thread is heard of again only if it was killed, or replaced by another's exec.
+        self.held.retain(|_, (held, _)| *held != thread);
+        match stop {
+            Stop::Gone(status) => {
+                if self.threads.remove(&thread) == Some(thread) {
+                    self.tell(Event::Exited(thread));
+                }
+                if thread == self.command {
+                    self.status.get_or_insert(status);
+                }
+            }
+            Stop::Exec { former } => {
+                self.threads.remove(&former);
+                self.threads.insert(thread, thread);
+                self.hold(thread, Resume::Run, Event::Exec);
+            }
+            Stop::Loader(how) => self.hold(thread, how, Event::Loaded),
+            Stop::Other(how) => {
+                if !self.threads.contains_key(&thread) && self.process_of(thread) == thread {
+                    self.hold(thread, how, Event::Born);
+                } else {
+                    tracee::resume(thread, how);
+                }
+            }
+        }
+    }
+
+    fn process_of(&mut self, thread: u32) -> u32 {
+        *self.threads.entry(thread).or_insert_with(|| tracee::process_of(thread))
+    }
+
+    fn hold(&mut self, thread: u32, how: Resume, event: fn(u32, Ticket) -> Event) {
+        self.serial += 1;
+        let lapses = (!self.lapsed).then(|| self.link.lapses());
+        let event = event(self.process_of(thread), Ticket { serial: self.serial, lapses });
+        self.tell(event);
+        if self.lapsed {
+            return tracee::resume(thread, how);
+        }
+        if self.held.is_empty() {
+            self.waiting_since = Instant::now();
+        }
+        self.held.insert(self.serial, (thread, how));
+    }
+
+    fn tell(&mut self, event: Event) {
+        if self.unsent.len() < MAX_UNSENT {
+            self.unsent.push_back(event);
+        }
+    }
+
+    fn out_of_patience(&self) -> bool {
+        let stopped = || Stat::of(self.npusan).is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
+        let waited = self.waiting_since.elapsed();
+        waited > PATIENCE || (waited > PATIENCE_IF_STOPPED && stopped())
+    }
+
+    fn lapse(&mut self) {
+        // The tickets are voided first, so that npusan never trusts one whose thread has run.
+        self.link.lapse();
+        self.lapsed = true;
+        for (_, (thread, how)) in self.held.drain() {
+            tracee::resume(thread, how);
+        }
+    }
+}

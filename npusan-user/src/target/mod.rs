@@ -1,0 +1,28 @@
+//! Processes: finding, inspecting, following and starting them.
+//!
+//! npusan is root and its target is untrusted. Everything here only reads, except [`Launcher`],
+//! which pauses a command that it started itself.
+
+mod census;
+mod error;
+mod follower;
+mod identity;
+mod launch;
+mod modules;
+mod process;
+mod procfs;
+mod view;
+
+pub use error::Error;
+pub use follower::Follower;
+pub use launch::{Hold, Launcher};
+pub use modules::{FileId, Module, mappers};
+pub use process::{Image, PidNamespace, Process};
+
+#[derive(Debug)]
+pub enum Change {
+    Appeared(Process),
+    /// Its modules may have changed, or it has called exec.
+    Mapped(Process),
+    Exited(u32),
+}

@@ -1,0 +1,164 @@
+//! Files as a target sees them: inside its root, and with no more rights than it has.
+//!
+//! The kernel does the judging. `openat2` keeps every symlink and `..` inside the root, and a
+//! thread that has taken on the target's credentials meets the target's permissions and ACLs.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+
+use super::procfs::{self, Status};
+
+/// The largest file that is read.
+pub const MAX_TEXT: u64 = 4 << 20;
+/// How long a file system may take. The target may serve it itself, through FUSE.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
+const READ_ANYTHING: u32 = 0b110;
+
+pub struct View {
+    root: File,
+    /// Keeps a container's volumes mounted under `root` after its last process has gone.
+    _mounts: File,
+    /// Where `root` lies, as /proc spells paths to us. It is `/` unless the target is chrooted.
+    prefix: PathBuf,
+    cwd: PathBuf,
+    credentials: Credentials,
+}
+
+impl View {
+    /// `process` is a directory of /proc.
+    pub fn of(process: &Path) -> io::Result<Self> {
+        Ok(Self {
+            root: procfs::handle(process.join("root"))?,
+            _mounts: File::open(process.join("ns/mnt"))?,
+            prefix: fs::read_link(process.join("root"))?,
+            cwd: fs::read_link(process.join("cwd"))?,
+            credentials: Credentials::of(process)?,
+        })
+    }
+
+    /// The target's own name for a path that /proc showed us.
+    pub fn inside(&self, path: &Path) -> PathBuf {
+        Path::new("/").join(path.strip_prefix(&self.prefix).unwrap_or(path))
+    }
+
+    /// A handle on what the target means by `path`. The file is not opened.
+    pub fn resolve(&self, path: &Path) -> io::Result<File> {
+        let path = self.inside(&self.cwd).join(path);
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        // The kernel gives up on `..` if anything on the machine is renamed or mounted meanwhile.
+        let mut attempts = (0..16).map(|_| openat2(&self.root, &path, how));
+        let settled = attempts.find(|attempt| !matches!(attempt, Err(Errno::EAGAIN)));
+        Ok(settled.unwrap_or(Err(Errno::EAGAIN))?.into())
+    }
+
+    /// Leaves the calling thread with the target's credentials.
+    fn read_as_target(&self, path: &Path, extension: Option<&str>) -> Option<String> {
+        self.credentials.assume().ok()?;
+        let handle = self.resolve(path).ok()?;
+        if let Some(extension) = extension {
+            // Judged by where the links end, or `x.py` could show any file in a report.
+            let real = fs::read_link(procfs::path_of(&handle)).ok()?;
+            real.extension().filter(|found| *found == extension)?;
+        }
+        // The endless files of /proc claim to be empty, so the stated size bounds the read.
+        let size = Some(handle.metadata().ok()?.len()).filter(|&size| size <= MAX_TEXT)?;
+        let mut bytes = Vec::new();
+        procfs::open_regular(&handle).ok()?.take(size).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// Reads one target's text files, each on a thread of its own.
+#[derive(Default)]
+pub struct Reader {
+    /// A read never came back. No other is tried, so a target can strand only one thread.
+    stuck: AtomicBool,
+}
+
+impl Reader {
+    pub fn read(
+        &self,
+        view: &Arc<View>,
+        path: &Path,
+        extension: Option<&'static str>,
+    ) -> Option<String> {
+        if self.stuck.load(Ordering::Relaxed) {
+            return None;
+        }
+        let (view, path) = (Arc::clone(view), path.to_owned());
+        let (sender, receiver) = mpsc::channel();
+        let read = move || sender.send(view.read_as_target(&path, extension));
+        thread::Builder::new().spawn(read).ok()?;
+        receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+            self.stuck.store(true, Ordering::Relaxed);
+            None
+        })
+    }
+}
+
+/// What the kernel looks at when a process opens a file.
+struct Credentials {
+    uid: u32,
+    gid: u32,
+    groups: Vec<u32>,
+    capabilities: u32,
+}
+
+impl Credentials {
+    fn of(process: &Path) -> io::Result<Self> {
+        let status = Status::read(process)?;
+        // The last of the four ids is the one for file systems.
+        let id = |name| status.numbers(name).pop().ok_or_else(|| procfs::malformed("status"));
+        let users = |process: &Path| fs::metadata(process.join("ns/user")).map(|ns| ns.ino()).ok();
+        // Anyone can have every capability in a user namespace of their own.
+        let genuine = users(process) == users(Path::new("/proc/self"));
+        Ok(Self {
+            uid: id("Uid")?,
+            gid: id("Gid")?,
+            groups: status.numbers("Groups"),
+            capabilities: if genuine { status.mask("CapEff") as u32 & READ_ANYTHING } else { 0 },
+        })
+    }
+
+    /// Changes the calling thread alone, hence the raw calls: libc's would change every thread.
+    fn assume(&self) -> io::Result<()> {
+        // SAFETY: the list outlives the call that reads it, and the others take no pointer.
+        unsafe {
+            libc::syscall(libc::SYS_setgroups, self.groups.len(), self.groups.as_ptr());
+            libc::syscall(libc::SYS_setfsgid, self.gid);
+            libc::syscall(libc::SYS_setfsuid, self.uid);
+        }
+        // Two of those calls never report failure, and none is needed if the ids already agree.
+        let now = Self::of(Path::new("/proc/thread-self"))?;
+        if (now.uid, now.gid, &now.groups) != (self.uid, self.gid, &self.groups) {
+            return Err(Errno::EPERM.into());
+        }
+        keep_capabilities(self.capabilities)
+    }
+}
+
+/// Leaves the calling thread only those of the first 32 capabilities that are in `wanted`.
+fn keep_capabilities(wanted: u32) -> io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut header = [VERSION_3, 0];
+    // Effective, permitted and inheritable: the low words, then the high.
+    let mut sets = [[0u32; 3]; 2];
+    // SAFETY: both arrays have the layout that version 3 of the call writes.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) })?;
+    (sets[0][0], sets[1][0]) = (sets[0][1] & wanted, 0);
+    // SAFETY: as above, and this call only reads the sets.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets) })?;
+    Ok(())
+}
