@@ -1,1 +1,12 @@
-//! Observers.
+//! Observers: what can be learnt from the activity stream besides findings.
+
+mod graphs;
+pub mod latency;
+pub mod line;
+pub mod memory;
+mod ranges;
+#[cfg(test)]
+mod script;
+mod tensor;
+pub mod timeline;
+pub mod values;
