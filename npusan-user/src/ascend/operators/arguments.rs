@@ -85,11 +85,12 @@ impl Fit<'_> {
             for hit in 0..=hits {
                 before[hit + 1] = before[hit] + usize::from(rows[p + 1][hit]);
             }
-            for start in 0..=hits {
+            let finishes = |start| {
                 let ends = self.ends(parameter, start);
                 let takes = !ends.is_empty() && before[ends.end() + 1] > before[*ends.start()];
-                rows[p][start] = takes || (may_vanish(parameter) && rows[p + 1][start]);
-            }
+                takes || (may_vanish(parameter) && rows[p + 1][start])
+            };
+            rows[p] = (0..=hits).map(finishes).collect();
         }
         rows
     }
