@@ -46,7 +46,10 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Value> {
     let source = Source { path: path.into(), text: &text, breaks };
     let table = DeTable::parse(&text).map_err(|error| {
         let line = source.line(error.span().map_or(0, |span| span.start));
-        anyhow!("{}:{line}: not valid TOML: {}", path.display(), error.message().trim_end())
+        let written = text.lines().nth(line - 1).unwrap_or_default().trim();
+        let shown: String = written.chars().filter(|c| !c.is_control()).take(60).collect();
+        let cause = error.message().trim_end();
+        anyhow!("{}:{line}: not valid TOML: {cause}, at: {shown}", path.display())
     })?;
     Ok(Value { path: source.path.clone(), line: 1, kind: source.table(table.get_ref())? })
 }

@@ -48,12 +48,13 @@ fn lists_under_two_spellings_are_joined() {
 
 #[test]
 fn complaints_give_path_line_and_cause() {
-    let cases: [(&[u8], &str); 6] = [
+    let cases: [(&[u8], &str); 7] = [
         (b"\r\n[[rule]]\r\nnmae = 1", "a.toml:3: unknown key `nmae`; expected one of name, max"),
         (b"[[rule]]\nname = 1\nNAME = 2", "a.toml:3: `NAME` is given twice"),
         (b"[[rule]]\nname = [1]", "a.toml:2: expected a string, found a list"),
         (b"\nrule = 3", "a.toml:2: expected a table, found `3`"),
         (b"[[rule]]\n\nname = \"x", "a.toml:3: not valid TOML: "),
+        (b"```toml", "a.toml:1: not valid TOML: key with no value, expected `=`, at: ```toml"),
         (b"[[rule]]\nname = '\xe9'", "a.toml:2: this text is neither UTF-8 nor UTF-16"),
     ];
     for (file, expected) in cases {
