@@ -40,6 +40,13 @@ fn leave_at_ret(context: ProbeContext) -> u32 {
     0
 }
 
+/// On the deallocator of CPython's code objects.
+#[uprobe]
+fn code_freed(context: ProbeContext) -> u32 {
+    stack::code_freed(Registers::of(&context).first_argument());
+    0
+}
+
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn thread_exit(_: RawTracePointContext) -> u32 {
     thread::forget();

@@ -8,6 +8,7 @@ use npusan_common::record::word;
 #[cfg(bpf_target_arch = "x86_64")]
 mod at {
     pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
+    pub const FRAME: usize = 4;
     pub const RESULT: usize = 10;
     pub const INSTRUCTION: usize = 16;
     pub const STACK: usize = 19;
@@ -17,6 +18,7 @@ mod at {
 mod at {
     pub const ARGUMENTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
     pub const RESULT: usize = 0;
+    pub const FRAME: usize = 29;
     pub const LINK: usize = 30;
     pub const STACK: usize = 31;
     pub const INSTRUCTION: usize = 32;
@@ -47,6 +49,25 @@ impl Registers {
     #[inline(always)]
     pub fn stack(self) -> u64 {
         self.word(at::STACK)
+    }
+
+    #[inline(always)]
+    pub fn frame(self) -> u64 {
+        self.word(at::FRAME)
+    }
+
+    /// x86_64 has no link register.
+    #[inline(always)]
+    pub fn link(self) -> u64 {
+        #[cfg(bpf_target_arch = "x86_64")]
+        return 0;
+        #[cfg(bpf_target_arch = "aarch64")]
+        self.word(at::LINK)
+    }
+
+    #[inline(always)]
+    pub fn first_argument(self) -> u64 {
+        self.word(at::ARGUMENTS[0])
     }
 
     #[inline(always)]

@@ -112,6 +112,11 @@ impl Elf {
         self.arch
     }
 
+    /// The address of `.eh_frame_hdr`.
+    pub fn unwind_table(&self) -> Option<u64> {
+        self.unwind_table
+    }
+
     /// The GNU build id, in hexadecimal.
     pub fn build_id(&self) -> Option<String> {
         let headers = Header::parse(self.bytes()).ok()?.program_headers(LE, self.bytes()).ok()?;
@@ -160,7 +165,7 @@ impl Elf {
     }
 
     /// The bytes from `address` to the end of its segment.
-    pub(super) fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         self.map.get(self.range_from(address)?)
     }
 

@@ -97,6 +97,17 @@ impl<'a> Pointers<'a> {
     }
 }
 
+impl Elf {
+    /// The address in this file that the word at `address` points at once the file is loaded.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        match Pointers::read(self).all.iter().find(|pointer| pointer.at == address) {
+            Some(pointer) => pointer.target,
+            // A program with a fixed address needs no relocation.
+            None => u64_at(self.bytes_from(address)?, 0),
+        }
+    }
+}
+
 fn pointer(elf: &Elf, entry: &Rela64<LE>) -> Option<Pointer> {
     let (symbol, addend) = (entry.r_sym(LE, false), entry.r_addend.get(LE) as u64);
     let target = match (elf.arch(), entry.r_type(LE, false)) {

@@ -1,0 +1,155 @@
+//! The stack walker. It names a stack by a hash of its frames, and sends the frames only once.
+//!
+//! Linux 5.10's verifier goes through every turn of a loop, and through it again for each value
+//! that it can tell a register holds. So the loops here keep what they carry in the thread's map
+//! value, of which it knows nothing, and have few branches.
+
+mod code;
+mod memory;
+mod native;
+mod python;
+mod thread_state;
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::programs::ProbeContext;
+use npusan_common::record::{self, Header};
+use npusan_common::stack::{Config, Cursor, MAX_PYTHON_FRAMES, Prefix, PythonFrame};
+
+pub use self::code::freed as code_freed;
+use self::memory::Memory;
+use self::thread_state::Finder;
+use crate::ring;
+
+/// The keys that user space has. One that is evicted is just sent again.
+#[map]
+static SENT_STACKS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1 << 16, 0);
+
+#[repr(C)]
+pub struct ThreadState {
+    /// The process and the generation: what was sent under another counts for nothing.
+    scope: u64,
+    hash: u64,
+    depth: u64,
+    /// The Python frame to look at next.
+    frame: u64,
+    cursor: Cursor,
+    /// The name, file and line table of the code object being sent.
+    parts: [u64; 3],
+    finder: Finder,
+    stack: Record<[PythonFrame; MAX_PYTHON_FRAMES]>,
+    memory: Memory,
+}
+
+#[repr(C)]
+struct Record<T> {
+    header: Header,
+    prefix: Prefix,
+    data: T,
+}
+
+/// Gives the key of the thread's stack, or 0. User space has the frames of any key given.
+///
+/// Nothing counts as sent unless it fitted in the ring, so a loss needs no new `generation`.
+#[inline(always)]
+pub fn capture(
+    context: &ProbeContext,
+    state: &mut ThreadState,
+    config: &Config,
+    process: u32,
+    inner_tid: u32,
+    generation: u32,
+) -> u64 {
+    state.scope = u64::from(process) << 32 | u64::from(generation);
+    state.memory.forget();
+    if config.interpreter != 0 {
+        if !state.finder.innermost_frame(config, inner_tid, &mut state.frame) {
+            return 0;
+        }
+        if reload(&state.frame) != 0 {
+            return python::capture(state, &config.layout);
+        }
+    }
+    if config.modules == 0 { 0 } else { native::capture(context, state, config) }
+}
+
+impl ThreadState {
+    #[inline(always)]
+    fn process(&self) -> u32 {
+        (reload(&self.scope) >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, kind: u32, era: u64) {
+        self.stack.prefix.kind = kind;
+        self.stack.prefix.detail = era;
+        store(&mut self.hash, mix(era, kind.into()));
+        store(&mut self.depth, 0);
+    }
+
+    #[inline(always)]
+    fn key(&self) -> u64 {
+        reload(&self.hash) | 1
+    }
+
+    #[inline(always)]
+    fn is_sent(&self) -> bool {
+        SENT_STACKS.get_ptr(self.key()).is_some()
+    }
+
+    /// Gives the key, or 0.
+    #[inline(always)]
+    fn send(&mut self, frame_size: usize) -> u64 {
+        self.stack.prefix.subject = self.key();
+        self.stack.prefix.len = (reload(&self.depth) * frame_size as u64) as u32;
+        if !self.stack.send(self.process()) {
+            return 0;
+        }
+        let _ = SENT_STACKS.insert(self.key(), 0, 0);
+        self.key()
+    }
+}
+
+impl<T> Record<T> {
+    #[inline(always)]
+    fn send(&mut self, process: u32) -> bool {
+        self.header.kind = record::STACK;
+        self.header.process = process;
+        let len = u64::from(reload(&self.prefix.len));
+        // SAFETY: the header, the prefix and `len` bytes of the data all lie within `self`.
+        len <= size_of::<T>() as u64
+            && unsafe { ring::send(&self.header, size_of::<Record<()>>() as u64 + len) }
+    }
+}
+
+/// Fills in a record that was reserved in the ring, all but its data.
+///
+/// # Safety
+/// `record` must be valid for writes.
+#[inline(always)]
+unsafe fn address_reserved<T>(record: *mut Record<T>, process: u32, prefix: Prefix) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        (*record).header = Header { kind: record::STACK, process, ..Header::default() };
+        (*record).prefix = prefix;
+    }
+}
+
+#[inline(always)]
+fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}
+
+/// With `store`, keeps a value out of the registers, and a bound in sight of the verifier.
+#[inline(always)]
+fn reload<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+#[inline(always)]
+fn store<T>(place: &mut T, value: T) {
+    // SAFETY: a mutable reference is valid for writes.
+    unsafe { core::ptr::write_volatile(place, value) }
+}
