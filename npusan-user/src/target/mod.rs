@@ -11,6 +11,8 @@ mod launch;
 mod modules;
 mod process;
 mod procfs;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use error::Error;
