@@ -11,6 +11,7 @@ mod test;
 mod test_kernels;
 mod test_wheels;
 mod toolchain;
+mod wheels;
 
 use clap::Parser;
 

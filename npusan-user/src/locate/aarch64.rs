@@ -2,7 +2,7 @@
 
 use super::elf::u32_at;
 use super::instruction::{
-    Convention, Effect, Flow, Instruction, Listing, Move, Reference, Register, Registers,
+    Convention, Effect, Flow, Instruction, Listing, Move, Reference, Register, Registers, Store,
 };
 
 const LINK: Register = 30;
@@ -17,6 +17,8 @@ pub const CONVENTION: Convention = Convention {
     frame: 1 << LINK | 1 << STACK,
 };
 
+/// The top byte of `ldr xT, label`.
+const LOAD_LITERAL: u8 = 0x58;
 /// The registers that a call may change.
 const CALL_CLOBBERS: Registers = 0x7ffff | 1 << LINK;
 /// How far the second half of an address may be from its `adrp`, in instructions.
@@ -32,6 +34,8 @@ pub fn list(code: &[u8], address: u64, listing: &mut Listing) -> Result<(), u64>
         let (word, at) = (u32::from_le_bytes(*word), address + 4 * index as u64);
         if is_adr(word) {
             addresses(code, address, 4 * index, &mut |to| listing.data.push(to));
+        } else if (word >> 24) as u8 == LOAD_LITERAL {
+            listing.data.push(relative(at, word, 5, 19));
         }
         let flow = match flow(word, at) {
             Flow::Next => {
@@ -60,7 +64,7 @@ pub fn scan(code: &[u8], address: u64, targets: &[u64], found: &mut dyn FnMut(Re
     // A slice pattern, because this loop runs 17 million times in unoptimised builds too.
     while let [a, b, c, top, tail @ ..] = rest {
         let (is_jump, is_adr) = (*top & 0x7c == 0x14, *top & 0x1f == 0x10);
-        if is_jump || is_adr {
+        if is_jump || is_adr || *top == LOAD_LITERAL {
             let word = *a as u32 | (*b as u32) << 8 | (*c as u32) << 16 | (*top as u32) << 24;
             let mut report = |to, call| {
                 if targets.contains(&to) {
@@ -71,6 +75,8 @@ pub fn scan(code: &[u8], address: u64, targets: &[u64], found: &mut dyn FnMut(Re
                 if words[((from >> 2) + word as u64) as usize & 0xfff] {
                     report(relative(from, word, 0, 26), true);
                 }
+            } else if !is_adr {
+                report(relative(from, word, 5, 19), false);
             } else if !is_adrp(word) || pages[(adr_target(word, from) >> 12 & 0xfff) as usize] {
                 addresses(code, address, (from - address) as usize, &mut |to| report(to, false));
             }
@@ -88,7 +94,7 @@ pub fn effect(code: &[u8], address: u64) -> Option<Effect> {
         length: 4,
         flow,
         writes: writes(word),
-        stores: is_memory(word) && !is_plain_load(word) && rn(word) != STACK,
+        store: store(word),
         moves: moves(word),
         // As in the kernel's arch/arm64/kernel/probes/decode-insn.c. It also emulates loads of
         // literals, but wrongly for user code in older kernels.
@@ -217,6 +223,16 @@ fn is_vector(word: u32) -> bool {
 fn is_plain_load(word: u32) -> bool {
     let sign_extends = is_single(word) && !is_vector(word) && word >> 23 & 1 == 1;
     (is_pair(word) || is_single(word)) && word >> 22 & 1 == 1 || sign_extends
+}
+
+fn store(word: u32) -> Store {
+    if !is_memory(word) || is_plain_load(word) {
+        Store::Nothing
+    } else if rn(word) == STACK {
+        Store::Stack
+    } else {
+        Store::Anything
+    }
 }
 
 /// The general registers that an instruction may write.

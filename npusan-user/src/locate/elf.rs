@@ -92,7 +92,11 @@ impl Elf {
         let of_type = |kind| headers.iter().filter(move |header| header.p_type(LE) == kind);
         let segments = of_type(elf::PT_LOAD)
             .map(|header| segment(header, map.len() as u64))
-            .collect::<Result<_, _>>()?;
+            .collect::<Result<Vec<_>, _>>()?;
+        // Neighbours may share a page. More than that would multiply the work of every search.
+        if segments.iter().map(|segment| segment.size).sum::<u64>() > 2 * map.len() as u64 {
+            return Err(Error::Damaged("its segments overlap"));
+        }
         let dynamic = of_type(elf::PT_DYNAMIC)
             .find_map(|header| header.dynamic(LE, &*map).ok()?)
             .unwrap_or_default()

@@ -67,14 +67,21 @@ pub struct Move {
     pub load: Option<u64>,
 }
 
+/// The memory that an instruction may write, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Store {
+    Nothing,
+    Stack,
+    Anything,
+}
+
 /// What one instruction does. Where that is not known exactly, it errs towards more writes.
 #[derive(Clone, Copy, Debug)]
 pub struct Effect {
     pub length: u64,
     pub flow: Flow,
     pub writes: Registers,
-    /// It may write memory other than the function's own stack frame.
-    pub stores: bool,
+    pub store: Store,
     pub moves: Option<Move>,
     /// A uprobe here costs one trap, since the kernel emulates it and need not single-step.
     pub emulated: bool,

@@ -5,57 +5,69 @@
 //! and the arguments, and what they point at, are still as the caller left them.
 
 use super::Elf;
-use super::instruction::{Flow, Registers};
+use super::instruction::{Flow, Registers, Store};
 
 /// How many instructions a probe may move.
 const MAX_STEPS: usize = 16;
+
+/// What the instructions that a probe moves past must leave alone.
+#[derive(Clone, Copy)]
+struct Keep {
+    registers: Registers,
+    /// The most that they may write to memory.
+    store: Store,
+}
 
 impl Elf {
     /// The file offset at which to probe the function, or call, at the file offset `entry`. Every
     /// argument register is as at `entry`; the stack pointer and frame pointer may not be.
     pub fn landing(&self, entry: u64) -> u64 {
-        self.later_landing(entry, self.arch().convention().arguments).unwrap_or(entry)
+        let keep = Keep { registers: self.arch().convention().arguments, store: Store::Stack };
+        self.later_landing(entry, keep).unwrap_or(entry)
     }
 
-    /// As `landing`, with the stack pointer and the return address also as at `entry`, which
-    /// stack arguments and return probes need.
+    /// As `landing`, with the stack and the return address also as at `entry`, which stack
+    /// arguments and return probes need.
     pub fn landing_with_frame(&self, entry: u64) -> u64 {
         let convention = self.arch().convention();
-        self.later_landing(entry, convention.arguments | convention.frame).unwrap_or(entry)
+        let registers = convention.arguments | convention.frame;
+        self.later_landing(entry, Keep { registers, store: Store::Nothing }).unwrap_or(entry)
     }
 
-    fn later_landing(&self, entry: u64, keep: Registers) -> Option<u64> {
+    fn later_landing(&self, entry: u64, keep: Keep) -> Option<u64> {
         let entry = self.address_of(entry)?;
         let first = self.effect(entry).filter(|first| !first.emulated)?;
         let past_marker = first.marker.then_some(entry + first.length);
-        let mut choices =
-            self.first_emulated(entry, keep).into_iter().chain(past_marker).peekable();
-        choices.peek()?;
-
-        let end = self.piece(entry).ok()?.end;
+        let choices = [self.first_emulated(entry, keep), past_marker];
+        if choices == [None, None] {
+            return None;
+        }
+        let function = self.piece(entry).ok()?;
         let transfers = self.body(entry).ok()?.listing.transfers;
-        let runs_once = |&landing: &u64| {
+        let runs_once = |landing: u64| {
             transfers.iter().all(|transfer| match transfer.flow {
                 Flow::Jump(target) | Flow::Branch(target) => target <= entry || target > landing,
-                // A case can be anywhere, but not ahead of the instruction that makes the frame.
-                Flow::Switch => {
-                    self.makes_frame(entry + u64::from(first.marker) * first.length, landing)
+                // These can lead anywhere, but not back to where the frame is first made.
+                Flow::Switch | Flow::Indirect => {
+                    Some(landing) == past_marker && self.makes_frame(landing)
                 }
                 _ => true,
             })
         };
-        self.offset_of(choices.filter(|&landing| landing < end).find(runs_once)?)
+        let mut choices = choices.into_iter().flatten();
+        self.offset_of(choices.find(|&landing| function.contains(landing) && runs_once(landing))?)
     }
 
-    /// The first emulated instruction of the straight run from `entry` that leaves `keep` alone.
-    fn first_emulated(&self, entry: u64, keep: Registers) -> Option<u64> {
+    /// The first emulated instruction of the straight run from `entry` that respects `keep`.
+    fn first_emulated(&self, entry: u64, keep: Keep) -> Option<u64> {
         let mut address = entry;
         for _ in 0..MAX_STEPS {
             let effect = self.effect(address)?;
             if effect.emulated {
                 return Some(address);
             }
-            if effect.flow != Flow::Next || effect.writes & keep != 0 || effect.stores {
+            let spoils = effect.writes & keep.registers != 0 || effect.store > keep.store;
+            if spoils || effect.flow != Flow::Next {
                 break;
             }
             address += effect.length;
@@ -63,12 +75,9 @@ impl Elf {
         None
     }
 
-    /// Whether `landing` is the function's first real instruction, and moves the stack pointer.
-    fn makes_frame(&self, first: u64, landing: u64) -> bool {
+    fn makes_frame(&self, address: u64) -> bool {
         let frame = self.arch().convention().frame;
-        let grows = |effect: super::instruction::Effect| {
-            effect.flow == Flow::Next && effect.writes & frame != 0
-        };
-        landing == first && self.effect(landing).is_some_and(grows)
+        self.effect(address)
+            .is_some_and(|effect| effect.flow == Flow::Next && effect.writes & frame != 0)
     }
 }

@@ -15,6 +15,8 @@ mod relocations;
 mod returns;
 mod search;
 mod symbols;
+#[cfg(test)]
+pub(crate) mod tests;
 mod torch;
 mod unwind;
 mod x86_64;

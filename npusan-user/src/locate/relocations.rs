@@ -10,9 +10,14 @@ use super::{Arch, Elf};
 
 /// libtorch_npu.so has under 100,000 relocations, and its allocator under 60 virtual functions.
 const MAX_POINTERS: usize = 1 << 22;
-const MAX_SLOTS: u64 = 256;
+const MAX_SLOTS: usize = 256;
 /// How many copies of a class's name, and of its type information, are followed.
 const MAX_COPIES: usize = 8;
+/// How many pointers to that type information are followed. Each derived class adds one.
+const MAX_TYPE_USERS: usize = 64;
+
+const DT_RELRSZ: i64 = 35;
+const DT_RELR: i64 = 36;
 
 struct Pointer {
     at: u64,
@@ -72,7 +77,7 @@ impl<'a> Pointers<'a> {
         let names = self.elf.find_strings(class).take(MAX_COPIES);
         let types = names.flat_map(|name| self.to(name)).take(MAX_COPIES);
         let users = types.flat_map(|name_field| self.to(name_field.wrapping_sub(8)));
-        users.take(MAX_SLOTS as usize).filter_map(|field| self.vtable(field)).collect()
+        users.take(MAX_TYPE_USERS).filter_map(|field| self.vtable(field)).collect()
     }
 
     fn vtable(&self, type_field: u64) -> Option<Vtable> {
@@ -81,15 +86,15 @@ impl<'a> Pointers<'a> {
             return None;
         }
         let address = type_field + 8;
-        let near = |pointer: &&Pointer| (top..address + 8 * MAX_SLOTS).contains(&pointer.at);
-        let nearby: Vec<_> = self.all.iter().filter(near).collect();
-        let at = |address| nearby.iter().find(|pointer| pointer.at == address);
-        // In the type information of a derived class, a name precedes the pointer to the base.
-        if at(top).is_some() {
-            return None;
+        let mut words = [None; 2 + MAX_SLOTS];
+        for pointer in self.all.iter().filter(|pointer| pointer.at % 8 == top % 8) {
+            if let Some(word) = words.get_mut((pointer.at.wrapping_sub(top) / 8) as usize) {
+                *word = Some(pointer);
+            }
         }
-        let functions: Vec<_> = (0..MAX_SLOTS)
-            .map_while(|slot| at(address + 8 * slot))
+        // In the type information of a derived class, a name precedes the pointer to the base.
+        let [None, _, slots @ ..] = words else { return None };
+        let functions: Vec<_> = (slots.into_iter().map_while(|slot| slot))
             .filter_map(|pointer| pointer.target)
             .take_while(|&target| self.elf.is_executable(target))
             .collect();
@@ -123,9 +128,6 @@ fn pointer(elf: &Elf, entry: &Rela64<LE>) -> Option<Pointer> {
     };
     Some(Pointer { at: entry.r_offset.get(LE), target, symbol })
 }
-
-const DT_RELRSZ: i64 = 35;
-const DT_RELR: i64 = 36;
 
 /// The places in a `DT_RELR` table. An even word is a place; an odd one is a bitmap of the 63
 /// words that follow.

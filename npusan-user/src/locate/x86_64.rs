@@ -7,7 +7,7 @@ use iced_x86::{
 
 use super::elf::u32_at;
 use super::instruction::{
-    Convention, Effect, Flow, Instruction, Listing, Move, Reference, Register,
+    Convention, Effect, Flow, Instruction, Listing, Move, Reference, Register, Store,
 };
 use super::search;
 
@@ -83,14 +83,16 @@ pub fn effect(code: &[u8], address: u64) -> Option<Effect> {
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(&decoded);
     let written = info.used_registers().iter().filter(|used| is_write(used.access()));
-    let mut stores = info.used_memory().iter().filter(|used| is_write(used.access()));
+    let stores = info.used_memory().iter().filter(|used| is_write(used.access()));
     Some(Effect {
         length: decoded.len() as u64,
         flow: flow(&decoded),
         writes: written
             .filter_map(|used| number(used.register().full_register()))
             .fold(0, |set, register| set | 1 << register),
-        stores: stores.any(|used| used.base() != Reg::RSP),
+        store: stores
+            .map(|used| if used.base() == Reg::RSP { Store::Stack } else { Store::Anything })
+            .fold(Store::Nothing, Store::max),
         moves: moves(&decoded),
         // As in the kernel's arch/x86/kernel/uprobes.c: push, call, jumps and nop, unprefixed.
         emulated: matches!(
@@ -156,6 +158,7 @@ pub fn scan(code: &[u8], address: u64, targets: &[u64], found: &mut dyn FnMut(Re
 fn is_call(before: &[u8]) -> Option<bool> {
     match before {
         [.., 0xe8 | 0xe9] => Some(true),
+        // lea, mov, movq and movhps, relative to the instruction pointer.
         [.., 0x8d | 0x8b | 0x7e | 0x16, operands] if operands & 0xc7 == 0x05 => Some(false),
         _ => None,
     }

@@ -97,3 +97,7 @@ impl fmt::Display for LibraryReport {
         }
     }
 }
+
+#[cfg(test)]
+#[path = "library_tests.rs"]
+mod tests;

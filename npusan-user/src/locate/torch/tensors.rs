@@ -14,7 +14,8 @@ const NAME: Clue = Clue::Name("add_param_to_buf");
 const NAME_V2: Clue = Clue::Name("add_param_to_buf_v2");
 
 /// Nearly every operator takes a `Tensor` and few take a `TensorWrapper`, so the first overload
-/// has at least this many times the calls of the second.
+/// has at least this many calls, and this many times those of the second.
+const MIN_CALLS: usize = 100;
 const CALL_RATIO: usize = 4;
 
 /// The clues for the hooks that this library does not export.
@@ -30,7 +31,8 @@ pub(super) fn tensor(evidence: &Evidence) -> Result<u64, Why> {
     }
     let overloads = called(evidence, NAME)?;
     let most = overloads.iter().map(|&(_, calls)| calls).max().unwrap_or(0);
-    let busy = overloads.iter().filter(|&&(_, calls)| calls * CALL_RATIO > most);
+    let busy =
+        overloads.iter().filter(|&&(_, calls)| calls >= MIN_CALLS && calls * CALL_RATIO > most);
     only(busy.map(|&(entry, _)| entry), "much-called function named add_param_to_buf")
 }
 

@@ -1,0 +1,167 @@
+// A miniature of libtorch_npu.so: the same names, strings and calls, with the same decoys.
+//   EXPORT_HOOKS  the tensor hooks are exported, as in new versions
+//   NO_WRAPPER    there is no TensorWrapper overload, as in old ones
+//   AMBIGUOUS     several sites have a twin
+//   RENAMED       several sites have lost their clue
+
+#define API __attribute__((visibility("default")))
+#define KEEP __attribute__((noipa))
+#ifdef EXPORT_HOOKS
+#define HOOK API KEEP
+#else
+#define HOOK KEEP
+#endif
+
+API void log(const char *function, const char *message);
+API void use(const void *);
+API __attribute__((cold, noreturn)) void fail(const char *function);
+#define LOG(message) log(__func__, message)
+// GCC moves the failure, and so one use of the name, into a cold part.
+#define CHECK(condition) if (!(condition)) fail(__func__)
+#define TIMES_4(x) x x x x
+
+namespace torch_npu::toolkit::profiler {
+struct API MemoryData {
+  virtual void encode();
+};
+KEEP void report(const long *usage) {
+  MemoryData data;
+  use(&data);
+  use(usage);
+}
+KEEP void also_builds_one() {
+  MemoryData data;
+  use(&data);
+}
+} // namespace torch_npu::toolkit::profiler
+using torch_npu::toolkit::profiler::report;
+
+namespace c10_npu {
+namespace NPUCachingAllocator {
+struct Block {
+  long before[5];
+  long size;
+  long between[4];
+  void *ptr;
+};
+
+KEEP Block *alloc_found_block(Block *block) {
+  LOG("allocating");
+  report(&block->size);
+#ifdef AMBIGUOUS
+  report(block->before);
+#endif
+  return block;
+}
+namespace host {
+KEEP void alloc_found_block() { LOG("the pinned allocator's, which reports nothing"); }
+} // namespace host
+KEEP void free_block(Block *block) { report(&block->size); }
+KEEP void free(void *, Block *block) {
+  LOG("PTA CachingAllocator free: free = %zu");
+  free_block(block);
+  report(&block->size);
+}
+#ifdef AMBIGUOUS
+KEEP void free_clone(Block *block) {
+  log("free", "PTA CachingAllocator free: free = %zu");
+  report(&block->size);
+}
+#endif
+
+API void FreeBlock(void *handle) {
+  CHECK(handle);
+  torch_npu::toolkit::profiler::also_builds_one();
+  free(nullptr, static_cast<Block *>(handle));
+}
+API void *GetBlockPtr(const void *handle) {
+  CHECK(handle);
+  return static_cast<const Block *>(handle)->ptr;
+}
+API long GetBlockSize(const void *handle) {
+  CHECK(handle);
+#ifdef RENAMED
+  return static_cast<const Block *>(handle)->size * 512;
+#else
+  return static_cast<const Block *>(handle)->size;
+#endif
+}
+
+struct API Allocator {
+  virtual void imported();
+};
+struct NpuCachingAllocator : Allocator {
+  virtual void recordStream(void *, long) { LOG("the overload for c10::Stream"); }
+  virtual void recordStream(void *, void *) { LOG("No allocated block can be found"); }
+#ifdef RENAMED
+  virtual void forgetStream(void *, void *) { LOG("invalid device pointer"); }
+#else
+  virtual void eraseStream(void *, void *) { LOG("invalid device pointer"); }
+#endif
+  virtual void eraseStreamWithBlockPtr(void *) { LOG("No allocated block can be found"); }
+};
+struct PluggableAllocator : NpuCachingAllocator {
+  void recordStream(void *, void *) { LOG("No allocated block can be found, in a plug-in"); }
+};
+NpuCachingAllocator native;
+PluggableAllocator pluggable;
+API Allocator *allocator = &native;
+} // namespace NPUCachingAllocator
+
+struct Repository {
+  virtual void Dequeue() { LOG("[PTA]:Task queue is not initialized, shouldn't call Dequeue(). !!"); }
+  virtual void Enqueue(void *) { LOG("[PTA]:Task queue is not initialized, shouldn't call Enqueue(). !!"); }
+} repository;
+} // namespace c10_npu
+
+KEEP int ExecFunc(long *task) {
+  LOG("running");
+  CHECK(*task);
+  return 0;
+}
+KEEP int ExecFuncOpApi(long *task) {
+  LOG("running");
+  CHECK(*task);
+  return 1;
+}
+// Its name ends in the other's, so the linker may store the two as one.
+KEEP int AsncExecFunc(long *) {
+  LOG("dispatching");
+  return 2;
+}
+namespace never_in_a_table {
+KEEP void ExecFunc() { LOG("a namesake"); }
+} // namespace never_in_a_table
+// One handler's address is taken by code, and the other's by a relocation.
+KEEP void register_handlers() {
+  use(reinterpret_cast<void *>(ExecFunc));
+  use(reinterpret_cast<void *>(AsncExecFunc));
+#ifdef AMBIGUOUS
+  use(reinterpret_cast<void *>(never_in_a_table::ExecFunc));
+#endif
+}
+int (*handlers[])(long *) = {ExecFuncOpApi};
+
+namespace at { struct Tensor; }
+namespace std { template <class T> struct shared_ptr { T *pointer; }; }
+struct TensorWrapper;
+struct TensorStruct;
+#ifndef NO_WRAPPER
+HOOK void add_param_to_buf(const TensorWrapper &) { LOG("wrapper"); }
+#endif
+HOOK void add_param_to_buf(const at::Tensor &) { LOG("tensor"); }
+HOOK void add_param_to_buf_v2(std::shared_ptr<TensorStruct>) { LOG("struct"); }
+
+KEEP void operators(const at::Tensor &tensor, const TensorWrapper &wrapper) {
+#ifndef RENAMED
+  TIMES_4(TIMES_4(TIMES_4(TIMES_4(add_param_to_buf(tensor);))))
+#endif
+#ifndef NO_WRAPPER
+  add_param_to_buf(wrapper);
+#endif
+#ifdef AMBIGUOUS
+  TIMES_4(TIMES_4(TIMES_4(TIMES_4(add_param_to_buf(wrapper);))))
+#endif
+  add_param_to_buf_v2({});
+  use(&tensor);
+}
