@@ -17,7 +17,7 @@ mod view;
 
 pub use error::Error;
 pub use follower::Follower;
-pub use launch::{Hold, Launcher};
+pub use launch::{Hold, Invoker, Launcher};
 pub use modules::{FileId, Module, mappers};
 pub use process::{Image, PidNamespace, Process};
 

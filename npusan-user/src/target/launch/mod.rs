@@ -23,6 +23,7 @@ use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
 use self::link::{Event, Link, Received, Ticket};
+pub use self::sudo::Invoker;
 use super::{Change, Error, Process};
 
 pub struct Launcher {
@@ -42,7 +43,7 @@ impl Launcher {
         let (program, arguments) =
             words.split_first().ok_or_else(|| Error::CommandNotFound(String::new()))?;
         let command = program.to_string_lossy().into_owned();
-        let mut invoker = sudo::Invoker::find();
+        let mut invoker = Invoker::find();
         invoker.environment.extend(environment.iter().cloned());
         let (link, supervisor) = spawn::supervised(program, arguments, &invoker)
             .map_err(|cause| Error::Start { command: command.clone(), cause })?;

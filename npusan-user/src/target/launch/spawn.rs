@@ -1,12 +1,12 @@
 //! The two forks: npusan makes the supervisor, and the supervisor makes the command.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
-use std::{convert, fs};
 
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::wait::waitpid;
@@ -31,7 +31,7 @@ pub fn supervised(
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let supervisor = fork(|| {
         let _ = nix::sys::prctl::set_name(c"npusan-ptrace");
-        let exec = || become_command(&mut command, invoker, &mask);
+        let exec = || become_command(&mut command, invoker, mask);
         match start_traced(&theirs, exec) {
             Ok(command) => {
                 close_all_but(theirs.as_fd().as_raw_fd());
@@ -67,9 +67,13 @@ fn start_traced(link: &Link, exec: impl FnOnce() -> io::Error) -> io::Result<Pid
 }
 
 /// Returns only on failure. The program is looked up as the user, on the user's PATH.
-fn become_command(command: &mut Command, invoker: &Invoker, mask: &SigSet) -> io::Error {
-    let prepared = invoker.assume().and_then(|()| mask.thread_set_mask());
-    prepared.map(|()| command.exec()).map_err(io::Error::from).unwrap_or_else(convert::identity)
+fn become_command(command: &mut Command, invoker: &Invoker, mut mask: SigSet) -> io::Error {
+    // Inherited as blocked, it would keep the probe in the loader from being heard.
+    mask.remove(Signal::SIGURG);
+    match invoker.assume().and_then(|()| mask.thread_set_mask()) {
+        Ok(()) => command.exec(),
+        Err(errno) => errno.into(),
+    }
 }
 
 /// Runs `child` in a new process, which ends with it.

@@ -117,6 +117,12 @@ fn a_thread_stays_stopped_until_its_hold_is_dropped() {
 }
 
 #[test]
+fn loads_are_seen_though_npusan_was_started_with_their_signal_blocked() {
+    nix::sys::signal::SigSet::from(Signal::SIGURG).thread_block().unwrap();
+    assert_eq!(run("loaded()"), (0, "+a *a *a -a".into()));
+}
+
+#[test]
 fn the_programs_own_signals_reach_it() {
     let (status, story) = run("
 import socket
