@@ -1,0 +1,6 @@
+//! libascendcl: the public `acl*` interface, most of which passes straight on to libruntime.
+
+mod descriptors;
+mod forwarded;
+mod model;
+mod platform;

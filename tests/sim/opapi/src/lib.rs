@@ -1,0 +1,236 @@
+//! libopapi: every operator that torch_npu 2.1 to 2.14 names. Those in `kernels::catalogue` compute.
+
+kernels::operators! { kernels::catalogue::describe;
+    aclRfft1D aclStft aclnnAbs aclnnAcos aclnnAcosh aclnnAdaptiveAvgPool2d
+    aclnnAdaptiveAvgPool2dBackward aclnnAdaptiveAvgPool3d aclnnAdaptiveAvgPool3dBackward
+    aclnnAdaptiveMaxPool2d aclnnAdaptiveMaxPool2dBackward aclnnAdaptiveMaxPool3d
+    aclnnAdaptiveMaxPool3dBackward aclnnAdd aclnnAddLayerNorm aclnnAddLayerNormGrad aclnnAddLora
+    aclnnAddRelu aclnnAddRmsNorm aclnnAddRmsNormCast aclnnAddRmsNormDynamicMxQuant
+    aclnnAddRmsNormDynamicQuantV2 aclnnAddRmsNormQuant aclnnAddRmsNormQuantV2 aclnnAddV3 aclnnAddbmm
+    aclnnAddcdiv aclnnAddcmul aclnnAddmm aclnnAddmmWeightNz aclnnAddmv aclnnAddr aclnnAdds
+    aclnnAdvanceStep aclnnAdvanceStepV2 aclnnAffineGrid aclnnAll aclnnAllGatherMatmul
+    aclnnAllGatherMatmulV2 aclnnAlltoAllMatmul aclnnAlltoAllMatmulV2 aclnnAlltoAllQuantMatmul
+    aclnnAlltoAllQuantMatmulV2 aclnnAlltoAllvGroupedMatMul aclnnAlltoAllvGroupedMatMulV2
+    aclnnAlltoAllvQuantGroupedMatMul aclnnAlltoAllvQuantGroupedMatMulV2 aclnnAmax aclnnAmin
+    aclnnAminmax aclnnAminmaxAll aclnnAminmaxDim aclnnAmpUpdateScale aclnnAngleV2 aclnnAntiMxQuant
+    aclnnAny aclnnApplyAdam aclnnApplyAdamW aclnnApplyAdamWV2 aclnnApplyRotaryPosEmb
+    aclnnApplyRotaryPosEmbV2 aclnnApplyTopKTopP aclnnArange aclnnArgMax aclnnArgMin
+    aclnnAscendAntiQuant aclnnAscendFlashAttention aclnnAscendFlashAttentionGrad aclnnAscendQuant
+    aclnnAscendQuantV3 aclnnAsin aclnnAsinh aclnnAtan aclnnAtan2 aclnnAtanh
+    aclnnAttentionPioneer+"GetMaxWorkspaceSize" aclnnAttentionToFFN aclnnAttentionUpdate
+    aclnnAttentionWorkerCombine aclnnAvgPool2d aclnnAvgPool2dBackward aclnnAvgPool3d
+    aclnnAvgPool3dBackward aclnnBaddbmm aclnnBatchMatMul aclnnBatchMatMulWeightNz aclnnBatchNorm
+    aclnnBatchNormBackward aclnnBatchNormElemt aclnnBatchNormElemtBackward
+    aclnnBatchNormGatherStatsWithCounts aclnnBatchNormReduce aclnnBatchNormReduceBackward
+    aclnnBatchNormStats aclnnBinaryCrossEntropy aclnnBinaryCrossEntropyBackward
+    aclnnBinaryCrossEntropyWithLogits aclnnBinaryCrossEntropyWithLogitsBackward aclnnBincount
+    aclnnBitwiseAndScalar aclnnBitwiseAndTensor aclnnBitwiseNot aclnnBitwiseOrScalar
+    aclnnBitwiseOrTensor aclnnBitwiseXorScalar aclnnBitwiseXorTensor aclnnBlockSparseAttention
+    aclnnBlockSparseAttentionGrad aclnnBucketize aclnnCIoU aclnnCast aclnnCat aclnnCdist
+    aclnnCdistBackward aclnnCeil aclnnCelu aclnnChannelShuffle aclnnChunkCat
+    aclnnChunkGatedDeltaRule aclnnClamp aclnnClampMax aclnnClampMaxTensor aclnnClampMin
+    aclnnClampMinTensor aclnnClampTensor aclnnClippedSwiglu aclnnCoalesceSparse aclnnComplex
+    aclnnConfusionTranspose aclnnConstantPadNd aclnnConvDepthwise2d aclnnConvTbc
+    aclnnConvTbcBackward aclnnConvolution aclnnConvolutionBackward aclnnCos aclnnCosh
+    aclnnCrossEntropyLoss aclnnCrossEntropyLossGrad aclnnCtcLoss aclnnCtcLossBackward aclnnCummax
+    aclnnCummin aclnnCumprod aclnnCumsum aclnnDeepNorm aclnnDeepNormGrad aclnnDeformableConv2d
+    aclnnDeformableConv2dBackward aclnnDenseLightningIndexerGradKLLoss
+    aclnnDenseLightningIndexerSoftmaxLse aclnnDequantBias aclnnDequantRopeQuantKvcache
+    aclnnDequantSwigluQuant aclnnDequantSwigluQuantV2 aclnnDistributeBarrier
+    aclnnDistributeBarrierV2 aclnnDiv aclnnDivMod aclnnDivMods aclnnDivs aclnnDot aclnnDropoutDoMask
+    aclnnDropoutGenMask aclnnDropoutGenMaskV2 aclnnDropoutGenMaskV2Tensor aclnnDropoutV3
+    aclnnDropoutV3Grad aclnnDropoutV3Tensor aclnnDualLevelQuantMatmulWeightNz
+    aclnnDynamicBlockMxQuant aclnnDynamicBlockQuant aclnnDynamicBlockQuantV2
+    aclnnDynamicDualLevelMxQuant aclnnDynamicMxQuant aclnnDynamicMxQuantV2 aclnnDynamicMxQuantV3
+    aclnnDynamicMxQuantWithDualAxis aclnnDynamicMxQuantWithDualAxisV2 aclnnDynamicQuant
+    aclnnDynamicQuantV2 aclnnDynamicQuantV3 aclnnDynamicQuantV4 aclnnElu aclnnEluBackward
+    aclnnEmbedding aclnnEmbeddingBag aclnnEmbeddingDenseBackward aclnnEmbeddingRenorm aclnnEqScalar
+    aclnnEqTensor aclnnEqual aclnnErf aclnnErfc aclnnErfinv aclnnExp aclnnExp2 aclnnExpm1 aclnnEye
+    aclnnFFNToAttention aclnnFFNV2 aclnnFakeQuantPerChannelAffineCachemask
+    aclnnFakeQuantPerTensorAffineCachemask aclnnFastGelu aclnnFastGeluBackward aclnnFastLayerNorm
+    aclnnFfnWorkerBatching aclnnFlashAttentionScore aclnnFlashAttentionScoreGrad
+    aclnnFlashAttentionScoreGradV2 aclnnFlashAttentionScoreGradV3 aclnnFlashAttentionScoreGradV4
+    aclnnFlashAttentionScoreV2 aclnnFlashAttentionScoreV3 aclnnFlashAttentionScoreV4
+    aclnnFlashAttentionUnpaddingScoreGrad aclnnFlashAttentionUnpaddingScoreGradV2
+    aclnnFlashAttentionUnpaddingScoreGradV3 aclnnFlashAttentionUnpaddingScoreGradV4
+    aclnnFlashAttentionUnpaddingScoreGradV5+"GetMaxWorkspaceSize" aclnnFlashAttentionVarLenScore
+    aclnnFlashAttentionVarLenScoreV2 aclnnFlashAttentionVarLenScoreV3
+    aclnnFlashAttentionVarLenScoreV4 aclnnFlashAttentionVarLenScoreV5+"GetMaxWorkspaceSize"
+    aclnnFlatQuant aclnnFlatQuantV2 aclnnFlip aclnnFloor aclnnFloorDivide aclnnFloorDivides
+    aclnnFmodScalar aclnnFmodTensor aclnnForeachAbs aclnnForeachAcos aclnnForeachAddList
+    aclnnForeachAddListV2 aclnnForeachAddScalar aclnnForeachAddScalarList aclnnForeachAddScalarV2
+    aclnnForeachAddcdivScalar aclnnForeachAddcdivScalarList aclnnForeachAddcdivScalarV2
+    aclnnForeachAddcmulScalar aclnnForeachAddcmulScalarList aclnnForeachAddcmulScalarV2
+    aclnnForeachAsin aclnnForeachAtan aclnnForeachCopy aclnnForeachCos aclnnForeachCosh
+    aclnnForeachDivList aclnnForeachDivScalar aclnnForeachDivScalarList aclnnForeachDivScalarV2
+    aclnnForeachErf aclnnForeachErfc aclnnForeachExp aclnnForeachExpm1 aclnnForeachLerpList
+    aclnnForeachLerpScalar aclnnForeachLog aclnnForeachLog10 aclnnForeachLog1p aclnnForeachLog2
+    aclnnForeachMaximumList aclnnForeachMaximumScalar aclnnForeachMaximumScalarList
+    aclnnForeachMaximumScalarV2 aclnnForeachMinimumList aclnnForeachMinimumScalar
+    aclnnForeachMinimumScalarList aclnnForeachMinimumScalarV2 aclnnForeachMulList
+    aclnnForeachMulScalar aclnnForeachMulScalarList aclnnForeachMulScalarV2 aclnnForeachNeg
+    aclnnForeachNonFiniteCheckAndUnscale aclnnForeachNorm aclnnForeachPowList aclnnForeachPowScalar
+    aclnnForeachPowScalarAndTensor aclnnForeachPowScalarList aclnnForeachPowScalarV2
+    aclnnForeachReciprocal aclnnForeachRoundOffNumber aclnnForeachRoundOffNumberV2
+    aclnnForeachSigmoid aclnnForeachSign aclnnForeachSin aclnnForeachSinh aclnnForeachSqrt
+    aclnnForeachSubList aclnnForeachSubListV2 aclnnForeachSubScalar aclnnForeachSubScalarList
+    aclnnForeachSubScalarV2 aclnnForeachTan aclnnForeachTanh aclnnForeachZeroInplace aclnnFrac
+    aclnnFusedAdam aclnnFusedCausalConv1d aclnnFusedCrossEntropyLossWithMaxSum
+    aclnnFusedFloydAttention aclnnFusedFloydAttentionGrad aclnnFusedInferAttentionScoreV2
+    aclnnFusedInferAttentionScoreV3+"GetMaxWorkspaceSize"
+    aclnnFusedInferAttentionScoreV4+"GetMaxWorkspaceSize"
+    aclnnFusedInferAttentionScoreV5+"GetMaxWorkspaceSize" aclnnFusedLinearCrossEntropyLossGrad
+    aclnnFusedLinearOnlineMaxSum aclnnFusedMatmul aclnnFusedQuantMatmul
+    aclnnFusedQuantMatmulWeightNz aclnnFusedSgd aclnnGRU aclnnGRUBackward aclnnGather
+    aclnnGatherPaKvCache aclnnGatherV3 aclnnGcd aclnnGeGluV3 aclnnGeGluV3Backward aclnnGeScalar
+    aclnnGeTensor aclnnGelu aclnnGeluBackward aclnnGeluBackwardV2 aclnnGeluMul aclnnGeluQuant
+    aclnnGeluV2 aclnnGemmaRmsNorm aclnnGlu aclnnGluBackward aclnnGridSampler2D
+    aclnnGridSampler2DBackward aclnnGridSampler3D aclnnGridSampler3DBackward aclnnGroupNorm
+    aclnnGroupNormBackward aclnnGroupNormSilu aclnnGroupNormSwish aclnnGroupNormSwishGrad
+    aclnnGroupQuant aclnnGroupedDynamicBlockQuant aclnnGroupedDynamicBlockQuantV2
+    aclnnGroupedDynamicMxQuant aclnnGroupedDynamicMxQuantV2 aclnnGroupedMatMulAlltoAllv
+    aclnnGroupedMatMulAlltoAllvV2 aclnnGroupedMatmul aclnnGroupedMatmulAdd aclnnGroupedMatmulAddV2
+    aclnnGroupedMatmulFinalizeRoutingV2 aclnnGroupedMatmulFinalizeRoutingV3
+    aclnnGroupedMatmulFinalizeRoutingWeightNz aclnnGroupedMatmulFinalizeRoutingWeightNzV2
+    aclnnGroupedMatmulSwigluQuantV2 aclnnGroupedMatmulSwigluQuantWeightNZ
+    aclnnGroupedMatmulSwigluQuantWeightNzV2 aclnnGroupedMatmulV4 aclnnGroupedMatmulV5
+    aclnnGroupedMatmulWeightNz aclnnGroupedQuantMax aclnnGtScalar aclnnGtTensor aclnnHansDecode
+    aclnnHansEncode aclnnHardshrink aclnnHardshrinkBackward aclnnHardsigmoid
+    aclnnHardsigmoidBackward aclnnHardswish aclnnHardswishBackward aclnnHardswishBackwardV2
+    aclnnHardtanh aclnnHardtanhBackward aclnnHistc aclnnIm2col aclnnIm2colBackward
+    aclnnIncreFlashAttentionV4 aclnnIndex aclnnIndexAdd aclnnIndexAddV2 aclnnIndexCopy
+    aclnnIndexFill aclnnIndexFillTensor aclnnIndexPutImpl aclnnIndexSelect aclnnInplaceAcos
+    aclnnInplaceAcosh aclnnInplaceAdd aclnnInplaceAddRelu aclnnInplaceAddRmsNorm aclnnInplaceAddcdiv
+    aclnnInplaceAddcmul aclnnInplaceAddmm aclnnInplaceAddr aclnnInplaceAdds aclnnInplaceAsin
+    aclnnInplaceAsinh aclnnInplaceAtan aclnnInplaceAtan2 aclnnInplaceAtanh
+    aclnnInplaceAttentionWorkerScheduler aclnnInplaceBernoulli aclnnInplaceBernoulliTensor
+    aclnnInplaceBitwiseAndScalar aclnnInplaceBitwiseAndTensor aclnnInplaceBitwiseOrScalar
+    aclnnInplaceBitwiseOrTensor aclnnInplaceBitwiseXorScalar aclnnInplaceBitwiseXorTensor
+    aclnnInplaceCeil aclnnInplaceCelu aclnnInplaceClampMax aclnnInplaceClampMaxTensor
+    aclnnInplaceClampMinTensor aclnnInplaceCopy aclnnInplaceCos aclnnInplaceCosh aclnnInplaceDiv
+    aclnnInplaceDivMod aclnnInplaceDivMods aclnnInplaceDivs aclnnInplaceElu aclnnInplaceEqScalar
+    aclnnInplaceEqTensor aclnnInplaceErf aclnnInplaceErfc aclnnInplaceErfinv aclnnInplaceExp
+    aclnnInplaceExp2 aclnnInplaceExpm1 aclnnInplaceFfnWorkerScheduler aclnnInplaceFillDiagonal
+    aclnnInplaceFillScalar aclnnInplaceFillTensor aclnnInplaceFloor aclnnInplaceFloorDivide
+    aclnnInplaceFloorDivides aclnnInplaceFmodScalar aclnnInplaceFmodTensor aclnnInplaceFrac
+    aclnnInplaceFusedCausalConv1d aclnnInplaceGeScalar aclnnInplaceGeTensor aclnnInplaceGtScalar
+    aclnnInplaceGtTensor aclnnInplaceHardsigmoid aclnnInplaceHardswish aclnnInplaceHardtanh
+    aclnnInplaceIndexCopy aclnnInplaceIndexFill aclnnInplaceIndexFillTensor aclnnInplaceLeScalar
+    aclnnInplaceLeTensor aclnnInplaceLeakyRelu aclnnInplaceLerp aclnnInplaceLerps aclnnInplaceLog
+    aclnnInplaceLog10 aclnnInplaceLog1p aclnnInplaceLog2 aclnnInplaceLogicalAnd
+    aclnnInplaceLogicalNot aclnnInplaceLogicalOr aclnnInplaceLtScalar aclnnInplaceLtTensor
+    aclnnInplaceMaskedFillScalar aclnnInplaceMaskedFillTensor aclnnInplaceMaskedScatter
+    aclnnInplaceMish aclnnInplaceMul aclnnInplaceMuls aclnnInplaceNanToNum aclnnInplaceNeScalar
+    aclnnInplaceNeTensor aclnnInplaceNormal aclnnInplaceNormalTensor aclnnInplaceOne
+    aclnnInplacePowTensorScalar aclnnInplacePowTensorTensor aclnnInplacePut aclnnInplaceQuantScatter
+    aclnnInplaceQuantScatterV2 aclnnInplaceRReluWithNoise aclnnInplaceRandom
+    aclnnInplaceRandomTensor aclnnInplaceRandomWithoutFromTo aclnnInplaceRandomWithoutFromToTensor
+    aclnnInplaceReciprocal aclnnInplaceRelu aclnnInplaceRemainderTensorScalar
+    aclnnInplaceRemainderTensorTensor aclnnInplaceRenorm aclnnInplaceRound aclnnInplaceRoundDecimals
+    aclnnInplaceRsqrt aclnnInplaceScatter aclnnInplaceScatterReduce aclnnInplaceScatterUpdate
+    aclnnInplaceScatterValue aclnnInplaceSelu aclnnInplaceSigmoid aclnnInplaceSin aclnnInplaceSinc
+    aclnnInplaceSinh aclnnInplaceSqrt aclnnInplaceSub aclnnInplaceSubs aclnnInplaceTan
+    aclnnInplaceTanh aclnnInplaceThreshold aclnnInplaceTril aclnnInplaceTriu aclnnInplaceTrunc
+    aclnnInplaceUniform aclnnInplaceUniformTensor aclnnInplaceXLogYScalarOther aclnnInplaceZero
+    aclnnInterleaveRope aclnnInverse aclnnIou aclnnIsClose aclnnIsFinite aclnnIsInScalarTensor
+    aclnnIsInTensorScalar aclnnIsNegInf aclnnIsPosInf aclnnKlDiv aclnnKlDivBackward
+    aclnnKlDivTargetBackward aclnnKthvalue aclnnKvQuantSparseFlashAttention
+    aclnnKvQuantSparseFlashAttentionPioneer aclnnKvQuantSparseFlashAttentionV2
+    aclnnKvRmsNormRopeCache aclnnKvRmsNormRopeCacheV2 aclnnL1Loss aclnnL1LossBackward aclnnLSTM
+    aclnnLayerNorm aclnnLayerNormBackward aclnnLeScalar aclnnLeTensor aclnnLeakyRelu
+    aclnnLeakyReluBackward aclnnLeftShift aclnnLeftShifts aclnnLerp aclnnLerps aclnnLessScalar
+    aclnnLightningIndexer aclnnLightningIndexerGrad aclnnLinalgCholesky aclnnLinalgCross
+    aclnnLinalgQr aclnnLinalgVectorNorm aclnnLinspace aclnnLog aclnnLog10 aclnnLog1p aclnnLog2
+    aclnnLogAddExp aclnnLogAddExp2 aclnnLogSigmoid aclnnLogSigmoidBackward aclnnLogSigmoidForward
+    aclnnLogSoftmax aclnnLogSoftmaxBackward aclnnLogSpace aclnnLogSumExp aclnnLogicalAnd
+    aclnnLogicalNot aclnnLogicalOr aclnnLogicalXor aclnnLogit aclnnLogitGrad aclnnLstmBackward
+    aclnnLtScalar aclnnLtTensor aclnnMaskedCausalConv1d aclnnMaskedCausalConv1dBackward
+    aclnnMaskedScale aclnnMaskedSelect aclnnMaskedSoftmaxWithRelPosBias aclnnMatmul
+    aclnnMatmulAbftVerify aclnnMatmulAllReduce aclnnMatmulAllReduceV2 aclnnMatmulAllReduceV3
+    aclnnMatmulAlltoAll aclnnMatmulAlltoAllV2 aclnnMatmulCompressDequant aclnnMatmulReduceScatter
+    aclnnMatmulReduceScatterV2 aclnnMatmulWeightNz aclnnMax aclnnMaxDim aclnnMaxPool2dWithIndices
+    aclnnMaxPool2dWithIndicesBackward aclnnMaxPool2dWithMask aclnnMaxPool2dWithMaskBackward
+    aclnnMaxPool3dWithArgmax aclnnMaxPool3dWithArgmaxBackward aclnnMaxUnpool2d aclnnMaxUnpool3d
+    aclnnMaximum aclnnMean aclnnMedian aclnnMedianDim aclnnMhcPost aclnnMhcPostBackward aclnnMhcPre
+    aclnnMhcPreBackward aclnnMhcPreBackwardV2 aclnnMhcPreV2 aclnnMhcSinkhorn
+    aclnnMhcSinkhornBackward aclnnMin aclnnMinDim aclnnMinimum aclnnMish aclnnMishBackward
+    aclnnMlaPrologV2WeightNz aclnnMlaPrologV3WeightNz aclnnMm aclnnMoeComputeExpertTokens
+    aclnnMoeDistributeCombine aclnnMoeDistributeCombineAddRmsNorm
+    aclnnMoeDistributeCombineAddRmsNormV2 aclnnMoeDistributeCombineSetup
+    aclnnMoeDistributeCombineTeardown aclnnMoeDistributeCombineV2 aclnnMoeDistributeCombineV3
+    aclnnMoeDistributeCombineV4 aclnnMoeDistributeDispatch aclnnMoeDistributeDispatchSetup
+    aclnnMoeDistributeDispatchTeardown aclnnMoeDistributeDispatchV2 aclnnMoeDistributeDispatchV3
+    aclnnMoeDistributeDispatchV4 aclnnMoeFinalizeRouting aclnnMoeFinalizeRoutingV2
+    aclnnMoeFinalizeRoutingV4 aclnnMoeGatingTopK aclnnMoeGatingTopKBackward
+    aclnnMoeGatingTopKSoftmax aclnnMoeGatingTopKSoftmaxV2 aclnnMoeGatingTopKV2 aclnnMoeInitRouting
+    aclnnMoeInitRoutingQuantV2 aclnnMoeInitRoutingV2 aclnnMoeInitRoutingV3 aclnnMoeReRouting
+    aclnnMoeTokenPermute aclnnMoeTokenPermuteGrad aclnnMoeTokenPermuteWithRoutingMap
+    aclnnMoeTokenPermuteWithRoutingMapGrad aclnnMoeTokenUnpermute aclnnMoeTokenUnpermuteGrad
+    aclnnMoeTokenUnpermuteWithRoutingMap aclnnMoeTokenUnpermuteWithRoutingMapGrad
+    aclnnMoeUpdateExpert aclnnMseLoss aclnnMseLossBackward aclnnMul aclnnMuls
+    aclnnMultilabelMarginLoss aclnnMultinomial aclnnMultinomialTensor aclnnMv aclnnNLLLoss
+    aclnnNLLLoss2d aclnnNLLLoss2dBackward aclnnNLLLossBackward aclnnNanMedian aclnnNanMedianDim
+    aclnnNanToNum aclnnNeScalar aclnnNeTensor aclnnNeg aclnnNonzero aclnnNonzeroV2 aclnnNorm
+    aclnnNormalFloatFloat aclnnNormalFloatTensor aclnnNormalTensorFloat aclnnNormalTensorTensor
+    aclnnNpuFormatCast aclnnNsaCompress aclnnNsaCompressAttention aclnnNsaCompressAttentionInfer
+    aclnnNsaCompressGrad aclnnNsaCompressWithCache aclnnNsaSelectedAttention
+    aclnnNsaSelectedAttentionGrad aclnnNsaSelectedAttentionInfer aclnnObfuscationCalculateV2
+    aclnnObfuscationSetupV2 aclnnOneHot aclnnPdist aclnnPolar aclnnPowScalarTensor
+    aclnnPowTensorScalar aclnnPowTensorTensor aclnnPrelu aclnnPreluBackward aclnnProd aclnnProdDim
+    aclnnPromptFlashAttentionV3 aclnnQkvRmsNormRopeCache aclnnQuantAllReduce
+    aclnnQuantBatchMatmulInplaceAdd aclnnQuantConvolution aclnnQuantFlashAttentionScore
+    aclnnQuantFlashAttentionScoreGrad aclnnQuantGroupedMatMulAlltoAllv
+    aclnnQuantGroupedMatMulAlltoAllvV2 aclnnQuantGroupedMatmulDequant
+    aclnnQuantGroupedMatmulDequantWeightNZ aclnnQuantGroupedMatmulInplaceAdd
+    aclnnQuantLightningIndexer aclnnQuantMatmulAllReduce aclnnQuantMatmulAllReduceV2
+    aclnnQuantMatmulAllReduceV3 aclnnQuantMatmulAllReduceV4 aclnnQuantMatmulAllReduceV5
+    aclnnQuantMatmulAlltoAll aclnnQuantMatmulAlltoAllV2 aclnnQuantMatmulDequant
+    aclnnQuantMatmulReduceSumWeightNz aclnnQuantMatmulV4 aclnnQuantMatmulV5 aclnnQuantMatmulWeightNz
+    aclnnQuantMax aclnnQuantReduceScatter aclnnQuantize aclnnROIAlign aclnnROIAlignBackward
+    aclnnRReluWithNoise aclnnRandperm aclnnRange aclnnReciprocal aclnnRecurrentGatedDeltaRule
+    aclnnReduceNansum aclnnReduceSum aclnnReflectionPad1d aclnnReflectionPad1dBackward
+    aclnnReflectionPad2d aclnnReflectionPad2dBackward aclnnReflectionPad3d
+    aclnnReflectionPad3dBackward aclnnRelu aclnnRemainderScalarTensor aclnnRemainderTensorScalar
+    aclnnRemainderTensorTensor aclnnRenorm aclnnRepeat aclnnRepeatInterleave
+    aclnnRepeatInterleaveGrad aclnnRepeatInterleaveInt aclnnRepeatInterleaveIntWithDim
+    aclnnRepeatInterleaveTensor aclnnRepeatInterleaveWithDim aclnnReplicationPad1d
+    aclnnReplicationPad1dBackward aclnnReplicationPad2d aclnnReplicationPad2dBackward
+    aclnnReplicationPad3d aclnnReplicationPad3dBackward aclnnRightShift aclnnRingAttentionUpdateV2
+    aclnnRmsNorm aclnnRmsNormDynamicMxQuant aclnnRmsNormGrad aclnnRmsNormGradQuant aclnnRmsNormQuant
+    aclnnRmsNormQuantV3 aclnnRoll aclnnRopeWithSinCosCache aclnnRopeWithSinCosCacheV2
+    aclnnRotaryPositionEmbedding aclnnRotaryPositionEmbeddingGrad aclnnRotaryPositionEmbeddingV2
+    aclnnRotateQuant aclnnRound aclnnRoundDecimals aclnnRsqrt aclnnRsub aclnnRsubs aclnnSWhere
+    aclnnScaledMaskedSoftmax aclnnScaledMaskedSoftmaxBackward aclnnScatter aclnnScatterAdd
+    aclnnScatterList aclnnScatterNdUpdate aclnnScatterPaCache aclnnScatterPaKvCache
+    aclnnScatterReduce aclnnScatterValue aclnnSearchSorted aclnnSearchSorteds aclnnSelu
+    aclnnSeluBackward aclnnSigmoid aclnnSigmoidBackward aclnnSign aclnnSignbit aclnnSilentCheck
+    aclnnSilentCheckV2 aclnnSilu aclnnSiluBackward aclnnSimThreadExponential aclnnSin aclnnSinc
+    aclnnSinh aclnnSleep aclnnSlogdet aclnnSmoothL1Loss aclnnSmoothL1LossBackward
+    aclnnSoftMarginLoss aclnnSoftMarginLossBackward aclnnSoftmax aclnnSoftmaxBackward aclnnSoftplus
+    aclnnSoftplusBackward aclnnSoftshrink aclnnSoftshrinkBackward aclnnSort
+    aclnnSparseFlashAttention aclnnSparseFlashAttentionGrad aclnnSparseFlashAttentionV2
+    aclnnSparseLightningIndexerGradKLLoss aclnnSparseLightningIndexerGradKLLossV2 aclnnSplitWithSize
+    aclnnSqrt aclnnStack aclnnStatelessExponentialTensor aclnnStd aclnnStdMeanCorrection
+    aclnnStridedSlice aclnnSub aclnnSubs aclnnSvd aclnnSwiGlu aclnnSwiGluGrad aclnnSwiGluQuantV2
+    aclnnSwigluBackwardMxQuantWithDualAxis aclnnSwigluGroupQuant aclnnSwigluGroupQuantGrad
+    aclnnSwigluMxQuant aclnnSwigluMxQuantWithDualAxis aclnnSyncBatchNormGatherStats aclnnTake
+    aclnnTan aclnnTanh aclnnTanhBackward aclnnThnnFusedLstmCell aclnnThnnFusedLstmCellBackward
+    aclnnThreshold aclnnThresholdBackward aclnnTopKTopPSample aclnnTopKTopPSampleV2 aclnnTopk
+    aclnnTopkV2 aclnnTrace aclnnTransQuantParamV2 aclnnTransQuantParamV3
+    aclnnTransformBiasRescaleQkv aclnnTransposeBatchMatMul aclnnTransposeBatchMatMulWeightNz
+    aclnnTransposeQuantBatchMatMul aclnnTransposeQuantBatchMatMulWeightNz aclnnTriangularSolve
+    aclnnTril aclnnTriu aclnnTrunc aclnnUnfoldGrad aclnnUnique aclnnUnique2 aclnnUniqueConsecutive
+    aclnnUniqueDim aclnnUpsampleBicubic2d aclnnUpsampleBicubic2dAA aclnnUpsampleBicubic2dAAGrad
+    aclnnUpsampleBicubic2dBackward aclnnUpsampleBilinear2d aclnnUpsampleBilinear2dAA
+    aclnnUpsampleBilinear2dAABackward aclnnUpsampleBilinear2dBackward
+    aclnnUpsampleBilinear2dBackwardV2 aclnnUpsampleLinear1d aclnnUpsampleLinear1dBackward
+    aclnnUpsampleNearest1d aclnnUpsampleNearest1dBackward aclnnUpsampleNearest1dV2
+    aclnnUpsampleNearest2d aclnnUpsampleNearest2dBackward aclnnUpsampleNearest2dV2
+    aclnnUpsampleNearest3d aclnnUpsampleNearest3dBackward aclnnUpsampleNearestExact1d
+    aclnnUpsampleNearestExact1dBackward aclnnUpsampleNearestExact2d
+    aclnnUpsampleNearestExact2dBackward aclnnUpsampleNearestExact3d
+    aclnnUpsampleNearestExact3dBackward aclnnUpsampleTrilinear3d aclnnUpsampleTrilinear3dBackward
+    aclnnVarCorrection aclnnVarMean aclnnWeightQuantBatchMatmulNz aclnnWeightQuantBatchMatmulV2
+    aclnnWeightQuantBatchMatmulV3 aclnnWeightQuantMatmulAllReduce aclnnWeightQuantMatmulAllReduceV2
+    aclnnWeightQuantPreprocess aclnnXLogYScalarOther aclnnXLogYScalarSelf aclnnXLogYTensor
+}

@@ -1,0 +1,258 @@
+//! Graphs: capture, replay, task groups and their updates.
+
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
+
+use abi::export;
+use abi::ffi::Out;
+use abi::handles::lock;
+use abi::status::{
+    CAPTURE_DEPENDENCY, CAPTURE_MODE, CAPTURE_UNMATCHED, INVALID_HANDLE, INVALID_PARAM,
+    MODEL_CAPTURED, NOT_SUPPORTED, Outcome, STREAM_CAPTURED, STREAM_NOT_CAPTURED, STREAM_UNJOINED,
+    require,
+};
+
+use crate::knobs::pause;
+use crate::state::{State, state};
+use crate::stream::{synchronize_stream, throttle};
+use crate::task::{Branch, Condition, Graph, LaneId, Task};
+
+const GLOBAL: u32 = 0;
+const RELAXED: u32 = 2;
+
+thread_local! {
+    static THREAD_MODE: Cell<u32> = const { Cell::new(GLOBAL) };
+}
+
+pub struct Model {
+    graph: Arc<Graph>,
+    /// Present until the capture ends.
+    open: Option<Open>,
+    groups: Vec<Arc<Graph>>,
+    /// The events that each replay records.
+    pub external_records: Vec<usize>,
+}
+
+struct Open {
+    mode: u32,
+    thread: ThreadId,
+    /// For each stream in the capture, a vector clock of the tasks that it comes after. Branch 0
+    /// is the stream that began it.
+    clocks: Vec<Vec<u64>>,
+}
+
+/// A capturing stream's branch.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub model: usize,
+    pub branch: usize,
+}
+
+/// A record that was captured.
+#[derive(Clone)]
+pub struct Mark {
+    place: Place,
+    clock: Vec<u64>,
+    /// Tells this model from a later one with the same handle.
+    graph: Weak<Graph>,
+}
+
+/// The tasks given to a stream since a task group or its update began.
+pub struct Group {
+    pub tasks: Vec<Task>,
+    replaces: Option<Arc<Graph>>,
+}
+
+impl Model {
+    pub fn capture(&mut self, branch: usize, task: Task) {
+        let tasks = &mut lock(&self.graph)[branch].tasks;
+        tasks.push(task);
+        if let Some(open) = &mut self.open {
+            open.clocks[branch][branch] = tasks.len() as u64;
+        }
+    }
+
+    fn open(&mut self) -> Outcome<&mut Open> {
+        self.open.as_mut().ok_or(STREAM_NOT_CAPTURED)
+    }
+
+    fn add_branch(&mut self, source: LaneId) -> Outcome<usize> {
+        lock(&self.graph).push(Branch { source, tasks: Vec::new() });
+        let clocks = &mut self.open()?.clocks;
+        clocks.push(Vec::new());
+        let count = clocks.len();
+        clocks.iter_mut().for_each(|clock| clock.resize(count, 0));
+        Ok(count - 1)
+    }
+}
+
+impl State {
+    pub fn mark(&mut self, place: Place) -> Outcome<Mark> {
+        let model = self.models.get(place.model)?;
+        let clock = model.open()?.clocks[place.branch].clone();
+        Ok(Mark { place, clock, graph: Arc::downgrade(&model.graph) })
+    }
+
+    pub fn is_open(&mut self, mark: &Mark) -> bool {
+        self.models.get(mark.place.model).is_ok_and(|model| {
+            model.open.is_some() && Arc::as_ptr(&model.graph) == mark.graph.as_ptr()
+        })
+    }
+
+    /// Makes the stream wait for a captured record, which draws it into that capture.
+    pub fn join(&mut self, stream: usize, mark: &Mark) -> Outcome {
+        let Place { model: handle, branch: index } = mark.place;
+        let stream =
+            if stream == 0 { return Err(NOT_SUPPORTED) } else { self.streams.get(stream)? };
+        let model = self.models.get(handle)?;
+        let branch = match stream.capture {
+            Some(place) if place.model == handle => place.branch,
+            Some(_) => return Err(CAPTURE_DEPENDENCY),
+            None => model.add_branch(stream.lane)?,
+        };
+        stream.capture = Some(Place { model: handle, branch });
+        let condition = Condition::Branch { index, count: mark.clock[index] };
+        model.capture(branch, Task::Wait(condition, None));
+        for (mine, &theirs) in model.open()?.clocks[branch].iter_mut().zip(&mark.clock) {
+            *mine = theirs.max(*mine);
+        }
+        Ok(())
+    }
+
+    /// Refuses a synchronous copy or memset that an open capture forbids to this thread.
+    pub fn allow_synchronous(&self) -> Outcome {
+        let forbids = |open: &Open| match THREAD_MODE.get() {
+            RELAXED => false,
+            _ if open.thread == thread::current().id() => open.mode != RELAXED,
+            mode => mode == GLOBAL && open.mode == GLOBAL,
+        };
+        let mut captures = self.models.iter().filter_map(|(_, model)| model.open.as_ref());
+        require(!captures.any(forbids), CAPTURE_MODE)
+    }
+}
+
+fn replay(model: usize, stream: usize) -> Outcome {
+    pause("rtModelExecute");
+    let mut state = state();
+    let model = state.models.get(model)?;
+    require(model.open.is_none(), MODEL_CAPTURED)?;
+    let (task, events) = (Task::Graph(model.graph.clone()), model.external_records.clone());
+    if let Some(end) = state.queue(stream, task)? {
+        for event in events {
+            if let Ok(event) = state.events.get(event) {
+                event.latest = Some(end);
+            }
+        }
+        throttle(state, end);
+    }
+    Ok(())
+}
+
+export!(
+    fn rtStreamBeginCapture(stream: usize, mode: u32) -> Outcome {
+        let mut state = state();
+        require(mode <= RELAXED, INVALID_PARAM)?;
+        require(stream != 0 && stream != state.context()?.default_stream, NOT_SUPPORTED)?;
+        require(state.own_stream(stream)?.capture.is_none(), STREAM_CAPTURED)?;
+        let mut model = Model {
+            graph: Arc::default(),
+            open: Some(Open { mode, thread: thread::current().id(), clocks: Vec::new() }),
+            groups: Vec::new(),
+            external_records: Vec::new(),
+        };
+        let branch = model.add_branch(state.stream(stream)?.lane)?;
+        let model = state.models.add(model);
+        state.stream(stream)?.capture = Some(Place { model, branch });
+        Ok(())
+    }
+
+    fn rtStreamEndCapture(stream: usize, model: Out<usize>) -> Outcome {
+        let mut state = state();
+        let place = state.stream(stream)?.capture.ok_or(STREAM_NOT_CAPTURED)?;
+        require(place.branch == 0, CAPTURE_UNMATCHED)?;
+        let clocks = state.models.get(place.model)?.open.take().ok_or(STREAM_NOT_CAPTURED)?.clocks;
+        let inside = |capture: Option<Place>| capture.is_some_and(|it| it.model == place.model);
+        let members = state.streams.iter().filter(|(_, stream)| inside(stream.capture));
+        for member in members.map(|(handle, _)| handle).collect::<Vec<_>>() {
+            state.streams.get(member)?.capture = None;
+        }
+        if clocks.iter().enumerate().any(|(branch, clock)| clocks[0][branch] < clock[branch]) {
+            state.models.remove(place.model)?;
+            return Err(STREAM_UNJOINED);
+        }
+        model.set(place.model)
+    }
+
+    fn rtStreamGetCaptureInfo(stream: usize, status: Out<u32>, model: Out<usize>) -> Outcome {
+        let capture = state().stream(stream)?.capture;
+        // Either result may be left out.
+        let given = model.set(capture.map_or(0, |place| place.model));
+        status.set(capture.is_some().into()).or(given)
+    }
+
+    fn rtThreadExchangeCaptureMode(mode: Out<u32>) -> Outcome {
+        require(mode.get()? <= RELAXED, INVALID_PARAM)?;
+        mode.set(THREAD_MODE.replace(mode.get()?))
+    }
+
+    fn rtModelExecute(model: usize, stream: usize, _flag: u32) -> Outcome {
+        replay(model, stream)
+    }
+
+    /// Runs the model on a stream of its own, and waits for it.
+    fn rtsModelExecute(model: usize, millis: i32) -> Outcome {
+        let stream = state().add_stream(crate::context::CURRENT.get(), 0);
+        let outcome = replay(model, stream).and_then(|()| synchronize_stream(stream, millis));
+        state().remove_stream(stream).and(outcome)
+    }
+
+    fn rtModelDestroy(model: usize) -> Outcome {
+        let mut state = state();
+        require(state.models.get(model)?.open.is_none(), MODEL_CAPTURED)?;
+        state.models.remove(model).map(drop)
+    }
+
+    fn rtsStreamBeginTaskGrp(stream: usize) -> Outcome {
+        let mut state = state();
+        let stream = state.stream(stream)?;
+        require(stream.capture.is_some(), STREAM_NOT_CAPTURED)?;
+        require(stream.group.is_none(), INVALID_PARAM)?;
+        stream.group = Some(Group { tasks: Vec::new(), replaces: None });
+        Ok(())
+    }
+
+    fn rtsStreamEndTaskGrp(stream: usize, handle: Out<usize>) -> Outcome {
+        let mut state = state();
+        let stream = state.stream(stream)?;
+        let place = stream.capture.ok_or(STREAM_NOT_CAPTURED)?;
+        let tasks = stream.group.take().ok_or(INVALID_PARAM)?.tasks;
+        let group = Arc::new(Graph::new(vec![Branch { source: stream.lane, tasks }]));
+        let model = state.models.get(place.model)?;
+        model.capture(place.branch, Task::Graph(group.clone()));
+        model.groups.push(group.clone());
+        handle.set(Arc::as_ptr(&group) as usize)
+    }
+
+    fn rtsStreamBeginTaskUpdate(stream: usize, handle: usize) -> Outcome {
+        let mut state = state();
+        let groups = state.models.iter().flat_map(|(_, model)| &model.groups);
+        let group = groups.filter(|group| Arc::as_ptr(group) as usize == handle).last().cloned();
+        let replaces = Some(group.ok_or(INVALID_HANDLE)?);
+        let stream = state.stream(stream)?;
+        require(stream.capture.is_none(), STREAM_CAPTURED)?;
+        require(stream.group.is_none(), INVALID_PARAM)?;
+        stream.group = Some(Group { tasks: Vec::new(), replaces });
+        Ok(())
+    }
+
+    fn rtsStreamEndTaskUpdate(stream: usize) -> Outcome {
+        let mut state = state();
+        let update = state.stream(stream)?.group.take_if(|group| group.replaces.is_some());
+        let Some(Group { tasks, replaces: Some(group) }) = update else {
+            return Err(INVALID_PARAM);
+        };
+        lock(&group)[0].tasks = tasks;
+        Ok(())
+    }
+);

@@ -1,0 +1,237 @@
+//! The three kinds of event, and notifies.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use abi::export;
+use abi::ffi::Out;
+use abi::status::{
+    CAPTURE_DEPENDENCY, EVENT_CAPTURED, EVENT_NOT_COMPLETE, EVENT_SYNC_TIMEOUT, INVALID_PARAM,
+    NEVER_RECORDED, NOT_SUPPORTED, Outcome, require,
+};
+
+use crate::capture::Mark;
+use crate::knobs::pause;
+use crate::state::{State, state, synchronize};
+use crate::stream::submit;
+use crate::task::{Condition, Point, Signal, Task};
+
+const SYNC: u32 = 0x1;
+const STREAM_PROGRESS: u32 = 0x2;
+const TIME_LINE: u32 = 0x8;
+const EXTERNAL: u32 = 0x20;
+const PLAIN: u32 = 0xe;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// A wait binds to the latest record, and does nothing if there is none.
+    Ex,
+    /// A flag on the device, which stays set until a reset. A wait may come first.
+    Flag,
+    /// As `Ex`, but a wait with no record is an error.
+    Plain,
+    /// A flag that the wait clears.
+    Notify,
+}
+
+pub struct Event {
+    kind: Kind,
+    flags: u32,
+    signal: Arc<Signal>,
+    /// The point after the latest record, if that was not captured.
+    pub latest: Option<Point>,
+    /// Where in a graph the latest record was captured.
+    mark: Option<Mark>,
+}
+
+fn create(event: Out<usize>, kind: Kind, flags: u32) -> Outcome {
+    let mut state = state();
+    state.context()?;
+    let signal = Arc::default();
+    event.set(state.events.add(Event { kind, flags, signal, latest: None, mark: None }))
+}
+
+fn limit(seconds: u32) -> Option<Duration> {
+    (seconds != 0).then(|| Duration::from_secs(seconds.into()))
+}
+
+impl State {
+    /// The latest record's place in a capture that is still open.
+    fn open_mark(&mut self, event: usize) -> Outcome<Option<Mark>> {
+        let mark = self.events.get(event)?.mark.clone();
+        Ok(mark.filter(|mark| self.is_open(mark)))
+    }
+
+    /// The event, for a call that is refused on captured work.
+    fn live_event(&mut self, event: usize) -> Outcome<&mut Event> {
+        require(self.open_mark(event)?.is_none(), EVENT_CAPTURED)?;
+        self.events.get(event)
+    }
+
+    fn is_complete(&mut self, event: usize) -> Outcome<bool> {
+        let event = self.live_event(event)?;
+        let (kind, signal) = (event.kind, event.signal.clone());
+        Ok(match event.latest {
+            Some(point) => self.poll(point) && (kind != Kind::Flag || signal.is_set.load(Relaxed)),
+            None => kind == Kind::Ex,
+        })
+    }
+
+    fn time(&mut self, event: usize) -> Outcome<u64> {
+        let event = self.live_event(event)?;
+        let (point, time) = (event.latest.ok_or(NEVER_RECORDED)?, event.signal.time.load(Relaxed));
+        require(self.device.reached(point), NEVER_RECORDED).map(|()| time)
+    }
+}
+
+fn record(handle: usize, stream: usize, external: bool) -> Outcome {
+    let mut state = state();
+    let capture = state.own_stream(stream)?.capture;
+    let event = state.events.get(handle)?;
+    let (kind, signal) = (event.kind, event.signal.clone());
+    let (latest, mark) = match capture {
+        Some(place) if !external && event.flags & EXTERNAL == 0 => (None, Some(state.mark(place)?)),
+        Some(place) => {
+            state.models.get(place.model)?.external_records.push(handle);
+            return state.queue(stream, Task::Set(signal)).map(drop);
+        }
+        None => {
+            // A graph's external wait on such an event is for its latest record.
+            if kind != Kind::Flag {
+                signal.is_set.store(false, Relaxed);
+            }
+            (state.queue(stream, Task::Set(signal))?, None)
+        }
+    };
+    let event = state.events.get(handle)?;
+    (event.latest, event.mark) = (latest, mark);
+    Ok(())
+}
+
+fn wait(stream: usize, handle: usize, seconds: u32, external: bool) -> Outcome {
+    let mut state = state();
+    let capturing = state.own_stream(stream)?.capture.is_some();
+    if let Some(mark) = state.open_mark(handle)?.filter(|_| !external) {
+        return state.join(stream, &mark);
+    }
+    let event = state.events.get(handle)?;
+    let only_marks_time = event.flags != 0 && event.flags & !(TIME_LINE | STREAM_PROGRESS) == 0;
+    require(!only_marks_time, NOT_SUPPORTED)?;
+    let condition = match (event.kind, event.latest) {
+        (Kind::Flag, _) => Condition::IsSet(event.signal.clone()),
+        _ if capturing && external => Condition::IsSet(event.signal.clone()),
+        (_, Some(_)) if capturing => return Err(CAPTURE_DEPENDENCY),
+        (_, Some(point)) => Condition::Reached(point),
+        (Kind::Ex, None) => return Ok(()),
+        (_, None) => return Err(INVALID_PARAM),
+    };
+    state.queue(stream, Task::Wait(condition, limit(seconds))).map(drop)
+}
+
+fn synchronize_event(event: usize, millis: i32) -> Outcome {
+    pause("rtEventSynchronize");
+    let mut state = state();
+    let latest = state.live_event(event)?.latest;
+    synchronize(state, latest.as_slice(), millis, EVENT_SYNC_TIMEOUT)
+}
+
+fn notify_signal(notify: usize) -> Outcome<Arc<Signal>> {
+    let mut state = state();
+    let notify = state.events.get(notify)?;
+    require(notify.kind == Kind::Notify, INVALID_PARAM).map(|()| notify.signal.clone())
+}
+
+export!(
+    fn rtEventCreate(event: Out<usize>) -> Outcome {
+        create(event, Kind::Plain, PLAIN)
+    }
+
+    fn rtEventCreateWithFlag(event: Out<usize>, flags: u32) -> Outcome {
+        create(event, if flags & (SYNC | EXTERNAL) != 0 { Kind::Flag } else { Kind::Plain }, flags)
+    }
+
+    fn rtEventCreateExWithFlag(event: Out<usize>, flags: u32) -> Outcome {
+        create(event, Kind::Ex, flags)
+    }
+
+    fn rtEventDestroy(event: usize) -> Outcome {
+        state().events.remove(event).map(drop)
+    }
+
+    fn rtEventRecord(event: usize, stream: usize) -> Outcome {
+        record(event, stream, false)
+    }
+
+    fn rtEventRecordWithFlag(event: usize, stream: usize, flag: u32) -> Outcome {
+        record(event, stream, flag == 1)
+    }
+
+    fn rtEventReset(event: usize, stream: usize) -> Outcome {
+        let mut state = state();
+        let event = state.events.get(event)?;
+        require(event.kind != Kind::Ex, NOT_SUPPORTED)?;
+        let task = Task::Clear(event.signal.clone());
+        state.queue(stream, task).map(drop)
+    }
+
+    fn rtStreamWaitEvent(stream: usize, event: usize) -> Outcome {
+        wait(stream, event, 0, false)
+    }
+
+    fn rtsEventWait(stream: usize, event: usize, seconds: u32) -> Outcome {
+        wait(stream, event, seconds, false)
+    }
+
+    fn rtStreamWaitEventWithFlag(stream: usize, event: usize, seconds: u32, flag: u32) -> Outcome {
+        wait(stream, event, seconds, flag == 1)
+    }
+
+    fn rtEventSynchronize(event: usize) -> Outcome {
+        synchronize_event(event, -1)
+    }
+
+    fn rtEventSynchronizeWithTimeout(event: usize, millis: i32) -> Outcome {
+        synchronize_event(event, millis)
+    }
+
+    fn rtEventQuery(event: usize) -> Outcome {
+        require(state().is_complete(event)?, EVENT_NOT_COMPLETE)
+    }
+
+    /// 1 means done.
+    fn rtEventQueryStatus(event: usize, status: Out<u32>) -> Outcome {
+        status.set(state().is_complete(event)?.into())
+    }
+
+    /// 0 means done.
+    fn rtEventQueryWaitStatus(event: usize, status: Out<u32>) -> Outcome {
+        status.set((!state().is_complete(event)?).into())
+    }
+
+    fn rtEventElapsedTime(millis: Out<f32>, start: usize, end: usize) -> Outcome {
+        let mut state = state();
+        let nanos = state.time(end)? as i64 - state.time(start)? as i64;
+        millis.set(nanos as f32 / 1e6)
+    }
+
+    fn rtEventGetTimeStamp(micros: Out<u64>, event: usize) -> Outcome {
+        micros.set(state().time(event)? / 1000)
+    }
+
+    fn rtsNotifyCreate(notify: Out<usize>, _flags: u64) -> Outcome {
+        create(notify, Kind::Notify, 0)
+    }
+
+    fn rtsNotifyDestroy(notify: usize) -> Outcome {
+        state().events.remove(notify).map(drop)
+    }
+
+    fn rtsNotifyRecord(notify: usize, stream: usize) -> Outcome {
+        submit(stream, Task::Set(notify_signal(notify)?))
+    }
+
+    fn rtsNotifyWaitAndReset(notify: usize, stream: usize, seconds: u32) -> Outcome {
+        submit(stream, Task::Wait(Condition::Taken(notify_signal(notify)?), limit(seconds)))
+    }
+);

@@ -1,0 +1,16 @@
+//! libruntime: devices, memory, streams, events, graphs and launches (`rt*` and `rts*`), and the
+//! simulator's knobs (`sim_*`).
+
+mod allocation;
+mod arena;
+mod callback;
+mod capture;
+mod context;
+mod copy;
+mod event;
+mod kernel;
+mod knobs;
+mod scheduler;
+mod state;
+mod stream;
+mod task;

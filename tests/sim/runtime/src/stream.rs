@@ -1,0 +1,184 @@
+//! Streams: their life, their syncs, and where a task given to one goes.
+
+use abi::export;
+use abi::ffi::Out;
+use abi::status::{
+    INVALID_PARAM, Outcome, STREAM_ABORTED, STREAM_CAPTURED, STREAM_NOT_COMPLETE,
+    STREAM_NOT_IN_CONTEXT, STREAM_SYNC_TIMEOUT, require,
+};
+
+use crate::capture::{Group, Place};
+use crate::context::CURRENT;
+use crate::knobs::pause;
+use crate::state::{Guard, State, state, synchronize, wait};
+use crate::task::{Condition, LaneId, Point, Task};
+
+/// PERSISTENT, CPU_SCHEDULE and DEVICE_USE_ONLY: a sync on such a stream waits for nothing.
+const NEVER_AWAITED: u32 = 0x4 | 0x10 | 0x20;
+
+/// A thread that gets this far ahead of its stream waits until half of it has run.
+const DEPTH: u64 = 1 << 16;
+
+pub struct Stream {
+    pub lane: LaneId,
+    pub context: usize,
+    pub capture: Option<Place>,
+    pub group: Option<Group>,
+    /// The thread that runs this stream's callbacks.
+    pub subscriber: Option<u64>,
+    number: u32,
+    flags: u32,
+}
+
+impl Stream {
+    pub fn can_be_awaited(&self) -> bool {
+        self.flags & NEVER_AWAITED == 0
+    }
+}
+
+impl State {
+    pub fn add_stream(&mut self, context: usize, flags: u32) -> usize {
+        let number = self.streams_made;
+        self.streams_made += 1;
+        let lane = self.device.add_lane(self.device.knobs.stream_delay(number));
+        let (capture, group, subscriber) = (None, None, None);
+        self.streams.add(Stream { lane, context, capture, group, subscriber, number, flags })
+    }
+
+    pub fn remove_stream(&mut self, handle: usize) -> Outcome {
+        let lane = self.streams.remove(handle)?.lane;
+        self.device.remove_lane(lane);
+        Ok(())
+    }
+
+    /// Null is the default stream of the caller's current context.
+    pub fn stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
+        let handle = if handle == 0 { self.context()?.default_stream } else { handle };
+        self.streams.get(handle)
+    }
+
+    /// As `stream`, for a call that needs the stream's context to be current.
+    pub fn own_stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
+        self.context()?;
+        let stream = self.stream(handle)?;
+        require(stream.context == CURRENT.get(), STREAM_NOT_IN_CONTEXT)?;
+        Ok(stream)
+    }
+
+    /// Queues the task and gives the point after it; or, if it is captured instead, nothing.
+    pub fn queue(&mut self, handle: usize, task: Task) -> Outcome<Option<Point>> {
+        let stream = self.own_stream(handle)?;
+        let lane = stream.lane;
+        if let Some(group) = &mut stream.group {
+            group.tasks.push(task);
+        } else if let Some(place) = stream.capture {
+            self.models.get(place.model)?.capture(place.branch, task);
+        } else {
+            return Ok(Some(self.device.submit(lane, task)));
+        }
+        Ok(None)
+    }
+
+    fn end_of(&mut self, handle: usize) -> Outcome<Option<Point>> {
+        let stream = self.stream(handle)?;
+        require(stream.capture.is_none(), STREAM_CAPTURED)?;
+        Ok(stream.can_be_awaited().then_some(stream.lane).map(|lane| self.device.end(lane)))
+    }
+}
+
+pub fn submit(stream: usize, task: Task) -> Outcome {
+    let mut state = state();
+    if let Some(end) = state.queue(stream, task)? {
+        throttle(state, end);
+    }
+    Ok(())
+}
+
+pub fn throttle(state: Guard, end: Point) {
+    let back = |tasks| Point { count: end.count.saturating_sub(tasks), ..end };
+    if !state.device.reached(back(DEPTH)) {
+        drop(wait(state, back(DEPTH / 2), None));
+    }
+}
+
+pub fn synchronize_stream(stream: usize, millis: i32) -> Outcome {
+    let mut state = state();
+    let end = state.end_of(stream)?;
+    synchronize(state, end.as_slice(), millis, STREAM_SYNC_TIMEOUT)
+}
+
+fn create(stream: Out<usize>, flags: u32) -> Outcome {
+    let mut state = state();
+    state.context()?;
+    stream.set(state.add_stream(CURRENT.get(), flags))
+}
+
+export!(
+    fn rtStreamCreate(stream: Out<usize>, _priority: i32) -> Outcome {
+        create(stream, 0)
+    }
+
+    fn rtStreamCreateWithFlags(stream: Out<usize>, _priority: i32, flags: u32) -> Outcome {
+        create(stream, flags)
+    }
+
+    fn rtStreamDestroy(stream: usize) -> Outcome {
+        require(stream != 0, INVALID_PARAM)?;
+        let mut state = state();
+        if let Some(end) = state.end_of(stream)? {
+            state = wait(state, end, None);
+        }
+        state.remove_stream(stream)
+    }
+
+    fn rtStreamDestroyForce(stream: usize) -> Outcome {
+        state().remove_stream(stream)
+    }
+
+    fn rtStreamAbort(stream: usize) -> Outcome {
+        let mut state = state();
+        let lane = state.stream(stream)?.lane;
+        state.device.abort(lane, Some(STREAM_ABORTED));
+        Ok(())
+    }
+
+    fn rtStreamSetMode(stream: usize, stop_on_failure: u64) -> Outcome {
+        let mut state = state();
+        let lane = state.stream(stream)?.lane;
+        state.device.stop_on_error(lane, stop_on_failure == 1);
+        Ok(())
+    }
+
+    fn rtsStreamGetId(stream: usize, id: Out<u32>) -> Outcome {
+        id.set(state().stream(stream)?.number)
+    }
+
+    fn rtStreamSynchronize(stream: usize) -> Outcome {
+        pause("rtStreamSynchronize");
+        synchronize_stream(stream, -1)
+    }
+
+    fn rtStreamSynchronizeWithTimeout(stream: usize, millis: i32) -> Outcome {
+        pause("rtStreamSynchronize");
+        synchronize_stream(stream, millis)
+    }
+
+    fn rtStreamQuery(stream: usize) -> Outcome {
+        let mut state = state();
+        let stream = state.stream(stream)?;
+        require(stream.capture.is_none(), STREAM_CAPTURED)?;
+        let lane = stream.lane;
+        let end = state.device.end(lane);
+        require(state.poll(end), STREAM_NOT_COMPLETE)
+    }
+
+    fn rtsValueWrite(address: usize, value: u64, _flag: u32, stream: usize) -> Outcome {
+        require(address != 0, INVALID_PARAM)?;
+        submit(stream, Task::WriteValue { address, value })
+    }
+
+    fn rtsValueWait(address: usize, value: u64, test: u32, stream: usize) -> Outcome {
+        require(address != 0 && test <= 3, INVALID_PARAM)?;
+        submit(stream, Task::Wait(Condition::Value { address, value, test }, None))
+    }
+);

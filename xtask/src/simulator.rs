@@ -1,0 +1,78 @@
+//! Builds the simulated CANN of `tests/sim`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{self, Run};
+
+const LIBRARIES: [&str; 9] = [
+    "acl_op_compiler",
+    "ascendcl",
+    "atb",
+    "cust_opapi",
+    "hccl",
+    "ms_tools_ext",
+    "nnopbase",
+    "opapi",
+    "runtime",
+];
+
+/// torch_npu is linked to these, and calls nothing in them.
+const EMPTY: [&str; 3] = ["acl_tdt_channel", "ge_runner", "graph"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    Ordinary,
+    /// libnnopbase exports its internal functions under other names.
+    HiddenInternals,
+}
+
+/// The directory of `sim_acl.h`.
+pub fn include() -> PathBuf {
+    shell::root().join("tests/sim/include")
+}
+
+/// Builds the libraries for this machine, and gives their directory.
+pub fn build(variant: Variant) -> Result<PathBuf> {
+    build_with(shell::cargo(), None, variant)
+}
+
+/// As `build`, for the target `triple` if one is given. `cargo` is the caller's `shell::cargo()`,
+/// with whatever that target needs, such as a linker and `-Zbuild-std`.
+pub fn build_with(mut cargo: Command, triple: Option<&str>, variant: Variant) -> Result<PathBuf> {
+    let hidden = variant == Variant::HiddenInternals;
+    let target = shell::target().join(if hidden { "sim-hidden" } else { "sim" });
+    let top = target.join(triple.unwrap_or_default());
+    let (built, installed) = (top.join("release"), top.join("lib"));
+    if !installed.exists() {
+        let which = if hidden { ", with libnnopbase's internals hidden" } else { "" };
+        shell::progress(format!("building the simulated CANN{which}"));
+    }
+    cargo.args(["build", "--quiet", "--locked", "--release", "--manifest-path"]);
+    cargo.arg(shell::root().join("tests/sim/Cargo.toml")).arg("--target-dir").arg(&target);
+    cargo.args(triple.iter().flat_map(|triple| ["--target", triple]));
+    cargo.args(hidden.then_some("--features=sim-abi/hide-internals")).run()?;
+
+    fs::create_dir_all(&installed)?;
+    let file = |name| format!("lib{name}.so");
+    let copies = LIBRARIES.map(|name| (name, name)).into_iter();
+    for (from, to) in copies.chain(EMPTY.map(|name| ("empty", name))) {
+        install(&built.join(file(from)), &installed.join(file(to)))?;
+    }
+    Ok(installed)
+}
+
+/// Copies `from` if it is newer, without disturbing a process that has `to` mapped.
+fn install(from: &Path, to: &Path) -> Result<()> {
+    let time = |path: &Path| fs::metadata(path).and_then(|metadata| metadata.modified());
+    let built = time(from).with_context(|| format!("{} was not built", from.display()))?;
+    if !time(to).is_ok_and(|copied| copied >= built) {
+        let partial = to.with_extension(std::process::id().to_string());
+        fs::copy(from, &partial)?;
+        fs::rename(partial, to)?;
+    }
+    Ok(())
+}
