@@ -1,9 +1,11 @@
 //! npusan finds stream races in a running program on Ascend NPUs. See docs/architecture.md.
 
 mod activity;
+mod analysis;
 mod ascend;
 mod capture;
 mod check;
+mod cli;
 mod locate;
 mod observe;
 mod report;

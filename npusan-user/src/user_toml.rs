@@ -117,7 +117,12 @@ impl Source<'_> {
 impl Value {
     /// A complaint about this value, with its file and line.
     pub fn error(&self, cause: impl Display) -> anyhow::Error {
-        anyhow!("{}:{}: {cause}", self.path.display(), self.line)
+        anyhow!("{}: {cause}", self.place())
+    }
+
+    /// `path:line`
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.path.display(), self.line)
     }
 
     /// A string or other plain value, without surrounding spaces.

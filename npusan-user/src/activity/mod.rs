@@ -10,6 +10,7 @@ mod access;
 mod catalog;
 mod ids;
 mod process;
+pub mod recording;
 mod sink;
 
 use serde::{Deserialize, Serialize};

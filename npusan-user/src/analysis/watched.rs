@@ -1,0 +1,40 @@
+//! How long the processes were watched: the whole of which sampling observes a share.
+
+use rustc_hash::FxHashMap;
+
+use crate::activity::{Activity, Kind, ProcessId};
+
+#[derive(Default)]
+pub struct Watched {
+    /// The first and the latest time of each process that has not ended.
+    open: FxHashMap<ProcessId, (u64, u64)>,
+    ended_ns: u64,
+}
+
+impl Watched {
+    #[inline]
+    pub fn observe(&mut self, activity: &Activity) {
+        let Activity { time, process, .. } = *activity;
+        match activity.kind {
+            // These may come at any time, for any process, even one that has ended.
+            Kind::Name { .. } | Kind::Stack { .. } | Kind::Process(_) | Kind::Timing(_) => {}
+            Kind::End { .. } => {
+                let (first, last) = self.open.remove(&process).unwrap_or((time, time));
+                self.ended_ns = self.ended_ns.saturating_add(last.max(time) - first);
+            }
+            _ if time == 0 => {}
+            _ => {
+                let (first, last) = self.open.entry(process).or_insert((time, time));
+                (*first, *last) = (time.min(*first), time.max(*last));
+            }
+        }
+    }
+
+    /// Summed over processes.
+    pub fn total_ns(&self) -> u64 {
+        self.open
+            .values()
+            .map(|(first, last)| last - first)
+            .fold(self.ended_ns, u64::saturating_add)
+    }
+}

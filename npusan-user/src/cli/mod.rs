@@ -1,0 +1,4 @@
+//! The command line: one file to a command.
+
+pub mod outputs;
+pub mod replay;

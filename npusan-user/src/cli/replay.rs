@@ -1,0 +1,46 @@
+//! `npusan replay`: the same analysis, from a recording. It needs no root and no target.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::outputs::Outputs;
+use crate::activity::Sink;
+use crate::activity::recording::{Ending, Reader};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file that --record wrote; `-` is standard input
+    file: PathBuf,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+pub fn run(Args { file, outputs }: Args) -> Result<ExitCode> {
+    let path = if file.as_os_str() == "-" { "/dev/stdin".into() } else { file };
+    let cannot = || format!("cannot replay {}", path.display());
+    let mut reader = Reader::new(File::open(&path).with_context(cannot)?).with_context(cannot)?;
+    let mut analysis = outputs.open_for_replay(&path, reader.contents())?;
+    let ending = loop {
+        if let Some(ending) = reader.next_block(|activity| analysis.activity(activity)).transpose()
+        {
+            break ending;
+        }
+        // A recording has an end, so the exit code is worth reaching even if nobody reads on.
+        _ = analysis.tick();
+    };
+    if !matches!(ending, Ok(Ending::Whole)) {
+        analysis.cut_short();
+    }
+    if let Ok(Ending::CutAt(offset)) = ending {
+        let path = path.display();
+        _ = writeln!(io::stderr(), "npusan: {path} is cut short; replayed up to byte {offset}");
+    }
+    // What came before any damage is sound, and is reported.
+    let verdict = analysis.finish();
+    ending.with_context(cannot)?;
+    Ok(verdict?.exit_code().into())
+}

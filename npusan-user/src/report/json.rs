@@ -1,0 +1,20 @@
+//! JSON that is safe to paste into a page: `<`, `>` and `&` are written as escapes.
+
+use std::io::{self, Write};
+
+use super::{Finding, Report};
+
+pub fn report(report: &Report, output: &mut impl Write) -> io::Result<()> {
+    write(&serde_json::to_string_pretty(report)?, output)
+}
+
+/// One line, in one write, so that a reader of a pipe never sees half of it.
+pub fn line(finding: &Finding, output: &mut impl Write) -> io::Result<()> {
+    write(&serde_json::to_string(finding)?, output)
+}
+
+fn write(json: &str, output: &mut impl Write) -> io::Result<()> {
+    // JSON's own syntax has none of these, so each is inside a string.
+    let json = json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+    output.write_all((json + "\n").as_bytes())
+}
