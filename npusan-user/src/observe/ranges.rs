@@ -14,6 +14,7 @@ pub struct Range {
     pub process: ProcessId,
     pub thread: u32,
     pub name: NameId,
+    pub begin: u64,
 }
 
 #[derive(Default)]
@@ -22,13 +23,13 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    /// Returns the ranges that end here, innermost first. At a `RangeEnd`, those are the one that
-    /// it names and any inside that, which stay open.
+    /// Returns the ranges that end here, innermost first. They always nest: one that outlives the
+    /// range around it is split in two where that ends.
     pub fn observe(&mut self, activity: &Activity) -> Vec<Range> {
-        let Activity { process, thread, .. } = *activity;
+        let Activity { process, thread, time, .. } = *activity;
         match activity.kind {
-            Kind::RangeBegin { name } => self.begin(Range { process, thread, name }),
-            Kind::RangeEnd { name } => return self.end((process, thread), name),
+            Kind::RangeBegin { name } => self.begin(Range { process, thread, name, begin: time }),
+            Kind::RangeEnd { name } => return self.end((process, thread), name, time),
             // Their ends may be among what was not seen.
             Kind::Cut(_) | Kind::End { .. } => return self.close(|owner| owner == process),
             _ => {}
@@ -60,13 +61,16 @@ impl Ranges {
         open.push(range);
     }
 
-    fn end(&mut self, key: (ProcessId, u32), name: NameId) -> Vec<Range> {
+    fn end(&mut self, key: (ProcessId, u32), name: NameId, time: u64) -> Vec<Range> {
         let Some(open) = self.open.get_mut(&key) else { return Vec::new() };
         let Some(depth) = open.iter().rposition(|range| range.name == name) else {
             return Vec::new();
         };
         let ended = open[depth..].iter().rev().copied().collect();
         open.remove(depth);
+        for inner in &mut open[depth..] {
+            inner.begin = time;
+        }
         if open.is_empty() {
             self.open.remove(&key);
         }

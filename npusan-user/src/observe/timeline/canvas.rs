@@ -15,7 +15,6 @@ use crate::observe::graphs::{Graph, Graphs};
 use crate::observe::latency::metric_name;
 use crate::observe::line::Line;
 use crate::observe::memory::{Memory, Usage};
-use crate::observe::ranges::Range;
 use crate::observe::tensor::Described;
 
 /// Arrows that have only one end so far, of each kind and for each process.
@@ -80,28 +79,14 @@ pub struct Canvas<'a, W: Write> {
 }
 
 impl<'a, W: Write> Canvas<'a, W> {
-    /// Slices must nest, so a range that outlives the one around it is split where that ends.
-    pub fn ranges(&mut self, ended: &[Range]) {
-        for range in ended {
-            let at = self.on_thread(range.thread);
-            self.events.end(at);
-        }
-        match self.activity.kind {
-            Kind::RangeBegin { name } => self.begin_range(name),
-            Kind::RangeEnd { .. } => {
-                ended.iter().rev().skip(1).for_each(|inner| self.begin_range(inner.name));
-            }
-            _ => {}
-        }
-    }
-
     /// `graphs` has not yet seen the activity.
     pub fn draw(&mut self, graphs: &Graphs, budget: &mut NodeBudget) {
-        let Activity { process, ref kind, .. } = *self.activity;
+        let Activity { process, thread, ref kind, .. } = *self.activity;
         let runs = |stream| !graphs.is_capturing(process, stream);
         self.memory();
         match *kind {
             Kind::Timing(ref timing) => self.timing(timing),
+            Kind::RangeBegin { .. } => _ = self.sheet.lanes.thread(thread, self.events),
             Kind::Launch(ref launch) if runs(launch.stream) => self.launch(launch),
             Kind::Replay(ref replay) => {
                 self.replay(replay, graphs.get(process, replay.graph), budget)
@@ -124,13 +109,9 @@ impl<'a, W: Write> Canvas<'a, W> {
         }
     }
 
-    fn begin_range(&mut self, name: NameId) {
-        let at = self.on_thread(self.activity.thread);
-        self.events.begin(at, "annotation", self.catalog.name(name));
-    }
-
     fn timing(&mut self, timing: &Timing) {
-        let at = self.on_thread(self.activity.thread);
+        let lane = self.sheet.lanes.thread(self.activity.thread, self.events);
+        let at = Point { lane, ts: self.now() };
         let name = self.catalog.name(timing.name);
         let mut numbers = vec![("host_ns", timing.duration_ns as i64)];
         numbers.extend((timing.bytes > 0).then_some(("bytes", timing.bytes as i64)));
@@ -286,10 +267,6 @@ impl<'a, W: Write> Canvas<'a, W> {
 
     fn place(&mut self, track: Track, earliest: u64) -> Point {
         self.sheet.lanes.place(track, earliest, self.catalog, self.events)
-    }
-
-    fn on_thread(&mut self, thread: u32) -> Point {
-        Point { lane: self.sheet.lanes.thread(thread, self.events), ts: self.now() }
     }
 
     fn now(&self) -> u64 {

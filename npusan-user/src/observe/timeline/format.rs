@@ -2,7 +2,8 @@
 //!
 //! Readers accept an array with no end, so a file that was cut short still opens. Times are whole
 //! microseconds: readers hold them as doubles, in which nanoseconds since the epoch do not fit, and
-//! their rounding would make nested slices overlap.
+//! their rounding would make nested slices overlap. Every slice is written whole, since Perfetto
+//! misplaces a separate begin or end that shares its microsecond with a whole slice.
 
 use std::io::{self, BufWriter, Write};
 
@@ -96,16 +97,6 @@ impl<W: Write> Events<W> {
 
     pub fn slice(&mut self, at: Point, dur: u64, cat: &str, name: &str, args: &Details) {
         self.write(&Slice { ph: 'X', cat, name, at, dur, args });
-    }
-
-    pub fn begin(&mut self, Point { lane, ts }: Point, cat: &str, name: &str) {
-        let Lane { pid, tid } = lane;
-        self.write(&json!({"ph": "B", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts}));
-    }
-
-    /// Ends the lane's innermost slice that was begun.
-    pub fn end(&mut self, Point { lane, ts }: Point) {
-        self.write(&json!({"ph": "E", "pid": lane.pid, "tid": lane.tid, "ts": ts}));
     }
 
     /// An arrow cannot point back in time, so such a one is left out.

@@ -16,18 +16,21 @@ use rustc_hash::FxHashMap;
 
 use super::graphs::Graphs;
 use super::ranges::{Range, Ranges};
-use crate::activity::{Activity, Catalog, Kind, ProcessId};
+use crate::activity::{Activity, Catalog, Kind, NameId, ProcessId};
 use canvas::{Canvas, NodeBudget, Sheet};
-use format::{Events, Lane, Point, microseconds};
+use format::{Details, Events, Lane, Point, microseconds};
 
 /// The PIDs of this many processes are kept, for marks that come after a process's end.
 const MAX_PIDS: usize = 65_536;
+const MAX_RANGE_NAMES: usize = 4096;
 
 pub struct Timeline<W: Write> {
     events: Events<W>,
     sheets: FxHashMap<ProcessId, Sheet>,
     pids: FxHashMap<ProcessId, u32>,
     ranges: Ranges,
+    /// For the ranges that are open at `finish`, which has no catalog.
+    range_names: FxHashMap<NameId, Box<str>>,
     graphs: Graphs,
     budget: NodeBudget,
     /// The latest time seen, in microseconds.
@@ -42,6 +45,7 @@ impl<W: Write> Timeline<W> {
             sheets: FxHashMap::default(),
             pids: FxHashMap::default(),
             ranges: Ranges::default(),
+            range_names: FxHashMap::default(),
             graphs: Graphs::default(),
             budget: NodeBudget::default(),
             latest: 0,
@@ -59,15 +63,19 @@ impl<W: Write> Timeline<W> {
                 let rank = info.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
                 return self.events.name_process(info.pid, &format!("{rank}{}", info.command));
             }
+            Kind::RangeBegin { name } if self.range_names.len() < MAX_RANGE_NAMES => {
+                self.range_names.entry(*name).or_insert_with(|| catalog.name(*name).into());
+            }
             _ => {}
         }
         self.latest = self.latest.max(microseconds(activity.time));
-        let ended = self.ranges.observe(activity);
+        for range in self.ranges.observe(activity) {
+            self.span(range, microseconds(activity.time), catalog.name(range.name));
+        }
         let range = self.ranges.innermost(activity);
         let process = activity.process;
         let sheet = self.sheets.entry(process).or_insert_with(|| Sheet::new(process, catalog));
         let mut canvas = Canvas { events: &mut self.events, sheet, activity, catalog, range };
-        canvas.ranges(&ended);
         canvas.draw(&self.graphs, &mut self.budget);
         self.graphs.observe(activity, range);
         if let Kind::End { .. } = activity.kind {
@@ -83,11 +91,23 @@ impl<W: Write> Timeline<W> {
 
     /// Ends the ranges that are still open, and reports the first failure of any write.
     pub fn finish(mut self) -> io::Result<()> {
-        for Range { process, thread, .. } in self.ranges.close(|_| true) {
-            let lane = Lane { pid: self.pid(process), tid: thread };
-            self.events.end(Point { lane, ts: self.latest });
+        let names = std::mem::take(&mut self.range_names);
+        for range in self.ranges.close(|_| true) {
+            self.span(range, self.latest, names.get(&range.name).map_or("annotation", |name| name));
         }
         self.events.finish()
+    }
+
+    fn span(&mut self, range: Range, end: u64, name: &str) {
+        let lane = Lane { pid: self.pid(range.process), tid: range.thread };
+        let at = Point { lane, ts: microseconds(range.begin) };
+        self.events.slice(
+            at,
+            end.saturating_sub(at.ts).max(1),
+            "annotation",
+            name,
+            &Details::default(),
+        );
     }
 
     fn pid(&self, process: ProcessId) -> u32 {

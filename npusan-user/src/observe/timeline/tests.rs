@@ -159,11 +159,15 @@ fn ranges_nest_and_end_whatever_the_program_does() {
     script.push(Kind::RangeBegin { name: b });
     script.push(Kind::RangeEnd { name: never_begun });
     script.push(Kind::RangeEnd { name: a });
+    script.launch("last", MAIN, &[]);
 
     let trace = Trace::of(&script);
-    let edges = trace.0.iter().filter(|event| event["ph"] == "B" || event["ph"] == "E");
-    let edges: Vec<_> = edges.map(|edge| edge["name"].as_str().unwrap_or("end")).collect();
-    assert_eq!(edges, ["a", "b", "end", "end", "b", "end"]);
+    let span = |it: &Value| {
+        (it["name"].to_string(), it["ts"].as_u64().unwrap() % 1000, it["dur"].as_u64())
+    };
+    let spans: Vec<_> = trace.with("cat", "annotation").map(span).collect();
+    let expected = [("b", 40, 20), ("a", 30, 30), ("b", 60, 10)];
+    assert_eq!(spans, expected.map(|(name, ts, dur)| (format!("{name:?}"), ts, Some(dur))));
 }
 
 #[test]
