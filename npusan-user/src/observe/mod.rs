@@ -4,9 +4,11 @@ mod graphs;
 pub mod latency;
 pub mod line;
 pub mod memory;
+pub mod metrics;
 mod ranges;
 #[cfg(test)]
 mod script;
 mod tensor;
 pub mod timeline;
+pub mod trace;
 pub mod values;
