@@ -57,8 +57,8 @@ document.body.dataset.seen = JSON.stringify({
 def replay(fixture, folder):
     """The page and the JSON report of a recording."""
     page = folder / "report.html"
-    command = [os.environ["NPUSAN"], "replay", FIXTURES / fixture, "--values"]
-    done = subprocess.run([*command, "--html", page, "--json", "-"], capture_output=True)
+    command = [os.environ["NPUSAN"], "replay", FIXTURES / fixture, "--values", "--html", page]
+    done = subprocess.run([*command, "--json", "-"], capture_output=True, check=False)
     assert done.returncode == 66, done.stderr
     return page.read_text(), json.loads(done.stdout)
 

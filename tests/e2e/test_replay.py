@@ -15,7 +15,8 @@ SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
 def replay(*arguments, **streams):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
-    return subprocess.run([os.environ["NPUSAN"], "replay", *arguments], text=True, **streams)
+    command = [os.environ["NPUSAN"], "replay", *arguments]
+    return subprocess.run(command, text=True, check=False, **streams)
 
 
 def keys(value):
@@ -37,7 +38,9 @@ def test_the_json_and_its_lines_fit_the_schema(recording, tmp_path):
     streamed = [json.loads(line) for line in lines.read_text().splitlines()]
     assert len(streamed) == len(report["findings"] + report["warnings"])
     for finding in streamed:
-        Draft202012Validator({"$ref": "#/$defs/finding", "$defs": SCHEMA["$defs"]}).validate(finding)
+        Draft202012Validator({"$ref": "#/$defs/finding", "$defs": SCHEMA["$defs"]}).validate(
+            finding
+        )
 
 
 def test_generated_suppressions_make_the_run_clean(tmp_path):

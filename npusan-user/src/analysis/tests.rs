@@ -113,6 +113,18 @@ fn a_replay_gives_what_the_live_run_gave() {
 }
 
 #[test]
+fn a_crash_leaves_what_was_seen_a_second_before() {
+    let (program, record) = (racy(), Buffer::default());
+    let to = Destinations { record: record.output(), ..Destinations::default() };
+    let (mut analysis, _) = program.analyse(Settings::default(), to);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(analysis.tick().is_continue());
+    let (activities, ending) = decode(&record.bytes());
+    assert_eq!(activities, program.activities);
+    assert!(matches!(ending, Ok(Ending::CutAt(_))));
+}
+
+#[test]
 fn a_recording_cut_short_is_not_clean() {
     let mut program = Program::new();
     program.read("aclnnAdd", MAIN, 0x1000);

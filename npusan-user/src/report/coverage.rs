@@ -163,7 +163,7 @@ fn hints(facts: &check::Coverage) -> Vec<&'static str> {
         ),
         (
             has(Gap::UnknownOperator) || has(Gap::UntypedArguments),
-            "to check an unknown operator or a kernel in full, describe it in an operator file",
+            "to check an unknown operator or a kernel in full, describe it in `--operators FILE`",
         ),
     ];
     hints.into_iter().filter(|&(applies, _)| applies).map(|(_, hint)| hint).collect()

@@ -168,7 +168,7 @@ fn doubt(doubt: Doubt) -> &'static str {
         }
         Doubt::UntypedKernel => {
             "a kernel's arguments do not say which bytes it reads or writes; describe the kernel \
-             in an operator file to get a verdict"
+             in `--operators FILE` to get a verdict"
         }
         Doubt::UnseenOrdering => {
             "something that npusan cannot see may order the two: a graph captured unseen, another \

@@ -69,7 +69,7 @@ pub fn unchecked(coverage: &Coverage) -> Table {
         vec![number(row.count), row.kind.to_owned(), row.name.clone(), row.reason.to_owned()]
     });
     let columns =
-        &[("launches", Right), ("kind", Left), ("name", Left), ("not fully checked, as", Left)];
+        &[("launches", Right), ("kind", Left), ("name", Left), ("why not fully checked", Left)];
     Table { columns, rows: rows.collect() }
 }
 

@@ -35,6 +35,16 @@ fn is_native(finding: &Finding) -> bool {
         && finding.allocations.iter().all(|block| block.owner.is_none())
 }
 
+fn is_on_current_stream(access: &Access) -> bool {
+    !access.collective && access.issued().frame().is_some_and(|frame| !frame.native)
+}
+
+/// Whether the statement only records an event, and so can be moved.
+fn is_record(statement: &str) -> bool {
+    let value = statement.split_once(" = ").map_or(statement, |(_, value)| value);
+    call(value, "record").or(call(value, "record_event")).is_some()
+}
+
 fn words(message: String) -> Fix {
     Fix { message, edit: None }
 }
@@ -59,10 +69,19 @@ impl Advisor<'_> {
 
     /// The stream of `access`, as named on the line that issued it.
     fn own_stream(&self, access: &Access) -> String {
-        let in_python = access.issued().frame().is_some_and(|frame| !frame.native);
         match self.variable(&access.stream, access.issued()) {
-            None if in_python && !access.collective => "torch.npu.current_stream()".to_owned(),
+            None if is_on_current_stream(access) => "torch.npu.current_stream()".to_owned(),
             _ => self.stream(&access.stream, access.issued()),
+        }
+    }
+
+    /// Says where to get the stream of (1) from, if `site` has no name for it.
+    fn legend(&self, first: &Access, site: &Site) -> String {
+        match self.variable(&first.stream, site) {
+            None if is_on_current_stream(first) => {
+                format!("; <{}> is the one that is current at (1)", first.stream)
+            }
+            _ => String::new(),
         }
     }
 
@@ -104,7 +123,8 @@ impl Advisor<'_> {
             ),
             false => format!("{code_for_waiter}.wait_stream({awaited})"),
         };
-        let message = format!("make {waiter} wait for {} before (2)", first.stream);
+        let legend = self.legend(first, site);
+        let message = format!("make {waiter} wait for {} before (2){legend}", first.stream);
         edit(message, Action::InsertBefore, code, site)
     }
 
@@ -116,15 +136,13 @@ impl Advisor<'_> {
                 let site = &wait.waited;
                 let (waiter, _) = call(line(site, site.frame()?), "wait_stream")?;
                 let code = format!("{waiter}.wait_stream({})", self.stream(&first.stream, site));
-                let message = format!(
-                    "wait for {} instead; look it up before switching streams",
-                    first.stream
-                );
+                let legend = self.legend(first, site);
+                let message = format!("wait for {} instead{legend}", first.stream);
                 Some(edit(message, Action::Replace, code, site))
             }
             Slip::RecordedTooEarly { wait } if in_time(wait) => {
                 let at = first.issued().frame()?;
-                let code = Some(line(&wait.recorded, at)).filter(|code| code.ends_with(')'))?;
+                let code = Some(line(&wait.recorded, at)).filter(|code| is_record(code))?;
                 let message = format!(
                     "record the event after (1), rather than at {}",
                     wait.recorded.brief()?

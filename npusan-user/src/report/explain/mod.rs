@@ -41,7 +41,8 @@ impl<'a> Story<'a> {
             (FindingKind::HostBufferRace, _) => Self::Refilled(first),
             (FindingKind::UseAfterFree, Some(second)) => Self::Reuse(first, second),
             (FindingKind::UseAfterFree, None) => match freed(finding) {
-                Some(free) if free.time_ns > first.issued().time_ns => {
+                // It came to light at whichever was the later, the free or the use.
+                Some(free) if free.time_ns >= finding.first_seen_ns => {
                     Self::FreedWhilePending(first)
                 }
                 _ => Self::UsesFreed(first),
@@ -113,9 +114,10 @@ fn why(story: Story, finding: &Finding) -> String {
         Story::Race(first, second) => unordered(first, second, finding),
         Story::Unrecorded(access) => format!(
             "once the block is freed, the allocator may hand it out again on {} at once, as it was \
-             not told that {} uses it",
+             not told that {} uses it{}",
             owner(finding),
-            access.stream
+            access.stream,
+            if finding.accesses.len() > 1 { ". It did, and (2) conflicts with (1)" } else { "" }
         ),
         Story::Reuse(first, second) => format!(
             "the block was freed and allocated again before (1) was known to have finished, and {}",

@@ -103,7 +103,10 @@ fn failure(f: &mut Formatter, failure: &Failure) -> fmt::Result {
     writeln!(f, r#"<p class="meta">{}; {}</p>"#, times(failure.count), Text(&failure.process))?;
     finding::excerpt(f, &failure.site, "the error surfaced here", true)?;
     if !failure.pending.is_empty() {
-        writeln!(f, "<p>If the device faulted, one of these unfinished launches did it.</p>")?;
+        writeln!(
+            f,
+            "<p>If the device faulted, suspect these launches, not yet known to be done.</p>"
+        )?;
         table(f, &tables::suspects(failure), None)?;
     }
     if failure.pending_omitted > 0 {

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 
 use super::Text;
 use crate::check::FindingKind;
-use crate::report::Finding;
+use crate::report::finding::{Finding, Wait};
 use crate::report::site::{Site, Stream};
 use crate::report::units::shortened;
 
@@ -106,12 +106,26 @@ impl Picture {
             let freed_first = picture.steps[target].time < first_time;
             if freed_first { (target, 0, "used after the free") } else { (0, target, label) }
         });
-        for wait in finding.waits.iter().rev().take(MAX_WAITS).rev() {
+        for wait in picture.telling_waits(finding) {
             let from = picture.dot(&wait.recorder, &wait.recorded, "event recorded");
             let to = picture.dot(&wait.waiter, &wait.waited, "waits");
             picture.waits.push((from, to));
         }
         picture
+    }
+
+    /// The latest waits between the lanes that are drawn, and of a loop's only the last round.
+    fn telling_waits<'a>(&self, finding: &'a Finding) -> Vec<&'a Wait> {
+        let is_drawn = |stream: &Stream| stream.is_host() || self.lanes.contains(&stream.name);
+        let identity = |wait: &'a Wait| (&wait.recorder, &wait.waiter, wait.waited.frame());
+        let mut waits: Vec<&Wait> = Vec::new();
+        for wait in finding.waits.iter().rev() {
+            let is_new = waits.iter().all(|later| identity(later) != identity(wait));
+            if is_new && is_drawn(&wait.recorder) && is_drawn(&wait.waiter) {
+                waits.push(wait);
+            }
+        }
+        waits.into_iter().take(MAX_WAITS).rev().collect()
     }
 
     /// The host's stores are not seen, only that they came between the two uploads.

@@ -38,7 +38,10 @@ pub fn failure(failure: &Failure, color: bool) -> String {
     sheet.excerpt(&Excerpt { site: &failure.site, label, primary: true });
     sheet.note("process", &failure.process.to_string());
     if !failure.pending.is_empty() {
-        sheet.note("suspects", "if the device faulted, one of these unfinished launches did it");
+        sheet.note(
+            "suspects",
+            "if the device faulted, these launches were not yet known to be done",
+        );
         let indent = " ".repeat(sheet.gutter + 3);
         sheet.page.table(&indent, &tables::suspects(failure), usize::MAX, no_trailer);
         if failure.pending_omitted > 0 {
@@ -54,12 +57,19 @@ struct Sheet {
     accent: Style,
     /// The width of the widest line number.
     gutter: usize,
+    /// The callers last shown. They are not repeated for the next line of the same function.
+    callers: Vec<String>,
 }
 
 impl Sheet {
     fn new<'a>(color: bool, accent: Style, frames: impl Iterator<Item = &'a Frame>) -> Self {
         let widest = frames.map(|frame| frame.line).max().unwrap_or(0);
-        Self { page: Page::new(color), accent, gutter: widest.to_string().len() }
+        Self {
+            page: Page::new(color),
+            accent,
+            gutter: widest.to_string().len(),
+            callers: Vec::new(),
+        }
     }
 
     fn headline(&mut self, level: &str, text: &str) {
@@ -96,9 +106,14 @@ impl Sheet {
             self.row("", "|", BLUE, &self.page.paint(style, labelled));
         }
         if *primary && let Some(culprit) = site.culprit {
-            for caller in callers(&site.stack, culprit) {
-                self.row("", "|", BLUE, &self.page.paint(DIM, format!("  {caller}")));
+            let (inner, outer) = site.stack.split_at(culprit);
+            let callers = callers(outer);
+            let mut lines = if callers == self.callers { Vec::new() } else { callers.clone() };
+            lines.extend((!inner.is_empty()).then(|| format!("by way of {}", folded(inner))));
+            for line in lines {
+                self.row("", "|", BLUE, &self.page.paint(DIM, format!("  {line}")));
             }
+            self.callers = callers;
         }
         self.row("", "|", BLUE, "");
     }
@@ -150,11 +165,11 @@ fn columns(c: char) -> usize {
     unicode_width::UnicodeWidthChar::width(c).unwrap_or(0)
 }
 
-/// The user's own callers, with the library frames among them folded, and then those below.
-fn callers(stack: &[Frame], culprit: usize) -> Vec<String> {
-    let (inner, outer) = (&stack[..culprit], &stack[culprit + 1..]);
+/// The callers of the stack's first frame: the user's own, with the libraries' folded among them.
+fn callers(stack: &[Frame]) -> Vec<String> {
+    let Some((culprit, outer)) = stack.split_first() else { return Vec::new() };
     // With no frame of the user's, the libraries' frames are all there is to go by.
-    let folding = !stack[culprit].library;
+    let folding = !culprit.library;
     let mut runs = outer.chunk_by(|a, b| folding && a.library && b.library);
     let shown = runs.by_ref().take(MAX_CALLERS).map(|run| match run {
         [frame] if !(folding && frame.library) => format!("called from {frame}"),
@@ -163,9 +178,6 @@ fn callers(stack: &[Frame], culprit: usize) -> Vec<String> {
     let mut lines: Vec<_> = shown.collect();
     if let more @ 1.. = runs.flatten().count() {
         lines.push(format!("and {}", counted(more as u64, "more frame")));
-    }
-    if !inner.is_empty() {
-        lines.push(format!("issued {} further in", folded(inner)));
     }
     lines
 }

@@ -86,7 +86,7 @@ impl Page {
         }
         for failure in &report.failures {
             let at = failure.site.brief().map(|line| format!(" at {line}")).unwrap_or_default();
-            self.item(&format!("{}{at}, {}", failure.headline(), times(failure.count)));
+            self.item(&format!("{}{at}: {}", times(failure.count), failure.headline()));
         }
         if report.failures_omitted > 0 {
             self.item(&format!("and {}", counted(report.failures_omitted, "other")));
