@@ -1,1 +1,21 @@
-//! Capture.
+//! Loading the probes, attaching them, and reading what they send.
+
+mod hit;
+mod links;
+mod multi;
+mod preflight;
+mod probes;
+mod reads;
+
+pub use hit::{Hit, Record};
+pub use links::{Link, Reaper};
+pub use preflight::{check_kernel, check_privileges, return_probes_survive_seccomp};
+pub use probes::{Probes, Seat, Sizes};
+pub use reads::{Chunk, Number, Read, Reads, arg};
+
+/// The probes' programs, as `npusan-ebpf` names them.
+pub mod program {
+    pub const ENTER: &str = "enter";
+    pub const LEAVE: &str = "leave";
+    pub const LEAVE_AT_RET: &str = "leave_at_ret";
+}

@@ -1,0 +1,237 @@
+//! The loaded probes: their maps, their programs and their ring.
+
+use std::collections::hash_map::Entry;
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::num::NonZeroU32;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
+use aya::programs::uprobe::UProbeScope;
+use aya::programs::{RawTracePoint, UProbe};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use bytemuck::Zeroable;
+use npusan_common::plan::Plan;
+use npusan_common::process::{
+    Address, MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot,
+};
+use rustc_hash::FxHashMap;
+
+use super::{Link, multi};
+use crate::target;
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/npusan-x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/npusan-aarch64.o");
+
+/// The inode of the PID namespace that the machine boots in.
+const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    /// A power of two.
+    pub ring_bytes: u32,
+    /// Threads that can hit a probe, over all processes.
+    pub threads: u32,
+}
+
+/// A process's place in the probes' maps.
+pub struct Seat {
+    index: u32,
+    pid: Pid,
+    addresses: Vec<u64>,
+    /// What the probes are told at the next `Probes::update`.
+    pub process: Process,
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+// SAFETY: bytemuck's `Pod` promises all that aya's does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub struct Probes {
+    ebpf: Ebpf,
+    multi: Option<(multi::Programs, FxHashMap<&'static str, multi::Program>)>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    ring: RingBuf<MapData>,
+    processes: Array<MapData, Plain<Process>>,
+    lost: Array<MapData, u32>,
+    pids: HashMap<MapData, Plain<Pid>, Plain<Slot>>,
+    sites: HashMap<MapData, Plain<Address>, u32>,
+    namespaces: Array<MapData, Plain<Namespace>>,
+    /// By seat; `None` for a free one.
+    seats: Vec<Option<Namespace>>,
+    /// Whether npusan's PIDs are the ones that the probes see.
+    in_first_namespace: bool,
+}
+
+impl Probes {
+    /// `plans` are by site.
+    pub fn load(sizes: Sizes, plans: &[Plan], allow_multi: bool) -> Result<Self> {
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .map_max_entries("RING", sizes.ring_bytes)
+            .map_max_entries("THREADS", sizes.threads)
+            .load(OBJECT)
+            .context("cannot load the probes")?;
+        let multi = if allow_multi && multi::available() {
+            Some((multi::Programs::relocate(OBJECT, &ebpf)?, FxHashMap::default()))
+        } else {
+            None
+        };
+        let thread_exit: &mut RawTracePoint =
+            ebpf.program_mut("thread_exit").context("no program thread_exit")?.try_into()?;
+        thread_exit.load()?;
+        thread_exit.attach("sched_process_exit")?;
+
+        let mut table: Array<_, Plain<Plan>> = ebpf.map_mut("PLANS").context("no plans")?.try_into()?;
+        for (site, plan) in (0..).zip(plans) {
+            table.set(site, Plain(*plan), 0)?;
+        }
+        let own_namespace = fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
+        Ok(Self {
+            multi,
+            logger: EbpfLogger::init(&mut ebpf)?,
+            ring: take(&mut ebpf, "RING")?.try_into()?,
+            processes: take(&mut ebpf, "PROCESSES")?.try_into()?,
+            lost: take(&mut ebpf, "LOST")?.try_into()?,
+            pids: take(&mut ebpf, "PIDS")?.try_into()?,
+            sites: take(&mut ebpf, "SITES")?.try_into()?,
+            namespaces: take(&mut ebpf, "NAMESPACES")?.try_into()?,
+            seats: Vec::new(),
+            in_first_namespace: own_namespace.map_or(true, |inode| inode == FIRST_NAMESPACE),
+            ebpf,
+        })
+    }
+
+    pub fn multi_attach(&self) -> bool {
+        self.multi.is_some()
+    }
+
+    /// Has the kernel verify a program, which `attach` otherwise does at its first use.
+    pub fn prepare(&mut self, name: &'static str) -> Result<()> {
+        if let Some((programs, loaded)) = &mut self.multi {
+            if let Entry::Vacant(entry) = loaded.entry(name) {
+                entry.insert(programs.load(name)?);
+            }
+        } else if self.uprobe(name)?.fd().is_err() {
+            let refused = || format!("the kernel refused the probe `{name}`");
+            self.uprobe(name)?.load().with_context(refused)?;
+        }
+        Ok(())
+    }
+
+    /// Probes `offsets` of `file`, in one process or in all. Links are added as they are made.
+    pub fn attach(
+        &mut self,
+        program: &'static str,
+        file: &File,
+        offsets: &[u64],
+        pid: Option<u32>,
+        links: &mut Vec<Link>,
+    ) -> Result<()> {
+        self.prepare(program)?;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        if let Some((_, loaded)) = &self.multi {
+            let link = loaded[program].attach(&CString::new(path)?, offsets, pid.unwrap_or(0))?;
+            links.push(Link::new(link));
+            return Ok(());
+        }
+        let scope = pid.and_then(NonZeroU32::new).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let program = self.uprobe(program)?;
+        for &offset in offsets {
+            let link = program.attach(offset, &path, scope)?;
+            links.push(Link::new(program.take_link(link)?));
+        }
+        Ok(())
+    }
+
+    /// Makes the probes know a process, disarmed.
+    pub fn seat(&mut self, target: &target::Process, id: u32) -> Result<Seat> {
+        let own = target.pid_namespace()?;
+        let namespace = Namespace { device: own.dev, inode: own.inode };
+        let index = self.seats.iter().position(Option::is_none).unwrap_or(self.seats.len());
+        ensure!(index < MAX_PROCESSES as usize, "npusan watches at most {MAX_PROCESSES} processes");
+        let pid = if self.in_first_namespace {
+            Pid { namespace: 0, pid: target.pid() }
+        } else {
+            self.list_namespace(namespace)?;
+            Pid { namespace: own.inode as u32, pid: own.inner_pid }
+        };
+        self.seats.resize(self.seats.len().max(index + 1), None);
+        self.seats[index] = Some(namespace);
+        let process = Process { id, ..Process::zeroed() };
+        let seat = Seat { index: index as u32, pid, addresses: Vec::new(), process };
+        self.lost.set(seat.index, 0, 0)?;
+        self.update(&seat)?;
+        self.pids.insert(Plain(pid), Plain(Slot { index: index as u64, namespace }), 0)?;
+        Ok(seat)
+    }
+
+    /// Takes an entry that no seat uses, so the ones that the probes need never move.
+    fn list_namespace(&mut self, namespace: Namespace) -> Result<()> {
+        let listed: Vec<_> = self.namespaces.iter().collect::<Result<_, _>>()?;
+        if listed.iter().all(|entry| entry.0 != namespace) {
+            let spare = listed.iter().position(|entry| !self.seats.contains(&Some(entry.0)));
+            let spare = spare.with_context(|| {
+                format!("more than {MAX_NAMESPACES} PID namespaces: run npusan in the host's")
+            })?;
+            self.namespaces.set(spare as u32, Plain(namespace), 0)?;
+        }
+        Ok(())
+    }
+
+    pub fn update(&mut self, seat: &Seat) -> Result<()> {
+        Ok(self.processes.set(seat.index, Plain(seat.process), 0)?)
+    }
+
+    /// Tells the probes which site lies at an address of the process.
+    pub fn name_site(&mut self, seat: &mut Seat, address: u64, site: u16) -> Result<()> {
+        let key = Address { process: seat.process.id.into(), address };
+        self.sites.insert(Plain(key), u32::from(site), 0).context("too many probe sites")?;
+        seat.addresses.push(address);
+        Ok(())
+    }
+
+    /// How many of the process's records were lost, those after its last one included.
+    pub fn lost(&self, seat: &Seat) -> u32 {
+        self.lost.get(&seat.index, 0).unwrap_or(0)
+    }
+
+    pub fn release(&mut self, seat: Seat) {
+        // Each of these can fail only for a key that is already gone.
+        let _ = self.pids.remove(&Plain(seat.pid));
+        let _ = self.processes.set(seat.index, Plain(Process::zeroed()), 0);
+        for address in seat.addresses {
+            let _ = self.sites.remove(&Plain(Address { process: seat.process.id.into(), address }));
+        }
+        self.seats[seat.index as usize] = None;
+    }
+
+    /// Reads up to `limit` records, and gives their number.
+    pub fn drain(&mut self, limit: usize, mut each: impl FnMut(&[u8])) -> usize {
+        self.logger.flush();
+        let mut count = 0;
+        while count < limit
+            && let Some(record) = self.ring.next()
+        {
+            each(&record);
+            count += 1;
+        }
+        count
+    }
+
+    fn uprobe(&mut self, name: &str) -> Result<&mut UProbe> {
+        Ok(self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    }
+}
+
+fn take(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name).with_context(|| format!("no map {name}"))
+}
