@@ -54,6 +54,8 @@ pub mod word {
     pub const FRAME: usize = 0;
     /// At entry, with `plan::FRAME`.
     pub const RETURN_ADDRESS: usize = 1;
+    /// At entry, without `plan::FRAME`.
+    pub const INSTRUCTION: usize = 1;
     /// At a return.
     pub const RESULT: usize = 1;
     pub const ARGUMENTS: usize = 2;

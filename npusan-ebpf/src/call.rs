@@ -50,8 +50,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
         keep(thread, site);
     }
     begin(thread, process, ENTRY, site as u16, plan.words);
-    if plan.flags & plan::STACK != 0 && thread.serves_queue == 0 {
-        let generation = thread.chunks.call.header.lost.wrapping_add(process.window.into());
+    if plan.flags & plan::STACK != 0 && thread.serves_queue == 0 && process.state == ARMED {
+        let generation = process.window.into();
         let (state, config) = (&mut thread.stack, &process.stack);
         thread.chunks.call.header.stack =
             stack::capture(context, state, config, process.id, thread.inner_tid, generation);

@@ -78,6 +78,7 @@ impl Registers {
     #[inline(always)]
     pub fn copy_arguments(self, words: &mut [u64; word::COUNT]) {
         words[word::FRAME] = self.stack();
+        words[word::INSTRUCTION] = self.instruction();
         for (index, place) in at::ARGUMENTS.into_iter().enumerate() {
             words[word::ARGUMENTS + index] = self.word(place);
         }

@@ -6,6 +6,7 @@ mod ascend;
 mod capture;
 mod check;
 mod cli;
+mod live;
 mod locate;
 mod observe;
 mod report;
@@ -13,4 +14,6 @@ mod stacks;
 mod target;
 mod user_toml;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -13,6 +13,8 @@ pub struct Needs {
     pub stacks: bool,
     pub ranges: bool,
     pub downloads: bool,
+    /// The streams that `record_stream` names, which a free does not need but a live block does.
+    pub live_blocks: bool,
 }
 
 pub trait Sink {

@@ -61,6 +61,7 @@ impl Analysis {
             stacks: true,
             ranges: !latency_only || shows_ranges,
             downloads: values.is_some(),
+            live_blocks: check_live,
         };
         Ok(Self {
             needs,

@@ -64,7 +64,8 @@ impl<'a> Hit<'a> {
 
     /// Empty if the read was skipped; `None` if it failed.
     pub fn chunk(&self, chunk: Chunk) -> Option<&'a [u8]> {
-        let (start, len) = (self.starts[usize::from(chunk.0)], self.call.lens[usize::from(chunk.0)]);
+        let (start, len) =
+            (self.starts[usize::from(chunk.0)], self.call.lens[usize::from(chunk.0)]);
         (len != UNREADABLE).then(|| &self.bytes[start.into()..][..len.into()])
     }
 
@@ -103,6 +104,10 @@ impl<'a> Hit<'a> {
 
     pub fn return_address(&self) -> u64 {
         self.word(word::RETURN_ADDRESS)
+    }
+
+    pub fn instruction(&self) -> u64 {
+        self.word(word::INSTRUCTION)
     }
 
     pub fn result(&self) -> u64 {

@@ -18,4 +18,5 @@ pub mod program {
     pub const ENTER: &str = "enter";
     pub const LEAVE: &str = "leave";
     pub const LEAVE_AT_RET: &str = "leave_at_ret";
+    pub const ALL: [&str; 4] = [ENTER, LEAVE, LEAVE_AT_RET, "code_freed"];
 }

@@ -87,7 +87,13 @@ fn load(code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
     bpf(bpf_cmd::BPF_PROG_LOAD, &attributes)
 }
 
-fn link(program: BorrowedFd, path: &CStr, offsets: &[u64], pid: u32, returns: bool) -> io::Result<OwnedFd> {
+fn link(
+    program: BorrowedFd,
+    path: &CStr,
+    offsets: &[u64],
+    pid: u32,
+    returns: bool,
+) -> io::Result<OwnedFd> {
     let mut attributes = zeroed::<bpf_attr>();
     // SAFETY: as in `load`.
     let link = unsafe { &mut attributes.link_create };
@@ -111,7 +117,8 @@ fn zeroed<T: Copy>() -> T {
 
 fn bpf(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {
     // SAFETY: the kernel only reads `attributes` and what the callers keep alive behind it.
-    let fd = unsafe { libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) };
+    let fd =
+        unsafe { libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }

@@ -37,7 +37,9 @@ pub fn check_kernel() -> Result<()> {
     let release = uname().map(|name| name.release().display().to_string()).unwrap_or_default();
     match is_program_supported(ProgramType::KProbe) {
         Ok(true) => {}
-        Ok(false) => bail!("Linux {release} was built without CONFIG_BPF_EVENTS: use one that has it"),
+        Ok(false) => {
+            bail!("Linux {release} was built without CONFIG_BPF_EVENTS: use one that has it")
+        }
         Err(error) => bail!(
             "Linux {release} refuses eBPF ({:#}): run npusan on the host or in a privileged \
              container, on a kernel that is not locked down",

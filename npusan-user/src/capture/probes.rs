@@ -18,7 +18,7 @@ use npusan_common::plan::Plan;
 use npusan_common::process::{
     Address, MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Link, multi};
 use crate::target;
@@ -43,7 +43,7 @@ pub struct Sizes {
 pub struct Seat {
     index: u32,
     pid: Pid,
-    addresses: Vec<u64>,
+    addresses: FxHashSet<u64>,
     /// What the probes are told at the next `Probes::update`.
     pub process: Process,
 }
@@ -90,7 +90,8 @@ impl Probes {
         thread_exit.load()?;
         thread_exit.attach("sched_process_exit")?;
 
-        let mut table: Array<_, Plain<Plan>> = ebpf.map_mut("PLANS").context("no plans")?.try_into()?;
+        let mut table: Array<_, Plain<Plan>> =
+            ebpf.map_mut("PLANS").context("no plans")?.try_into()?;
         for (site, plan) in (0..).zip(plans) {
             table.set(site, Plain(*plan), 0)?;
         }
@@ -110,6 +111,11 @@ impl Probes {
         })
     }
 
+    /// A map that another module looks after.
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        take(&mut self.ebpf, name)
+    }
+
     pub fn multi_attach(&self) -> bool {
         self.multi.is_some()
     }
@@ -127,29 +133,30 @@ impl Probes {
         Ok(())
     }
 
-    /// Probes `offsets` of `file`, in one process or in all. Links are added as they are made.
+    /// Probes `offsets` of `file`, in one process or in all.
     pub fn attach(
         &mut self,
         program: &'static str,
         file: &File,
         offsets: &[u64],
         pid: Option<u32>,
-        links: &mut Vec<Link>,
-    ) -> Result<()> {
+    ) -> Result<Link> {
         self.prepare(program)?;
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if let Some((_, loaded)) = &self.multi {
-            let link = loaded[program].attach(&CString::new(path)?, offsets, pid.unwrap_or(0))?;
-            links.push(Link::new(link));
-            return Ok(());
+            return Ok(Link::new(loaded[program].attach(
+                &CString::new(path)?,
+                offsets,
+                pid.unwrap_or(0),
+            )?));
         }
-        let scope = pid.and_then(NonZeroU32::new).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let scope = pid
+            .and_then(NonZeroU32::new)
+            .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
         let program = self.uprobe(program)?;
-        for &offset in offsets {
-            let link = program.attach(offset, &path, scope)?;
-            links.push(Link::new(program.take_link(link)?));
-        }
-        Ok(())
+        let attach =
+            |&offset| program.attach(offset, &path, scope).and_then(|link| program.take_link(link));
+        Ok(Link::new(offsets.iter().map(attach).collect::<Result<Vec<_>, _>>()?))
     }
 
     /// Makes the probes know a process, disarmed.
@@ -167,7 +174,7 @@ impl Probes {
         self.seats.resize(self.seats.len().max(index + 1), None);
         self.seats[index] = Some(namespace);
         let process = Process { id, ..Process::zeroed() };
-        let seat = Seat { index: index as u32, pid, addresses: Vec::new(), process };
+        let seat = Seat { index: index as u32, pid, addresses: FxHashSet::default(), process };
         self.lost.set(seat.index, 0, 0)?;
         self.update(&seat)?;
         self.pids.insert(Plain(pid), Plain(Slot { index: index as u64, namespace }), 0)?;
@@ -194,8 +201,9 @@ impl Probes {
     /// Tells the probes which site lies at an address of the process.
     pub fn name_site(&mut self, seat: &mut Seat, address: u64, site: u16) -> Result<()> {
         let key = Address { process: seat.process.id.into(), address };
-        self.sites.insert(Plain(key), u32::from(site), 0).context("too many probe sites")?;
-        seat.addresses.push(address);
+        if seat.addresses.insert(address) {
+            self.sites.insert(Plain(key), u32::from(site), 0).context("too many probe sites")?;
+        }
         Ok(())
     }
 

@@ -1,4 +1,53 @@
-//! The command line: one file to a command.
+//! The command line. One file per command.
 
-pub mod outputs;
-pub mod replay;
+mod attach;
+mod doctor;
+mod live;
+mod outputs;
+mod replay;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::live::notice;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0   no finding
+  66  findings
+  67  no finding, but records were lost, a check could not run, or no launch was checked
+  1   npusan failed
+  2   wrong usage
+`run` gives the command's own code if that failed and there is no finding.";
+
+/// Finds cross-stream data races and missing record_stream calls in a running program on Ascend
+/// NPUs
+#[derive(Parser)]
+#[command(name = "npusan", version, after_help = EXIT_CODES)]
+enum Command {
+    /// Check processes that are already running
+    Attach(attach::Args),
+    /// Start a command and check it, with its children, from the first call
+    Run(run::Args),
+    /// Check a recording (needs no root)
+    Replay(replay::Args),
+    /// Say whether npusan can work here, and what to do if not
+    Doctor(doctor::Args),
+}
+
+pub fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("NPUSAN_LOG", "npusan=warn"))
+        .init();
+    let outcome = match Command::parse() {
+        Command::Attach(args) => attach::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::Doctor(args) => doctor::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        notice(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -14,7 +14,7 @@ use crate::analysis::{Analysis, Console, Destinations, Settings};
 use crate::observe::latency::Breakdown;
 use crate::observe::values::Values;
 use crate::report::suppressions::Suppressions;
-use claim::Claims;
+pub(super) use claim::Claims;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Outputs")]

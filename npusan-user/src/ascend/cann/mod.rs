@@ -1,0 +1,38 @@
+//! The sites in CANN's libraries, whichever library defines each.
+//!
+//! One operation passes through several layers (`aclnnX`, `aclrtX`, `rtX`). The outermost probed
+//! call owns its memory accesses; the records and waits of every layer count.
+
+pub mod aclnn;
+pub mod callbacks;
+pub mod copies;
+mod devices;
+pub mod dtypes;
+pub mod errors;
+mod events;
+pub mod graphs;
+pub mod handles;
+pub mod hccl;
+pub mod kernels;
+pub mod memory;
+pub mod models;
+mod mstx;
+mod syncs;
+
+use super::site::Table;
+
+pub fn sites(table: &mut Table) {
+    aclnn::sites(table);
+    callbacks::sites(table);
+    copies::sites(table);
+    devices::sites(table);
+    events::sites(table);
+    graphs::sites(table);
+    handles::sites(table);
+    hccl::sites(table);
+    kernels::sites(table);
+    memory::sites(table);
+    models::sites(table);
+    mstx::sites(table);
+    syncs::sites(table);
+}

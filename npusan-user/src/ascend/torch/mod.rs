@@ -1,0 +1,17 @@
+//! The sites in torch_npu and torch. All are entry probes: these functions throw.
+
+pub mod allocator;
+pub mod queue;
+mod ranges;
+pub mod tensors;
+
+pub use ranges::{begin_range, end_range};
+
+use super::site::Table;
+
+pub fn sites(table: &mut Table) {
+    allocator::sites(table);
+    queue::sites(table);
+    ranges::sites(table);
+    tensors::sites(table);
+}

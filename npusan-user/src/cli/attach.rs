@@ -1,0 +1,25 @@
+//! `npusan attach`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::live::{self, Capture, Pids};
+use super::outputs::Outputs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pids: Pids,
+    #[command(flatten)]
+    capture: Capture,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut analysis = args.outputs.open()?;
+    let needs = analysis.needs();
+    let _ending = live::observe(args.pids.selection(), &args.capture, needs, &mut analysis)?;
+    Ok(analysis.finish()?.exit_code().into())
+}

@@ -1,0 +1,142 @@
+//! The checks of this machine, and of one process on it.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use crate::activity::{Needs, ProcessId};
+use crate::ascend::{Library, Survey, Table};
+use crate::capture::{self, Probes, Sizes, program};
+use crate::live::{self, Libraries};
+use crate::report::safe;
+use crate::stacks::Stacks;
+use crate::target::Process;
+
+#[derive(Serialize)]
+pub struct HostReport {
+    pub ready: bool,
+    checks: Vec<Line>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    check: &'static str,
+    status: Status,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// npusan works, with less.
+    Limited,
+    Failed,
+}
+
+pub fn inspect(pid: Option<u32>) -> HostReport {
+    let needs =
+        Needs { checks: true, timings: true, stacks: true, ranges: true, ..Needs::default() };
+    let table = Table::new(needs, false);
+    let mut report = HostReport { ready: true, checks: Vec::new() };
+    let privileged = report
+        .attempt("privileges", capture::check_privileges().map(|()| "enough to trace".into()));
+    if privileged
+        && report.attempt(
+            "kernel",
+            capture::check_kernel().map(|()| "has eBPF, the ring buffer and uprobes".into()),
+        )
+    {
+        let loaded = report.load_probes(&table);
+        report.attempt("probes", loaded);
+    }
+    if let Some(pid) = pid {
+        let surveyed = report.survey(pid, &table);
+        report.attempt("process", surveyed);
+    }
+    report
+}
+
+impl HostReport {
+    fn note(&mut self, check: &'static str, status: Status, detail: String) {
+        self.ready &= status != Status::Failed;
+        self.checks.push(Line { check, status, detail });
+    }
+
+    fn attempt(&mut self, check: &'static str, outcome: Result<String>) -> bool {
+        let worked = outcome.is_ok();
+        match outcome {
+            Ok(detail) => self.note(check, Status::Ok, detail),
+            Err(error) => self.note(check, Status::Failed, format!("{error:#}")),
+        }
+        worked
+    }
+
+    fn load_probes(&mut self, table: &Table) -> Result<String> {
+        let mut probes =
+            Probes::load(Sizes { ring_bytes: 1 << 20, threads: 1 }, &table.plans(), true)?;
+        for program in program::ALL {
+            probes.prepare(program)?;
+        }
+        if probes.multi_attach() {
+            self.note("multi-attach", Status::Ok, "probes are removed at once".into());
+        } else {
+            let detail = "absent before Linux 6.6, so removing the probes takes some seconds";
+            self.note("multi-attach", Status::Limited, detail.into());
+        }
+        Ok("the kernel accepts them all".into())
+    }
+
+    fn survey(&mut self, pid: u32, table: &Table) -> Result<String> {
+        let process = Process::open(pid)?;
+        let mut libraries = Libraries::default();
+        let loaded = libraries.load(&process, &process.modules()?, table);
+        let modules: Vec<_> =
+            loaded.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
+        let return_probes = !process.seccomp_filtered() || capture::return_probes_survive_seccomp();
+        let survey = Survey::new(table, &modules, return_probes);
+        if !survey.has_cann {
+            bail!(live::no_cann(&process, &mut libraries));
+        }
+        for (module, library) in modules.iter().filter(|(_, library)| library.site_count() > 0) {
+            let detail = format!("{}: {} probe sites", module.path.display(), library.site_count());
+            self.note(
+                if library.is_torch_npu() { "torch_npu" } else { "library" },
+                Status::Ok,
+                detail,
+            );
+        }
+        for blindness in survey.blind.iter().chain(&survey.other_allocator(&process)) {
+            let status = if blindness.off { Status::Failed } else { Status::Limited };
+            self.note("probe sites", status, blindness.why.clone());
+        }
+        let elves = |(module, library): &(&crate::target::Module, &Library)| {
+            ((*module).clone(), Arc::clone(&library.elf))
+        };
+        let modules: Vec<_> = modules.iter().map(elves).collect();
+        let setup = Stacks::new().inspect(ProcessId(1), &process, &modules);
+        match setup.problem {
+            Some(problem) => self.note("stacks", Status::Limited, problem),
+            None if setup.probes.is_empty() => {
+                self.note("stacks", Status::Ok, "native frames; it has no Python".into())
+            }
+            None => self.note("stacks", Status::Ok, "Python's frames can be read".into()),
+        }
+        Ok(format!("{pid} can be attached to, with {} probes", survey.points.len()))
+    }
+}
+
+impl Display for HostReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.checks.iter().try_for_each(|Line { check, status, detail }| {
+            let status = match status {
+                Status::Ok => "ok",
+                Status::Limited => "limited",
+                Status::Failed => "FAILED",
+            };
+            writeln!(out, "{status:8}{check}: {}", safe::text(detail))
+        })
+    }
+}

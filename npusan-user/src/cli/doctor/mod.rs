@@ -1,0 +1,58 @@
+//! `npusan doctor`: whether npusan can work here, and the cure for whatever is in the way.
+
+mod host;
+mod library;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::outputs::Claims;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also check this process: its libraries and their probe sites
+    #[arg(long, short, conflicts_with = "library")]
+    pid: Option<u32>,
+    /// Only find the probe sites in this libtorch_npu.so, of either architecture (needs no root)
+    #[arg(long, value_name = "FILE")]
+    library: Option<PathBuf>,
+    /// Write the result as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let healthy = match &args.library {
+        Some(path) => {
+            let report = library::inspect(path)?;
+            write(&report, args.json.as_deref())?;
+            report.is_complete()
+        }
+        None => {
+            let report = host::inspect(args.pid);
+            write(&report, args.json.as_deref())?;
+            report.ready
+        }
+    };
+    Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn write(report: &(impl Display + Serialize), json: Option<&Path>) -> Result<()> {
+    if let Some(path) = json {
+        let mut claims = Claims::for_invoking_user();
+        let mut file = claims.output("--json", path)?.writer;
+        claims.commit()?;
+        serde_json::to_writer_pretty(&mut file, report)?;
+        writeln!(file)?;
+        file.flush()?;
+    }
+    if json != Some(Path::new("-")) {
+        writeln!(std::io::stdout(), "{}", report.to_string().trim_end())?;
+    }
+    Ok(())
+}

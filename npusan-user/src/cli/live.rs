@@ -1,0 +1,129 @@
+//! The options that every command which attaches probes has.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::activity::{Needs, Sink};
+use crate::ascend::operators::Operators;
+use crate::live::{self, Options};
+pub use crate::live::{Ending, Selection};
+
+#[derive(clap::Args)]
+pub struct Pids {
+    /// A process to watch; repeat it, or separate several with commas
+    #[arg(long = "pid", short, value_name = "PID", required = true, value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub pids: Vec<u32>,
+    /// Also watch the processes below them, now and later
+    #[arg(long)]
+    pub children: bool,
+}
+
+impl Pids {
+    pub fn selection(&self) -> Selection {
+        Selection::Pids { pids: self.pids.clone(), children: self.children }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Capture")]
+pub struct Capture {
+    /// Stop after this long, such as 30s or 5m
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// Take no stacks: cheaper, but findings name no lines
+    #[arg(long)]
+    pub no_stacks: bool,
+    /// Watch in windows, taking at most this share of the target's time, such as 2%
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    pub max_overhead: Option<f64>,
+    /// A TOML file that describes custom operators and kernels
+    #[arg(long, value_name = "FILE")]
+    pub operators: Option<PathBuf>,
+    /// The ring buffer's size, such as 128M [default: 32M for one process, else 64M]
+    #[arg(long, value_name = "BYTES", value_parser = ring_size)]
+    pub buffer_size: Option<u32>,
+    /// Attach probes one by one, as on kernels before 6.6
+    #[arg(long)]
+    pub no_multi_attach: bool,
+}
+
+/// Feeds `sink` until the duration is up, a signal comes, the targets exit or the sink has enough.
+pub fn observe(
+    selection: Selection,
+    capture: &Capture,
+    needs: Needs,
+    sink: &mut dyn Sink,
+) -> Result<Ending> {
+    let options = Options {
+        needs: Needs { stacks: needs.stacks && !capture.no_stacks, ..needs },
+        operators: Operators::load(capture.operators.as_deref())?,
+        duration: capture.duration,
+        max_overhead: capture.max_overhead,
+        ring_bytes: capture.buffer_size,
+        multi_attach: !capture.no_multi_attach,
+    };
+    live::observe(selection, options, sink)
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.map_or_else(|| humantime::parse_duration(text).map_err(|error| error.to_string()), Ok)
+}
+
+/// The sign is required, since 0.5 could mean half of the time or a two-hundredth.
+fn share(text: &str) -> Result<f64, String> {
+    let percent =
+        text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = percent.filter(|percent| *percent > 0.0 && *percent <= 100.0);
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "give a percentage above 0, such as 2%".into())
+}
+
+/// Rounded up to what the kernel takes: a power of two, and whole pages of any size.
+fn ring_size(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_ascii_uppercase();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().trim_end_matches('B').trim_end_matches('I') {
+        "" => Some(0),
+        "K" => Some(10),
+        "M" => Some(20),
+        "G" => Some(30),
+        _ => None,
+    };
+    let bytes = shift.and_then(|shift| number.parse::<u32>().ok()?.checked_mul(1 << shift));
+    let bytes =
+        bytes.filter(|bytes| *bytes <= 1 << 30).ok_or("give a size up to 1G, such as 128M")?;
+    Ok(bytes.max(64 << 10).next_power_of_two())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_rounded_up_to_what_the_kernel_takes() {
+        assert_eq!(ring_size("128M"), Ok(128 << 20));
+        assert_eq!(ring_size("100 MiB"), Ok(128 << 20));
+        assert_eq!(ring_size("4k"), Ok(64 << 10));
+        assert!(ring_size("8G").is_err() && ring_size("M").is_err() && ring_size("1T").is_err());
+    }
+
+    #[test]
+    fn a_share_needs_its_percent_sign() {
+        assert_eq!(share("2%"), Ok(0.02));
+        assert!(share("0.5").is_err() && share("0%").is_err() && share("NaN%").is_err());
+    }
+
+    #[test]
+    fn a_bare_duration_is_seconds() {
+        assert_eq!(duration("1.5"), Ok(Duration::from_millis(1500)));
+        assert_eq!(duration("2m"), Ok(Duration::from_secs(120)));
+        assert!(duration("-1").is_err());
+    }
+}

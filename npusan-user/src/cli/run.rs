@@ -1,0 +1,31 @@
+//! `npusan run`
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::live::{self, Capture, Selection};
+use super::outputs::Outputs;
+use crate::analysis::Verdict;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The command, which under sudo runs as the invoking user, with that user's environment
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+    #[command(flatten)]
+    capture: Capture,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut analysis = args.outputs.open()?;
+    let selection = Selection::Command { words: args.words, environment: Vec::new() };
+    let ending = live::observe(selection, &args.capture, analysis.needs(), &mut analysis)?;
+    Ok(match (analysis.finish()?, ending.command_status) {
+        (Verdict::Clean | Verdict::Incomplete, Some(failed @ 1..)) => ExitCode::from(failed),
+        (verdict, _) => verdict.exit_code().into(),
+    })
+}

@@ -1,0 +1,105 @@
+//! The probes that are attached for one process, or for every process that maps a file.
+
+use std::collections::BTreeMap;
+
+use anyhow::Error;
+use rustc_hash::FxHashSet;
+
+use super::libraries::Loaded;
+use crate::ascend::Point;
+use crate::capture::{Link, Probes, program};
+use crate::target::FileId;
+
+type Key = (FileId, u64, &'static str);
+
+/// One link, with its probes. Without multi-attach that is one probe.
+struct Group {
+    link: Option<Link>,
+    keys: Vec<Key>,
+    site: u16,
+    steady: bool,
+}
+
+#[derive(Default)]
+pub struct Attachment {
+    groups: Vec<Group>,
+    /// Those that failed too, which are not tried again.
+    keys: FxHashSet<Key>,
+}
+
+fn key(point: &Point, modules: &[Loaded]) -> Key {
+    (modules[point.module].module.file, point.offset, point.program)
+}
+
+impl Attachment {
+    pub fn has(&self, point: &Point, modules: &[Loaded]) -> bool {
+        self.keys.contains(&key(point, modules))
+    }
+
+    pub fn files(&self) -> FxHashSet<FileId> {
+        self.keys.iter().map(|(file, ..)| *file).collect()
+    }
+
+    /// Attaches the points that are not yet, for one process or for all, and gives those that fail.
+    pub fn add(
+        &mut self,
+        probes: &mut Probes,
+        points: &[Point],
+        modules: &[Loaded],
+        pid: Option<u32>,
+    ) -> Vec<(Point, Error)> {
+        // Returns go first, so that no call is seen to start and never to end.
+        let mut batches = BTreeMap::<_, Vec<Point>>::new();
+        for point in points.iter().filter(|point| self.keys.insert(key(point, modules))) {
+            let alone = (!probes.multi_attach()).then_some(point.offset);
+            let batch =
+                (point.program == program::ENTER, point.program, point.module, point.steady, alone);
+            batches.entry(batch).or_default().push(*point);
+        }
+        let mut failures = Vec::new();
+        let mut batches: Vec<_> = batches.into_values().rev().collect();
+        while let Some(batch) = batches.pop() {
+            let Point { program, module, site, steady, .. } = batch[0];
+            let offsets: Vec<_> = batch.iter().map(|point| point.offset).collect();
+            let link = match probes.attach(program, &modules[module].opened.file, &offsets, pid) {
+                Ok(link) => Some(link),
+                // One instruction that the kernel cannot probe fails them all.
+                Err(_) if batch.len() > 1 => {
+                    batches.extend(batch.into_iter().map(|point| vec![point]));
+                    continue;
+                }
+                Err(error) => {
+                    failures.push((batch[0], error));
+                    None
+                }
+            };
+            self.groups.push(Group {
+                link,
+                keys: batch.iter().map(|point| key(point, modules)).collect(),
+                site,
+                steady,
+            });
+        }
+        failures
+    }
+
+    /// Takes the links that are not needed between windows, busiest first. With `only_fired`, a
+    /// probe that never fired stays: it costs nothing, and may take 100 ms to remove.
+    pub fn take_windowed(&mut self, only_fired: bool, fired: impl Fn(u16) -> u64) -> Vec<Link> {
+        self.take(|group| !group.steady && (!only_fired || fired(group.site) > 0), &fired)
+    }
+
+    /// Takes every link, busiest first.
+    pub fn take_all(&mut self, fired: impl Fn(u16) -> u64) -> Vec<Link> {
+        self.take(|_| true, fired)
+    }
+
+    fn take(&mut self, wanted: impl Fn(&Group) -> bool, fired: impl Fn(u16) -> u64) -> Vec<Link> {
+        let mut taken: Vec<_> = self.groups.extract_if(.., |group| wanted(group)).collect();
+        taken.sort_by_key(|group| std::cmp::Reverse(fired(group.site)));
+        for key in taken.iter().flat_map(|group| &group.keys) {
+            self.keys.remove(key);
+        }
+        taken.into_iter().filter_map(|group| group.link).collect()
+    }
+}

@@ -1,0 +1,218 @@
+//! Keeps the probes' cost within a share of the target's time, by arming them in windows.
+//!
+//! A stream bug in a service recurs at every step, and need not misfire to be found, so a short
+//! window finds it. Each process earns credit at the allowed rate and spends it on hits. A window
+//! lasts while there is credit, so a quiet process is watched all the time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::capture::{Probes, Reaper, program};
+use crate::target::Process;
+
+/// A window opens once this much time's credit has been saved.
+const SAVED_FOR: f64 = 10.0;
+/// What a process that has just started may spend until its graphs are captured and replayed.
+const START_UP_CREDIT: f64 = 30.0;
+/// Captures come in a batch, with eager warm-up between them.
+const BETWEEN_CAPTURES: Duration = Duration::from_secs(5);
+/// Setting and clearing breakpoints holds the target's address space for about this long.
+const ARMING_COST: f64 = 0.005;
+/// What the probe's own work adds to its trap.
+const PROGRAM_COST: f64 = 1e-6;
+
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub share: f64,
+    /// Seconds, at most.
+    pub per_hit: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turn {
+    Stay,
+    Open,
+    Close,
+}
+
+/// What a process did since the last turn.
+#[derive(Clone, Copy, Default)]
+pub struct Spell {
+    pub hits: u64,
+    pub capturing: bool,
+    pub captures: u64,
+    pub replays: u64,
+    /// Probes of the last window are still being removed, and still trap.
+    pub removing: bool,
+}
+
+pub struct Budget {
+    allowance: Allowance,
+    credit: f64,
+    start_up_credit: f64,
+    open: bool,
+    last_turn: Instant,
+    /// What the open window has cost, and how long it has been.
+    window: (f64, f64),
+    captures: u64,
+    replays_at_capture: u64,
+    last_capture: Option<Instant>,
+}
+
+impl Budget {
+    /// Starts with a window open.
+    pub fn new(allowance: Allowance, starting_up: bool, now: Instant) -> Self {
+        Self {
+            allowance,
+            credit: allowance.share * SAVED_FOR,
+            start_up_credit: if starting_up { START_UP_CREDIT } else { 0.0 },
+            open: true,
+            last_turn: now,
+            window: (0.0, 0.0),
+            captures: 0,
+            replays_at_capture: 0,
+            last_capture: None,
+        }
+    }
+
+    pub fn turn(&mut self, spell: Spell, now: Instant) -> Turn {
+        let elapsed = (now - std::mem::replace(&mut self.last_turn, now)).as_secs_f64();
+        if spell.capturing || spell.captures != self.captures {
+            (self.captures, self.replays_at_capture) = (spell.captures, spell.replays);
+            self.last_capture = Some(now);
+        }
+        let in_captures = self.last_capture.is_some_and(|last| now - last < BETWEEN_CAPTURES);
+        if !in_captures && self.last_capture.is_some() && spell.replays > self.replays_at_capture {
+            self.start_up_credit = 0.0;
+        }
+
+        let mut cost = spell.hits as f64 * self.allowance.per_hit;
+        if self.open {
+            self.window = (self.window.0 + cost, self.window.1 + elapsed);
+        } else if spell.removing && self.window.1 > 0.0 {
+            // The busiest go first, so less than half of the window's rate is left on average.
+            cost += elapsed * (self.window.0 / self.window.1).min(1.0) / 2.0;
+        }
+        if in_captures {
+            cost = 0.0;
+        }
+        let from_start_up = cost.min(self.start_up_credit);
+        self.start_up_credit -= from_start_up;
+        let full = self.allowance.share * SAVED_FOR;
+        self.credit =
+            (self.credit + elapsed * self.allowance.share).min(full) - (cost - from_start_up);
+
+        // A window that opened inside a capture would take its nodes for work that runs.
+        let may_open =
+            !spell.removing && !spell.capturing && (in_captures || self.credit >= full * 0.99);
+        if self.open && self.credit < 0.0 && !in_captures {
+            self.open = false;
+            Turn::Close
+        } else if !self.open && may_open {
+            (self.open, self.window) = (true, (0.0, 0.0));
+            self.credit -= ARMING_COST.min(full / 2.0);
+            Turn::Open
+        } else {
+            Turn::Stay
+        }
+    }
+}
+
+/// Times a probe on npusan's own code, at an instruction that the kernel has to single-step: the
+/// dearest kind of hit.
+pub fn cost_per_hit(probes: &mut Probes, reaper: &Reaper) -> Result<f64> {
+    const CALLS: u32 = 200;
+    // SAFETY: it keeps to the calling convention: it sets a scratch register and returns.
+    #[unsafe(naked)]
+    extern "C" fn nothing() {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::naked_asm!("mov eax, 1", "ret");
+        #[cfg(target_arch = "aarch64")]
+        std::arch::naked_asm!("mov x0, 1", "ret");
+    }
+    let own = Process::open(std::process::id())?;
+    let address = nothing as *const () as u64;
+    let modules = own.modules()?;
+    let found = modules.iter().find_map(|module| Some((module, module.offset_of(address)?)));
+    let (module, offset) = found.context("npusan cannot find its own code")?;
+    let link = probes.attach(
+        program::LEAVE_AT_RET,
+        &own.open_module(module)?,
+        &[offset],
+        Some(own.pid()),
+    )?;
+    let batch = || {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| nothing());
+        start.elapsed().as_secs_f64() / f64::from(CALLS)
+    };
+    let best = (0..5).map(|_| batch()).fold(f64::MAX, f64::min);
+    reaper.remove([link]);
+    Ok(best + PROGRAM_COST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALLOWANCE: Allowance = Allowance { share: 0.02, per_hit: 2e-6 };
+    const STEP: Duration = Duration::from_millis(5);
+
+    /// Runs for `seconds`, and gives the share of them spent on hits and the share observed.
+    fn simulate(budget: &mut Budget, now: &mut Instant, seconds: u32, spell: Spell) -> (f64, f64) {
+        let (mut hits, mut open_steps) = (0, 0u32);
+        for _ in 0..seconds * 200 {
+            *now += STEP;
+            let seen = if budget.open { spell.hits } else { 0 };
+            (hits, open_steps) = (hits + seen, open_steps + u32::from(budget.open));
+            budget.turn(Spell { hits: seen, ..spell }, *now);
+        }
+        let seconds = f64::from(seconds);
+        (hits as f64 * ALLOWANCE.per_hit / seconds, f64::from(open_steps) / 200.0 / seconds)
+    }
+
+    #[test]
+    fn a_busy_process_pays_its_share_and_no_more() {
+        let mut now = Instant::now();
+        let mut budget = Budget::new(ALLOWANCE, false, now);
+        let (cost, _) =
+            simulate(&mut budget, &mut now, 600, Spell { hits: 2000, ..Spell::default() });
+        assert!((0.018..=0.0205).contains(&cost), "{cost}");
+    }
+
+    #[test]
+    fn a_quiet_process_is_watched_all_the_time() {
+        let mut now = Instant::now();
+        let mut budget = Budget::new(ALLOWANCE, false, now);
+        assert_eq!(
+            simulate(&mut budget, &mut now, 60, Spell { hits: 40, ..Spell::default() }).1,
+            1.0
+        );
+    }
+
+    #[test]
+    fn start_up_is_watched_in_full_until_its_graphs_are_replayed() {
+        let mut now = Instant::now();
+        let mut budget = Budget::new(ALLOWANCE, true, now);
+        let busy = Spell { hits: 2000, ..Spell::default() };
+        assert_eq!(simulate(&mut budget, &mut now, 10, busy).1, 1.0);
+        assert_eq!(simulate(&mut budget, &mut now, 4, Spell { captures: 1, ..busy }).1, 1.0);
+        let serving = Spell { captures: 1, replays: 9, ..busy };
+        simulate(&mut budget, &mut now, 2, serving);
+        assert!(simulate(&mut budget, &mut now, 100, serving).0 < 0.021);
+    }
+
+    #[test]
+    fn a_capture_between_windows_opens_one_as_soon_as_it_ends() {
+        let mut now = Instant::now();
+        let mut budget = Budget::new(ALLOWANCE, false, now);
+        simulate(&mut budget, &mut now, 1, Spell { hits: 2000, ..Spell::default() });
+        let capturing = Spell { capturing: true, captures: 1, ..Spell::default() };
+        assert_eq!(budget.turn(capturing, now + STEP), Turn::Stay);
+        assert_eq!(
+            budget.turn(Spell { capturing: false, ..capturing }, now + 2 * STEP),
+            Turn::Open
+        );
+    }
+}
