@@ -130,7 +130,12 @@ impl<T> Record<T> {
 unsafe fn address_reserved<T>(record: *mut Record<T>, process: u32, prefix: Prefix) {
     // SAFETY: the caller vouches for it.
     unsafe {
-        (*record).header = Header { kind: record::STACK, process, ..Header::default() };
+        // By words, or the compiler would call a `memset` that goes by bytes.
+        for word in 0..size_of::<Header>() / 8 {
+            record.cast::<u64>().add(word).write_volatile(0);
+        }
+        (*record).header.kind = record::STACK;
+        (*record).header.process = process;
         (*record).prefix = prefix;
     }
 }

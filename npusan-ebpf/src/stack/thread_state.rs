@@ -57,18 +57,18 @@ impl Finder {
         if reload(&self.next) == 0 {
             let interpreter = read_word(&mut self.interpreter, config.interpreter);
             read_word(&mut self.next, interpreter.wrapping_add(layout.threads.into()));
-            store(&mut self.searching, 0);
+            self.load(reload(&self.next));
+            self.searching = self.field(&layout.state_serial);
+        } else {
+            self.load(reload(&self.next));
         }
         for _ in 0..MAX_STEPS {
-            self.load(reload(&self.next));
             if self.fields[Layout::STATE_INTERPRETER / 8] != reload(&self.interpreter) {
                 // It was freed under us, or there is none. The next hit starts again.
                 store(&mut self.next, 0);
                 return false;
             }
-            let serial = self.field(&layout.state_serial);
-            self.searching = reload(&self.searching).max(serial);
-            if serial <= reload(&self.searched) {
+            if self.field(&layout.state_serial) <= reload(&self.searched) {
                 return self.finish(false);
             }
             let owner = self.field(&layout.state_pthread).wrapping_add(config.pthread_tid.into());
@@ -82,6 +82,7 @@ impl Finder {
             if reload(&self.next) == 0 {
                 return self.finish(false);
             }
+            self.load(reload(&self.next));
         }
         false
     }
