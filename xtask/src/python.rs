@@ -97,11 +97,11 @@ impl Pair {
             Command::new(python).args(["-m", "venv"]).arg(prefix).run()?;
             pip(&[&format!("torch=={}", self.pypi)])?;
         }
-        shell::progress("[2/3] installing torch_npu");
+        shell::progress("[2/3] installing what the tests need");
+        pip(&PACKAGES)?;
+        shell::progress("[3/3] installing torch_npu");
         // It asks for a `+cpu` torch, which only PyTorch's own index has.
-        pip(&["--no-deps", &format!("torch_npu=={version}")])?;
-        shell::progress("[3/3] installing what the tests need");
-        pip(&PACKAGES)
+        pip(&["--no-deps", &format!("torch_npu=={version}")])
     }
 }
 

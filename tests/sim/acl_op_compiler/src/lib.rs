@@ -46,8 +46,9 @@ macro_rules! execute {
             _attributes: usize, _engine: u32, _flag: u32, _path: usize, stream: usize,
         ) -> Outcome {
             require(!name.read().is_empty(), INVALID_PARAM)?;
-            let buffers = [inputs.array(input_count as usize), outputs.array(output_count as usize)];
-            let addresses = buffers.concat().into_iter().map(|it| aclGetDataBufferAddr(it));
+            let inputs = inputs.array(input_count as usize).iter();
+            let buffers = inputs.chain(outputs.array(output_count as usize));
+            let addresses = buffers.map(|&buffer| aclGetDataBufferAddr(buffer));
             STUBS.launch(name.read(), None, &addresses.collect::<Vec<_>>(), stream)
         }
     )*);};

@@ -227,8 +227,8 @@ export!(
         count: usize,
         dtype: u32,
         receive: usize,
-        _count: usize,
-        _dtype: u32,
+        _received: usize,
+        _received_dtype: u32,
         comm: usize,
         stream: usize,
     ) -> Outcome {
@@ -241,9 +241,9 @@ export!(
         from: In<usize>,
         dtype: u32,
         receive: usize,
-        _counts: usize,
+        _received: usize,
         to: In<usize>,
-        _dtype: u32,
+        _received_dtype: u32,
         comm: usize,
         stream: usize,
     ) -> Outcome {

@@ -21,7 +21,7 @@ use crate::reductions::{self, ALL, ANY, ARG_MAX, ARG_MIN, MAX, MEAN, MIN, PRODUC
 use crate::{indexing, layers, random};
 
 const WORKSPACE_BYTES: u64 = 4096;
-const NEED_WORKSPACE: &str = "Matmul Mm BatchMatMul Addmm ReduceSum Cumsum Sort Topk \
+const NEED_WORKSPACE: &str = "Matmul Mm BatchMatMul Addmm ReduceSum Cumsum Sort Topk TopkV2 \
     FlashAttentionScore";
 const RESHAPE: &str = "Nonzero NonzeroV2 MaskedSelect";
 
@@ -39,6 +39,11 @@ const INPLACE_BY_THEMSELVES: &str = "BitwiseOrScalar BitwiseOrTensor BitwiseXorS
     NeTensor Relu RemainderTensorScalar RemainderTensorTensor Rsqrt Scatter ScatterValue Sigmoid \
     Sin Tan Tanh Triu Trunc";
 
+/// The in-place forms that declare the tensor they write as const.
+const INPLACE_AS_CONST: &str = "Add Addcdiv Addcmul Addmm Adds BitwiseAndScalar BitwiseAndTensor \
+    ClampMax EqScalar EqTensor GtTensor Log2 LtScalar LtTensor PowTensorScalar PowTensorTensor \
+    Reciprocal Round Tan Tril";
+
 fn among(names: &str, name: &str) -> bool {
     names.split(' ').any(|known| known == name)
 }
@@ -54,7 +59,8 @@ pub fn describe(name: &str) -> Option<Description> {
             if !among(INPLACE_BY_THEMSELVES, plain) {
                 forwards_to = CString::new(format!("aclnn{plain}")).ok();
             }
-            (format!("r{}", signature[1..].replace(['o', 'O'], "")), kernel)
+            let first = if among(INPLACE_AS_CONST, plain) { 'R' } else { 'r' };
+            (format!("{first}{}", signature[1..].replace(['o', 'O'], "")), kernel)
         }
         (None, None) => foreach(name.strip_prefix("Foreach")?)?,
     };
@@ -68,7 +74,8 @@ pub fn describe(name: &str) -> Option<Description> {
 }
 
 fn listed(name: &str) -> Option<(&'static str, Kernel)> {
-    let unary = unary(name).map(|kernel| (if name == "IsInf" { "tO" } else { "to" }, kernel));
+    let signature = if among("IsInf Log2 Relu", name) { "tO" } else { "to" };
+    let unary = unary(name).map(|kernel| (signature, kernel));
     unary.or_else(|| binary(name)).or_else(|| other_elementwise(name)).or_else(|| structured(name))
 }
 
@@ -195,9 +202,7 @@ fn other_elementwise(name: &str) -> Option<(&'static str, Kernel)> {
         "InplaceRandom" => ("Riiii", Whole(|call| random::uniform(call, true))),
         // Every element is kept, as if the probability were 0.
         "DropoutDoMask" => ("ttdo", Whole(elementwise::cast)),
-        "DropoutGenMaskV2" => {
-            ("sdiino", Whole(|call| Some(call.out(0)?.write(std::iter::repeat(Int(255))))))
-        }
+        "DropoutGenMaskV2" => ("sdiino", Each(|_| Int(255))),
         _ => return None,
     })
 }
@@ -226,6 +231,7 @@ fn structured(name: &str) -> Option<(&'static str, Kernel)> {
         "LogSoftmax" => ("tio", Whole(|call| reductions::softmax(call, true))),
         "Sort" => ("tbiboo", Whole(reductions::sort)),
         "Topk" => ("tiibboo", Whole(reductions::top_k)),
+        "TopkV2" => ("tiibbboo", Whole(reductions::top_k)),
         "Multinomial" => ("tibiio", Whole(random::multinomial)),
         "Matmul" | "Mm" | "Mv" | "BatchMatMul" => ("ttob", Whole(layers::matmul)),
         "Dot" => ("tto", Whole(layers::matmul)),

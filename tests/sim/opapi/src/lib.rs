@@ -1,4 +1,6 @@
-//! libopapi: every operator that torch_npu 2.1 to 2.14 names. Those in `kernels::catalogue` compute.
+//! libopapi: every operator that torch_npu 2.1 to 2.14 names.
+//!
+//! Those in `kernels::catalogue` compute; the rest launch a kernel that does nothing.
 
 kernels::operators! { kernels::catalogue::describe;
     aclRfft1D aclStft aclnnAbs aclnnAcos aclnnAcosh aclnnAdaptiveAvgPool2d
