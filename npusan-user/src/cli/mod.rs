@@ -6,6 +6,9 @@ mod live;
 mod outputs;
 mod replay;
 mod run;
+mod top;
+mod trace;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -33,6 +36,12 @@ enum Command {
     Run(run::Args),
     /// Check a recording (needs no root)
     Replay(replay::Args),
+    /// Show live where the host's time goes, by operator
+    Top(top::Args),
+    /// Print each operator as it starts and finishes
+    Trace(trace::Args),
+    /// Check every CANN process of a node, and serve Prometheus metrics
+    Watch(watch::Args),
     /// Say whether npusan can work here, and what to do if not
     Doctor(doctor::Args),
 }
@@ -44,6 +53,9 @@ pub fn main() -> ExitCode {
         Command::Attach(args) => attach::run(args),
         Command::Run(args) => run::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Watch(args) => watch::run(args),
         Command::Doctor(args) => doctor::run(args),
     };
     outcome.unwrap_or_else(|error| {

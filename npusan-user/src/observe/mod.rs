@@ -5,6 +5,7 @@ pub mod latency;
 pub mod line;
 pub mod memory;
 pub mod metrics;
+pub mod names;
 mod ranges;
 #[cfg(test)]
 mod script;

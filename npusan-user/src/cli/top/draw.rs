@@ -1,0 +1,121 @@
+//! The picture on the terminal.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length, Min};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{Block, Paragraph, Row, Table, TableState};
+
+use super::model::Snapshot;
+use super::table::{Entry, HEADINGS, NAME_COLUMN, WIDTHS, columns};
+use super::view::View;
+use crate::observe::latency::Bucket;
+use crate::report::units;
+
+/// With their borders.
+const PANEL_ROWS: u16 = 10;
+const MAX_FINDING_ROWS: usize = 4;
+const STREAMS_WIDTH: u16 = 46;
+/// Below this height the panels give way to the table.
+const ROOMY_ROWS: u16 = 22;
+const MIN_NAME_WIDTH: u16 = 30;
+const KEYS: &str = "↑↓ select  s sort  / filter  p pause  q quit";
+
+pub fn draw(frame: &mut Frame, view: &View, table: &mut TableState) {
+    let Some(snapshot) = &view.snapshot else {
+        return frame.render_widget("npusan top: gathering the first interval…", frame.area());
+    };
+    let findings = snapshot.findings.len().min(MAX_FINDING_ROWS) as u16;
+    let panels = if frame.area().height >= ROOMY_ROWS { PANEL_ROWS } else { 0 };
+    let heights = [Length(3), Min(3), Length(panels), Length(findings), Length(1)];
+    let [header, middle, panels, findings, footer] = Layout::vertical(heights).areas(frame.area());
+    let [left, right] = Layout::horizontal([Fill(1), Length(STREAMS_WIDTH)]).areas(panels);
+
+    let (rows, selected) = view.rows();
+    frame.render_widget(Paragraph::new(heading(snapshot, view.paused)), header);
+    table.select(Some(selected));
+    frame.render_stateful_widget(latency(&rows, view, middle.width), middle, table);
+    frame.render_widget(histogram(rows.get(selected).copied(), left), left);
+    let streams = Paragraph::new(lines(&snapshot.streams));
+    frame.render_widget(streams.block(Block::bordered().title(" streams ")), right);
+    frame.render_widget(Paragraph::new(finding_lines(&snapshot.findings)).red(), findings);
+    frame.render_widget(keys(view), footer);
+}
+
+fn heading(snapshot: &Snapshot, paused: bool) -> Vec<Line<'_>> {
+    let state = if paused { " PAUSED ".reversed() } else { "".into() };
+    let alarm = if snapshot.incomplete { Style::new().fg(Color::Yellow) } else { Style::new() };
+    vec![
+        Line::from(vec!["npusan top ".bold(), state, " ".into(), snapshot.title.as_str().into()]),
+        Line::styled(&snapshot.coverage, alarm),
+        Line::from(snapshot.memory.as_deref().unwrap_or_default()),
+    ]
+}
+
+fn latency<'a>(entries: &[&Entry], view: &View, width: u16) -> Table<'a> {
+    let shown = columns(width.saturating_sub(MIN_NAME_WIDTH), view.sort);
+    let row = |cells: [String; 11]| {
+        let align = |&column: &usize| match Line::from(cells[column].clone()) {
+            cell if column <= NAME_COLUMN => cell,
+            cell => cell.right_aligned(),
+        };
+        Row::new(shown.iter().map(align))
+    };
+    let marked = |heading: &str| match heading == view.sort.heading() {
+        true => format!("{heading}▼"),
+        false => heading.to_owned(),
+    };
+    let width =
+        |&column: &usize| if column == NAME_COLUMN { Fill(1) } else { Length(WIDTHS[column]) };
+    Table::new(entries.iter().map(|entry| row(entry.cells())), shown.iter().map(width))
+        .header(row(HEADINGS.map(marked)).reversed())
+        .row_highlight_style(Style::new().fg(Color::Cyan).bold())
+        .highlight_symbol("› ")
+}
+
+fn histogram<'a>(entry: Option<&Entry>, area: Rect) -> Paragraph<'a> {
+    const LABELS_WIDTH: u16 = 24;
+    let Some(entry) = entry else {
+        return Paragraph::new("no calls").block(Block::bordered().title(" host time "));
+    };
+    let room = usize::from(area.height.saturating_sub(2)).max(1);
+    let groups = entry.row.buckets.chunks(entry.row.buckets.len().div_ceil(room).max(1));
+    let merged = groups.filter_map(|group| {
+        Some(Bucket { count: group.iter().map(|bucket| bucket.count).sum(), ..*group.last()? })
+    });
+    let buckets: Vec<_> = merged.collect();
+    let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
+    let width = f64::from(area.width.saturating_sub(LABELS_WIDTH));
+    let line = |bucket: &Bucket| {
+        let (bound, count) = (units::duration(bucket.below_ns), units::number(bucket.count));
+        let bar = "█".repeat((bucket.count as f64 / most as f64 * width).ceil() as usize);
+        Line::from(vec![format!("< {bound:>7} {count:>11} ").into(), bar.cyan()])
+    };
+    let title = format!(" host time: {} {} ", entry.identity.0, entry.identity.1);
+    Paragraph::new(buckets.iter().map(line).collect::<Vec<_>>())
+        .block(Block::bordered().title(title))
+}
+
+fn finding_lines(findings: &[String]) -> Vec<Line<'_>> {
+    let mut shown = lines(findings);
+    if findings.len() > MAX_FINDING_ROWS {
+        shown.truncate(MAX_FINDING_ROWS - 1);
+        shown.push(
+            format!("and {} more; quit to read them all", findings.len() - shown.len()).into(),
+        );
+    }
+    shown
+}
+
+fn keys(view: &View) -> Line<'_> {
+    match view.filter.as_str() {
+        filter if view.typing => format!("filter: {filter}▏  Enter keep  Esc clear").into(),
+        "" => format!("{KEYS}  │  host time, not device time").dim().into(),
+        filter => format!("filter: {filter}  Esc clear  {KEYS}").into(),
+    }
+}
+
+fn lines(texts: &[String]) -> Vec<Line<'_>> {
+    texts.iter().map(|text| Line::from(text.as_str())).collect()
+}

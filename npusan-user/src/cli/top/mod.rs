@@ -1,0 +1,177 @@
+//! `npusan top`: where the host's time goes, live.
+
+mod draw;
+mod model;
+mod screen;
+mod table;
+mod view;
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::live::{self, Capture, Pids};
+use super::outputs::Outputs;
+use crate::activity::{Activity, Sink};
+use crate::analysis::Analysis;
+use crate::observe::names::Names;
+use model::{Model, Snapshot};
+use screen::Screen;
+use table::Sort;
+use view::View;
+
+/// As often as a sink is called.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pids: Pids,
+    /// The time between refreshes
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval)]
+    interval: Duration,
+    /// The column to sort by
+    #[arg(long, value_name = "COLUMN", default_value = "time", ignore_case = true)]
+    sort: Sort,
+    /// Show only the rows whose metric or name has each of these words
+    #[arg(long, value_name = "WORDS")]
+    filter: Option<String>,
+    /// Print a table at each refresh, as happens without a terminal
+    #[arg(long)]
+    batch: bool,
+    /// The most rows in a printed table
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    rows: usize,
+    #[command(flatten)]
+    capture: Capture,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+fn interval(text: &str) -> Result<Duration> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let interval = seconds.map_or_else(|| humantime::parse_duration(text), Ok)?;
+    anyhow::ensure!(interval >= SHORTEST_INTERVAL, "the shortest interval is 100ms");
+    Ok(interval)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let stdout_is_taken = takes_standard_output(&args.outputs);
+    let display = match Screen::is_possible() && !args.batch && !stdout_is_taken {
+        true => Display::Screen(None),
+        false if stdout_is_taken => Display::Tables(Box::new(io::stderr()), args.rows),
+        false => Display::Tables(Box::new(io::stdout()), args.rows),
+    };
+    let mut analysis = args.outputs.open()?;
+    analysis.quiet();
+    let needs = analysis.needs();
+    let view = View::new(args.sort, args.filter.unwrap_or_default());
+    let (names, model, interval) = (Names::default(), Model::default(), args.interval);
+    let mut top =
+        Top { analysis, names, model, view, display, interval, refreshed: None, error: None };
+
+    let ending = live::observe(args.pids.selection(), &args.capture, needs, &mut top);
+    if matches!(top.display, Display::Tables(..)) && top.error.is_none() {
+        top.error = top.step(true).err();
+    }
+    let Top { analysis, display, error, .. } = top;
+    drop(display);
+    let _ending = ending?;
+    let verdict = analysis.finish()?;
+    match error {
+        Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot show the table")
+        }
+        _ => Ok(verdict.exit_code().into()),
+    }
+}
+
+pub fn takes_standard_output(outputs: &Outputs) -> bool {
+    let Outputs { json, json_lines, html, timeline, record, gen_suppressions, hdr_log, .. } =
+        outputs;
+    let files = [json, json_lines, html, timeline, record, gen_suppressions, hdr_log];
+    files.into_iter().flatten().any(|file| file.as_os_str() == "-")
+}
+
+enum Display {
+    /// Opened at the first tick, so that what is said while attaching can be read.
+    Screen(Option<Screen>),
+    /// With the most rows to print.
+    Tables(Box<dyn Write>, usize),
+}
+
+struct Top {
+    analysis: Analysis,
+    names: Names,
+    model: Model,
+    view: View,
+    display: Display,
+    interval: Duration,
+    /// When the current interval began.
+    refreshed: Option<Instant>,
+    error: Option<io::Error>,
+}
+
+impl Top {
+    /// The `last` interval is shown however short it is.
+    fn step(&mut self, last: bool) -> io::Result<()> {
+        let Some(since) = self.refreshed else { return Ok(()) };
+        let now = Instant::now();
+        let due = last || now - since >= self.interval;
+        if due {
+            self.refreshed = Some(now);
+            let snapshot =
+                self.model.snapshot(self.analysis.report(), self.names.catalog(), now - since);
+            if !self.view.paused || self.view.snapshot.is_none() {
+                self.view.snapshot = Some(snapshot);
+            }
+        }
+        match (&mut self.display, &self.view.snapshot) {
+            (Display::Screen(Some(screen)), _) => screen.update(&mut self.view, due),
+            (Display::Screen(unopened), _) => {
+                unopened.insert(Screen::open()?).update(&mut self.view, true)
+            }
+            (Display::Tables(out, rows), Some(snapshot)) if due => {
+                out.write_all(printed(snapshot, &self.view, *rows).as_bytes())
+            }
+            (Display::Tables(..), _) => Ok(()),
+        }
+    }
+}
+
+impl Sink for Top {
+    fn activity(&mut self, activity: &Activity) {
+        self.analysis.activity(activity);
+        self.names.observe(activity);
+        self.model.observe(activity);
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        self.analysis.tick()?;
+        self.refreshed.get_or_insert_with(Instant::now);
+        if self.error.is_none() {
+            self.error = self.step(false).err();
+        }
+        if self.view.quit || self.error.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+}
+
+fn printed(snapshot: &Snapshot, view: &View, most: usize) -> String {
+    let (rows, _) = view.rows();
+    let Snapshot { title, coverage, memory, streams, findings, .. } = snapshot;
+    let mut lines =
+        vec![format!("npusan top: {title}; host time, not device time"), coverage.clone()];
+    lines.extend(memory.clone());
+    lines.extend(streams.iter().take(most).map(|stream| format!("stream {stream}")));
+    lines.extend(findings.iter().take(most).cloned());
+    lines.extend(table::lines(&rows[..most.min(rows.len())]));
+    lines.extend((rows.len() > most).then(|| format!("and {} more", rows.len() - most)));
+    lines.join("\n") + "\n\n"
+}

@@ -1,0 +1,84 @@
+//! What the user has chosen to look at, and how keys change that.
+
+use clap::ValueEnum;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::model::Snapshot;
+use super::table::{Entry, Identity, Sort, arrange};
+
+const PAGE_ROWS: isize = 10;
+const MAX_FILTER_BYTES: usize = 200;
+
+pub struct View {
+    pub sort: Sort,
+    pub filter: String,
+    /// Keys go into the filter.
+    pub typing: bool,
+    /// The picture stands still, while the capture goes on.
+    pub paused: bool,
+    pub quit: bool,
+    pub snapshot: Option<Snapshot>,
+    /// Stays on its row as the order changes. `None` follows the top row.
+    selected: Option<Identity>,
+}
+
+impl View {
+    pub fn new(sort: Sort, filter: String) -> Self {
+        Self {
+            sort,
+            filter,
+            typing: false,
+            paused: false,
+            quit: false,
+            snapshot: None,
+            selected: None,
+        }
+    }
+
+    /// The rows to show, and the index of the selected one.
+    pub fn rows(&self) -> (Vec<&Entry>, usize) {
+        let entries = self.snapshot.as_ref().map_or(&[][..], |snapshot| &snapshot.entries);
+        let rows = arrange(entries, self.sort, &self.filter);
+        let index = rows.iter().position(|row| Some(&row.identity) == self.selected.as_ref());
+        (rows, index.unwrap_or(0))
+    }
+
+    pub fn press(&mut self, key: KeyEvent) {
+        let control = key.modifiers.contains(KeyModifiers::CONTROL);
+        match key.code {
+            KeyCode::Char(c) if control => self.quit |= c == 'c',
+            KeyCode::Up => self.step(-1),
+            KeyCode::Down => self.step(1),
+            KeyCode::PageUp => self.step(-PAGE_ROWS),
+            KeyCode::PageDown => self.step(PAGE_ROWS),
+            KeyCode::Home => self.selected = None,
+            KeyCode::End => self.step(isize::MAX),
+            KeyCode::Esc => (self.filter, self.typing) = (String::new(), false),
+            KeyCode::Enter => self.typing = false,
+            KeyCode::Backspace if self.typing => _ = self.filter.pop(),
+            KeyCode::Char(c) if self.typing => self.type_in(c),
+            KeyCode::Char('k') => self.step(-1),
+            KeyCode::Char('j') => self.step(1),
+            KeyCode::Char('/') => self.typing = true,
+            KeyCode::Char('p' | ' ') => self.paused = !self.paused,
+            KeyCode::Char('q') => self.quit = true,
+            KeyCode::Char('s') => {
+                let all = Sort::value_variants();
+                self.sort = all[(self.sort as usize + 1) % all.len()];
+            }
+            _ => {}
+        }
+    }
+
+    fn type_in(&mut self, c: char) {
+        if self.filter.len() < MAX_FILTER_BYTES && !c.is_control() {
+            self.filter.push(c);
+        }
+    }
+
+    fn step(&mut self, by: isize) {
+        let (rows, index) = self.rows();
+        let row = rows.get(index.saturating_add_signed(by)).or(rows.last());
+        self.selected = row.map(|row| row.identity.clone());
+    }
+}

@@ -1,0 +1,123 @@
+//! Where the capture leaves its latest figures, and the HTTP server finds them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::http::Response;
+use crate::observe::metrics::{Page, Snapshot, Type};
+use crate::report::Coverage;
+
+/// With no new figures for this long, the capture is stuck. Attaching to the workers of a whole
+/// node on an old kernel can hold it up for a good part of that.
+const STALE: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct Board(Mutex<Option<Arc<Figures>>>);
+
+pub struct Figures {
+    time: Instant,
+    containers: Snapshot,
+    /// By kind and severity.
+    hits: BTreeMap<(&'static str, &'static str), u64>,
+    launches: u64,
+    checked: u64,
+    dropped: u64,
+    max_overhead: f64,
+    /// Written by the first scrape that wants it, and never by the capture.
+    page: OnceLock<Arc<str>>,
+}
+
+impl Board {
+    pub fn publish(&self, figures: Figures) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(figures));
+    }
+
+    pub fn answer(&self, path: &str) -> Response {
+        const UNAVAILABLE: &str = "503 Service Unavailable";
+        let latest = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        match (path, latest) {
+            ("/metrics" | "/healthz", None) => Response::text(UNAVAILABLE, "starting"),
+            ("/metrics" | "/healthz", Some(figures)) if figures.time.elapsed() > STALE => {
+                Response::text(UNAVAILABLE, "the capture is stuck")
+            }
+            ("/healthz", _) => Response::text("200 OK", "ok"),
+            ("/metrics", Some(figures)) => Response {
+                status: "200 OK",
+                content_type: Page::CONTENT_TYPE,
+                body: figures.page.get_or_init(|| figures.write().into()).clone(),
+            },
+            _ => Response::text("404 Not Found", "npusan serves /metrics and /healthz"),
+        }
+    }
+}
+
+impl Figures {
+    /// `findings` gives each one's kind and severity, and how often it was hit.
+    pub fn new(
+        containers: Snapshot,
+        findings: impl Iterator<Item = ((&'static str, &'static str), u64)>,
+        coverage: &Coverage,
+        max_overhead: f64,
+    ) -> Self {
+        let mut hits = BTreeMap::<_, u64>::new();
+        for (labels, count) in findings {
+            let total = hits.entry(labels).or_default();
+            *total = total.saturating_add(count);
+        }
+        let Coverage { launches, checked, .. } = *coverage;
+        let dropped = coverage.dropped.values().copied().fold(0, u64::saturating_add);
+        let (time, page) = (Instant::now(), OnceLock::new());
+        Self { time, containers, hits, launches, checked, dropped, max_overhead, page }
+    }
+
+    fn write(&self) -> String {
+        let mut page = Page::default();
+        page.family("npusan_build_info", Type::Gauge, "Always 1.");
+        page.sample("", &[&[("version", env!("CARGO_PKG_VERSION"))]], 1);
+        self.write_checks(&mut page);
+        self.write_cost(&mut page);
+        self.containers.write(&mut page);
+        page.into_text()
+    }
+
+    fn write_checks(&self, page: &mut Page) {
+        let help = "Times that a bug was hit, within sampling windows.";
+        page.family("npusan_sampled_finding_hits_total", Type::Counter, help);
+        for (&(kind, severity), count) in &self.hits {
+            page.sample("", &[&[("kind", kind), ("severity", severity)]], count);
+        }
+        let help = "Launches and replayed graph nodes, within sampling windows.";
+        page.single("npusan_sampled_launches_total", Type::Counter, help, self.launches);
+        let help = "Those of the launches whose every extent and direction was known.";
+        page.single("npusan_sampled_checked_launches_total", Type::Counter, help, self.checked);
+        let help = "Facts that the checker forgot to stay within its caps.";
+        page.single("npusan_dropped_facts_total", Type::Counter, help, self.dropped);
+    }
+
+    fn write_cost(&self, page: &mut Page) {
+        let help = "The share of a target's time that sampling lets the probes take.";
+        page.single("npusan_max_overhead_ratio", Type::Gauge, help, self.max_overhead);
+        if let Ok(time) = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID) {
+            let (help, seconds) = ("The agent's own CPU time.", Duration::from(time).as_secs_f64());
+            page.single("process_cpu_seconds_total", Type::Counter, help, seconds);
+        }
+        if let Some(bytes) = resident_bytes() {
+            page.single(
+                "process_resident_memory_bytes",
+                Type::Gauge,
+                "The agent's own memory.",
+                bytes,
+            );
+        }
+    }
+}
+
+fn resident_bytes() -> Option<i64> {
+    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: i64 = sizes.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * sysconf(SysconfVar::PAGE_SIZE).ok()??)
+}

@@ -1,0 +1,118 @@
+//! `npusan watch`: the node agent. Findings go out as JSON lines, and figures to Prometheus.
+
+mod board;
+mod devices;
+mod http;
+
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::live::{self, Capture, Selection};
+use super::outputs::Outputs;
+use super::top::takes_standard_output;
+use crate::activity::{Activity, Sink};
+use crate::analysis::Analysis;
+use crate::live::notice;
+use crate::observe::metrics::{Found, Metrics};
+use crate::observe::names::Names;
+use crate::report::{Finding, Severity, kind_name};
+use board::{Board, Figures};
+
+/// The share of a target's time that the agent may take, unless told otherwise.
+const DEFAULT_MAX_OVERHEAD: f64 = 0.02;
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(after_help = "Unless told otherwise, watch uses --max-overhead 2% and --json-lines -.")]
+pub struct Args {
+    /// Watch only the processes in this cgroup and below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// Where to serve /metrics and /healthz; port 0 picks a free one
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9466")]
+    listen: SocketAddr,
+    /// How many operators of each container have series of their own; the rest share one
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    max_operator_names: u16,
+    #[command(flatten)]
+    capture: Capture,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let max_overhead = *args.capture.max_overhead.get_or_insert(DEFAULT_MAX_OVERHEAD);
+    if !takes_standard_output(&args.outputs) {
+        args.outputs.json_lines.get_or_insert_with(|| "-".into());
+    }
+    let board = Arc::new(Board::default());
+    let served = board.clone();
+    let address = http::serve(args.listen, move |path| served.answer(path)).with_context(|| {
+        format!("cannot listen on {}; choose another with --listen", args.listen)
+    })?;
+
+    let analysis = args.outputs.open()?;
+    notice(format_args!("serving http://{address}/metrics"));
+    let needs = analysis.needs();
+    let metrics = Metrics::new(args.max_operator_names.into(), devices::numbers);
+    let mut agent =
+        Agent { analysis, names: Names::default(), metrics, board, max_overhead, published: None };
+    let _ending =
+        live::observe(Selection::Node { cgroup: args.cgroup }, &args.capture, needs, &mut agent)?;
+    Ok(agent.analysis.finish()?.exit_code().into())
+}
+
+struct Agent {
+    analysis: Analysis,
+    names: Names,
+    metrics: Metrics,
+    board: Arc<Board>,
+    max_overhead: f64,
+    published: Option<Instant>,
+}
+
+impl Agent {
+    fn publish(&mut self, now: Instant) {
+        let report = self.analysis.report();
+        let findings = report.findings.iter().chain(&report.warnings);
+        let hits = findings.clone().map(|finding| (labels(finding), finding.count));
+        let found = findings.map(|finding| {
+            let (kind, severity) = labels(finding);
+            Found { kind, severity, id: finding.id, pids: &finding.pids }
+        });
+        let containers = self.metrics.snapshot(found, now);
+        self.board.publish(Figures::new(containers, hits, &report.coverage, self.max_overhead));
+        self.published = Some(now);
+    }
+}
+
+impl Sink for Agent {
+    fn activity(&mut self, activity: &Activity) {
+        self.analysis.activity(activity);
+        self.names.observe(activity);
+        self.metrics.observe(activity, self.names.catalog());
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        let now = Instant::now();
+        if self.published.is_none_or(|published| now - published >= PUBLISH_INTERVAL) {
+            self.publish(now);
+        }
+        self.analysis.tick()
+    }
+}
+
+/// Its kind and its severity, as the JSON report spells them.
+fn labels(finding: &Finding) -> (&'static str, &'static str) {
+    let severity = match finding.severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    };
+    (kind_name(finding.kind), severity)
+}
