@@ -2,6 +2,7 @@
 
 mod bench;
 mod build_ebpf;
+mod cpython;
 mod demo;
 mod dist;
 mod exec;

@@ -1,30 +1,22 @@
-// Makes races with no Python frame in sight. It is built without frame pointers, as a program and
+// Makes a race with no Python frame in sight. It is built without frame pointers, as a program and
 // as a library whose thread runs inside Python.
 
-#include <cstddef>
 #include <cstdlib>
 #include <thread>
 #include <unistd.h>
 
-extern "C" {
-int aclInit(const char *);
-int aclrtSetDevice(int);
-int aclrtCreateStream(void **);
-int aclrtMalloc(void **, size_t, int);
-int aclrtMemsetAsync(void *, size_t, int, size_t, void *);
-}
+#include "sim_acl.h"
 
 namespace model {
 
-void *streams[2];
+aclrtStream streams[2];
 
 void check(int status) {
     if (status != 0) abort();
 }
 
-// Each ROUND is a function of its own, so each round is a finding of its own.
-template <int ROUND> [[gnu::noipa]] void fill(void *memory) {
-    check(aclrtMemsetAsync(memory, 64, ROUND, 64, streams[0]));
+template <typename T> [[gnu::noipa]] void fill(void *memory) {
+    check(aclrtMemsetAsync(memory, 64, 0, sizeof(T), streams[0]));
 }
 
 [[gnu::noipa]] void attend(void *memory) {
@@ -39,27 +31,27 @@ template <int ROUND> [[gnu::noipa]] void fill(void *memory) {
     sized[0] = 0;
 }
 
-[[gnu::noipa]] void serve() {
+// Only the last round races. In the first, npusan unwinds a copy of the stack; by the second, the
+// probe has learnt to unwind it itself.
+[[gnu::noipa]] void serve(int rounds) {
     aclInit(nullptr);
     check(aclrtSetDevice(0));
     for (auto &stream : streams) check(aclrtCreateStream(&stream));
-    void (*volatile rounds[])(void *) = {fill<0>, fill<1>};
-#pragma GCC unroll 1
-    for (auto &round : rounds) {
+    for (volatile int left = rounds; left > 0; left = left - 1) {
         void *memory;
         check(aclrtMalloc(&memory, 64, 0));
-        round(memory);
+        fill<float>(memory);
+        if (left > 1) check(aclrtSynchronizeStream(streams[0]));
         forward(memory, 100);
-        // By the second round the probe has learnt to unwind this stack itself.
-        usleep(300'000);
+        if (left > 1) usleep(500'000);
     }
 }
 
 } // namespace model
 
-extern "C" void serve_on_a_thread() { std::thread(model::serve).join(); }
+extern "C" void serve_on_a_thread() { std::thread(model::serve, 1).join(); }
 
-int main() {
-    model::serve();
+int main(int, char **words) {
+    model::serve(atoi(words[1]));
     return 0;
 }
