@@ -8,12 +8,13 @@ import ctypes
 import select
 import sys
 from ctypes import byref, c_size_t, c_void_p
+from types import CodeType
 
 SIZE = c_size_t(64)
 WRITE = compile("acl.aclrtMemsetAsync(memory, SIZE, 0, SIZE, stream)", "", "exec")
 acl = ctypes.CDLL("libascendcl.so")
 streams = (c_void_p(), c_void_p())
-kept = []
+kept: list[CodeType] = []
 
 
 def race(turn: int) -> None:
