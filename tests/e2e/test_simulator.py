@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = Path(__file__).parent / "simulator"
-LINKED = "opapi cust_opapi nnopbase acl_op_compiler hccl atb ms_tools_ext ascendcl runtime".split()
+LINKED = [
+    "opapi",
+    "cust_opapi",
+    "nnopbase",
+    "acl_op_compiler",
+    "hccl",
+    "atb",
+    "ms_tools_ext",
+    "ascendcl",
+    "runtime",
+]
 
 IN_EVERY_MODE = [
     "operators_agree_with_the_cpu",
@@ -31,7 +41,12 @@ def directory(variable):
 
 def run(*command, **variables):
     done = subprocess.run(
-        command, env=os.environ | variables, capture_output=True, text=True, timeout=300
+        command,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -111,5 +126,8 @@ def test_internals_can_be_hidden(checks):
     ids=["queue 0", "queue 1", "queue 2"],
 )
 def test_torch_npu(queue, names):
-    done = run(sys.executable, PROGRAMS / "on_torch.py", *names, TASK_QUEUE_ENABLE=queue)
+    # One of the runs also takes its memory through the virtual memory calls.
+    allocator = f"expandable_segments:{queue == '2'}"
+    variables = {"TASK_QUEUE_ENABLE": queue, "PYTORCH_NPU_ALLOC_CONF": allocator}
+    done = run(sys.executable, PROGRAMS / "on_torch.py", *names, **variables)
     assert re.findall(r"^passed (\w+)", done.stdout, re.MULTILINE) == names, done.stderr

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 import pytest
 import torch
 import torch.distributed as dist
-import torch.nn.functional as functional
 import torch_npu
+from torch.nn import functional
 
 npu = torch.npu
 sim = ctypes.CDLL("libruntime.so")
@@ -218,5 +218,5 @@ if __name__ == "__main__":
         try:
             globals()[check]()
             print("passed", check, flush=True)
-        except (Exception, pytest.fail.Exception):
+        except (Exception, pytest.fail.Exception):  # noqa: BLE001
             traceback.print_exc()

@@ -97,7 +97,9 @@ fn current_device() -> Outcome<u32> {
 
 fn allocate(pointer: Out<usize>, size: usize, charged: usize) -> Outcome {
     pointer.set(0).and(require(size != 0, INVALID_PARAM))?;
-    let charge = Charge { device: current_device()?, size: charged };
+    // torch_npu tries reserving addresses before it has chosen a device.
+    let device = if charged == 0 { current_device().unwrap_or(0) } else { current_device()? };
+    let charge = Charge { device, size: charged };
     let mut all = all();
     all.charge(charge)?;
     let address = all.device.take(size).ok_or(OUT_OF_MEMORY).inspect_err(|_| all.refund(charge))?;
