@@ -1,6 +1,23 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! Runs the benchmarks of tests/bench. docs/performance.md has their method and results.
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::exec;
+use crate::shell::{self, Run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which benchmarks, and their options; `cargo xtask bench -- --help` lists them
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let npusan = shell::npusan(true)?;
+    let mut python = exec::command("python", None)?;
+    python.arg(shell::root().join("tests/bench/main.py")).args(args.arguments);
+    python.env("NPUSAN", npusan).env("PYTHONDONTWRITEBYTECODE", "1");
+    shell::as_root(python).run()
 }

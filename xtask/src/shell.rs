@@ -2,6 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -69,6 +70,26 @@ pub fn npusan(release: bool) -> Result<PathBuf> {
     let (profile, directory) = if release { ("release", "release") } else { ("dev", "debug") };
     cargo().args(["build", "--locked", "--package", "npusan", "--profile", profile]).run()?;
     Ok(target().join(directory).join("npusan"))
+}
+
+pub fn is_root() -> bool {
+    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+}
+
+/// `command` itself for root, and otherwise through sudo, with its environment.
+pub fn as_root(command: Command) -> Command {
+    if is_root() {
+        return command;
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.args(["--preserve-env", "env"]);
+    // sudo drops PATH and LD_LIBRARY_PATH whatever it is asked, so `env` sets them again.
+    for (name, value) in command.get_envs().filter_map(|(name, value)| Some((name, value?))) {
+        sudo.arg([name, value].join("=".as_ref()));
+    }
+    sudo.arg(command.get_program()).args(command.get_args());
+    sudo.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    sudo
 }
 
 pub trait Run {

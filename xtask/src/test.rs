@@ -1,6 +1,52 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! The unit tests, then the end-to-end tests: real probes on real torch_npu over the simulator.
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+use std::env::consts::ARCH;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::shell::{self, Run};
+use crate::{exec, operators};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The torch_npu release to run the end-to-end tests on, as for `exec`
+    #[arg(long, value_name = "VERSION")]
+    torch_npu: Option<String>,
+    /// Run only end-to-end tests, with these arguments for pytest, such as `-k graph`
+    #[arg(last = true)]
+    pytest: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let torch_npu = args.torch_npu.as_deref();
+    if args.pytest.is_empty() {
+        shell::progress("unit tests");
+        let mut cargo = shell::cargo();
+        if !shell::is_root() {
+            let runner = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", ARCH.to_uppercase());
+            cargo.env(runner, "sudo --preserve-env");
+        }
+        cargo.args(["test", "--locked", "--workspace"]).run()?;
+
+        shell::progress("the operator table's coverage");
+        operators::check_coverage(&torch_npu_library(torch_npu)?)?;
+    }
+
+    shell::progress("end-to-end tests");
+    let npusan = shell::npusan(true)?;
+    let mut pytest = exec::command("python", torch_npu)?;
+    pytest.current_dir(shell::root().join("tests/e2e")).env("NPUSAN", npusan);
+    pytest.env("PYTHONDONTWRITEBYTECODE", "1");
+    // A file's tests share their fork servers, so they stay in one worker.
+    pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "-n", "2", "--dist", "loadfile"]);
+    pytest.args(args.pytest);
+    shell::as_root(pytest).run()
+}
+
+fn torch_npu_library(torch_npu: Option<&str>) -> Result<PathBuf> {
+    let script = "import sysconfig; print(sysconfig.get_path('platlib'))";
+    let packages = exec::command("python", torch_npu)?.args(["-c", script]).read()?;
+    Ok(PathBuf::from(packages).join("torch_npu/lib/libtorch_npu.so"))
 }
