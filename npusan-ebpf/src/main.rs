@@ -47,6 +47,17 @@ fn code_freed(context: ProbeContext) -> u32 {
     0
 }
 
+/// These two stand in for the others when the benchmark measures what the traps alone cost.
+#[uprobe]
+fn empty(_: ProbeContext) -> u32 {
+    0
+}
+
+#[uretprobe]
+fn empty_return(_: RetProbeContext) -> u32 {
+    0
+}
+
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn thread_exit(_: RawTracePointContext) -> u32 {
     thread::forget();

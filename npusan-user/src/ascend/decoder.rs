@@ -28,6 +28,7 @@ struct Watched {
     lost: u32,
     window: u16,
     hits: u64,
+    hits_taken: u64,
     /// How often each site has fired in this window.
     fired: Vec<u64>,
     /// When it began to doze.
@@ -90,7 +91,7 @@ impl Decoder {
                 threads,
                 lost: 0,
                 window: 0,
-                hits: 0,
+                hits: 0, hits_taken: 0,
                 fired,
                 dozed_at: 0,
                 announced: false,
@@ -135,6 +136,7 @@ impl Decoder {
         watched.count_loss(&mut self.shared, lost, time);
         watched.flush(&mut self.shared, time);
         if watched.announced {
+            log::info!("the probes of process {} fired {} times", watched.program.pid, watched.hits);
             self.announce(id, Kind::End { exited });
         }
         self.shared.stacks.forget(id);
@@ -142,7 +144,7 @@ impl Decoder {
 
     /// How often its probes have fired since the last call.
     pub fn take_hits(&mut self, id: ProcessId) -> u64 {
-        self.watched.get_mut(&id.0).map_or(0, |watched| std::mem::take(&mut watched.hits))
+        self.watched.get_mut(&id.0).map_or(0, |watched| watched.hits - std::mem::replace(&mut watched.hits_taken, watched.hits))
     }
 
     pub fn fired(&self, id: ProcessId, site: u16) -> u64 {

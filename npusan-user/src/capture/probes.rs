@@ -69,6 +69,8 @@ pub struct Probes {
     seats: Vec<Option<Namespace>>,
     /// Whether npusan's PIDs are the ones that the probes see.
     in_first_namespace: bool,
+    /// Attach programs that do nothing, to measure the traps alone.
+    pub empty: bool,
 }
 
 impl Probes {
@@ -106,6 +108,7 @@ impl Probes {
             sites: take(&mut ebpf, "SITES")?.try_into()?,
             namespaces: take(&mut ebpf, "NAMESPACES")?.try_into()?,
             seats: Vec::new(),
+            empty: false,
             in_first_namespace: own_namespace.map_or(true, |inode| inode == FIRST_NAMESPACE),
             ebpf,
         })
@@ -141,6 +144,8 @@ impl Probes {
         offsets: &[u64],
         pid: Option<u32>,
     ) -> Result<Link> {
+        let stand_in = if program == super::program::LEAVE { "empty_return" } else { "empty" };
+        let program = if self.empty { stand_in } else { program };
         self.prepare(program)?;
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if let Some((_, loaded)) = &self.multi {

@@ -48,6 +48,9 @@ pub struct Capture {
     /// Attach probes one by one, as on kernels before 6.6
     #[arg(long)]
     pub no_multi_attach: bool,
+    /// Attach probes that do nothing: the benchmark's floor
+    #[arg(long, hide = true)]
+    pub empty_probes: bool,
 }
 
 /// Feeds `sink` until the duration is up, a signal comes, the targets exit or the sink has enough.
@@ -64,6 +67,7 @@ pub fn observe(
         max_overhead: capture.max_overhead,
         ring_bytes: capture.buffer_size,
         multi_attach: !capture.no_multi_attach,
+        empty_probes: capture.empty_probes,
     };
     live::observe(selection, options, sink)
 }

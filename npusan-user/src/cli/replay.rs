@@ -24,14 +24,20 @@ pub fn run(Args { file, outputs }: Args) -> Result<ExitCode> {
     let cannot = || format!("cannot replay {}", path.display());
     let mut reader = Reader::new(File::open(&path).with_context(cannot)?).with_context(cannot)?;
     let mut analysis = outputs.open_for_replay(&path, reader.contents())?;
+    let mut count = 0u64;
     let ending = loop {
-        if let Some(ending) = reader.next_block(|activity| analysis.activity(activity)).transpose()
+        let feed = |activity: &_| {
+            count += 1;
+            analysis.activity(activity);
+        };
+        if let Some(ending) = reader.next_block(feed).transpose()
         {
             break ending;
         }
         // A recording has an end, so the exit code is worth reaching even if nobody reads on.
         _ = analysis.tick();
     };
+    log::info!("replayed {count} activities");
     if !matches!(ending, Ok(Ending::Whole)) {
         analysis.cut_short();
     }

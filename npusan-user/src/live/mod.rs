@@ -44,6 +44,7 @@ pub struct Options {
     pub max_overhead: Option<f64>,
     pub ring_bytes: Option<u32>,
     pub multi_attach: bool,
+    pub empty_probes: bool,
 }
 
 /// Recording has stopped. Dropping this waits until the probes are gone, which can take a while

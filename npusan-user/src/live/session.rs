@@ -90,6 +90,7 @@ impl Session {
         let launched = matches!(selection, Selection::Command { .. });
         let table = Table::new(options.needs, launched);
         let mut probes = Probes::load(sizes, &table.plans(), options.multi_attach)?;
+        probes.empty = options.empty_probes;
         for program in [program::ENTER, program::LEAVE, program::LEAVE_AT_RET] {
             probes.prepare(program)?;
         }

@@ -18,6 +18,18 @@ use crate::target::Process;
 pub struct HostReport {
     pub ready: bool,
     checks: Vec<Line>,
+    /// Where the process would be probed.
+    probes: Vec<Probe>,
+}
+
+#[derive(Serialize)]
+struct Probe {
+    site: &'static str,
+    program: &'static str,
+    library: String,
+    file_offset: u64,
+    /// The virtual address in the library.
+    address: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -40,7 +52,7 @@ pub fn inspect(pid: Option<u32>) -> HostReport {
     let needs =
         Needs { checks: true, timings: true, stacks: true, ranges: true, ..Needs::default() };
     let table = Table::new(needs, false);
-    let mut report = HostReport { ready: true, checks: Vec::new() };
+    let mut report = HostReport { ready: true, checks: Vec::new(), probes: Vec::new() };
     let privileged = report
         .attempt("privileges", capture::check_privileges().map(|()| "enough to trace".into()));
     if privileged
@@ -112,6 +124,16 @@ impl HostReport {
             let status = if blindness.off { Status::Failed } else { Status::Limited };
             self.note("probe sites", status, blindness.why.clone());
         }
+        self.probes.extend(survey.points.iter().map(|point| {
+            let (module, library) = modules[point.module];
+            Probe {
+                site: table.name(point.site),
+                program: point.program,
+                library: module.path.display().to_string(),
+                file_offset: point.offset,
+                address: library.elf.address_of(point.offset),
+            }
+        }));
         let elves = |(module, library): &(&crate::target::Module, &Library)| {
             ((*module).clone(), Arc::clone(&library.elf))
         };
