@@ -9,6 +9,7 @@ use npusan_common::plan::{self, MAX_PLANS, MAX_STEPS, Plan};
 use npusan_common::process::{ARMED, Address, DISARMED, MAX_ADDRESSES, Process};
 use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, word};
 
+use crate::chunks::reload;
 use crate::registers::Registers;
 use crate::thread::{self, Thread};
 use crate::{ring, stack};
@@ -70,7 +71,7 @@ pub fn leave(context: &ProbeContext, frame: u64) -> Option<()> {
     }
     let mut site = NO_SITE;
     if let Some(kept) = thread.kept.iter_mut().find(|kept| kept.words[word::FRAME] == frame) {
-        *thread.chunks.words() = kept.words;
+        copy_words(thread.chunks.words(), &kept.words);
         kept.words[word::FRAME] = 0;
         site = kept.site as u16 + 1;
     }
@@ -96,7 +97,15 @@ fn keep(thread: &mut Thread, site: u32) {
     let frame = words[word::FRAME];
     if let Some(kept) = thread.kept.iter_mut().find(|kept| kept.words[word::FRAME] <= frame) {
         kept.site = site.into();
-        kept.words = *words;
+        copy_words(&mut kept.words, words);
+    }
+}
+
+/// A plain assignment would become a `memmove`, which here goes byte by byte.
+#[inline(always)]
+fn copy_words(to: &mut [u64; word::COUNT], from: &[u64; word::COUNT]) {
+    for (to, from) in to.iter_mut().zip(from) {
+        *to = reload(from);
     }
 }
 

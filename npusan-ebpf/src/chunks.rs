@@ -23,7 +23,7 @@ pub struct Chunks {
 
 /// Stops the compiler from dropping a mask that only the verifier needs.
 #[inline(always)]
-fn reload<T: Copy>(place: &T) -> T {
+pub fn reload<T: Copy>(place: &T) -> T {
     // SAFETY: a reference is valid for reads.
     unsafe { core::ptr::read_volatile(place) }
 }

@@ -17,6 +17,10 @@ pub fn interpreters(all: bool) -> Result<OsString> {
     if let Some(chosen) = env::var_os("NPUSAN_PYTHONS") {
         return Ok(chosen);
     }
+    if !all && shell::conda().is_none() {
+        shell::progress("without micromamba, mamba or conda, stacks are tested on python3 alone");
+        return Ok("python3".into());
+    }
     let install = |version: &&str| {
         let prefix = shell::cached(&format!("cpython-{version}"), |prefix| {
             let conda = shell::conda()

@@ -7,13 +7,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::shell::{self, Run};
-use crate::{exec, operators};
+use crate::{cpython, exec, operators};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The torch_npu release to run the end-to-end tests on, as for `exec`
     #[arg(long, value_name = "VERSION")]
     torch_npu: Option<String>,
+    /// Test stacks on CPython 3.9 to 3.13, rather than on two of them
+    #[arg(long)]
+    all_pythons: bool,
     /// Run only end-to-end tests, with these arguments for pytest, such as `-k graph`
     #[arg(last = true)]
     pytest: Vec<OsString>,
@@ -21,6 +24,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let torch_npu = args.torch_npu.as_deref();
+    let pythons = cpython::interpreters(args.all_pythons)?;
     if args.pytest.is_empty() {
         shell::progress("unit tests");
         let mut cargo = shell::cargo();
@@ -28,6 +32,7 @@ pub fn run(args: Args) -> Result<()> {
             let runner = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", ARCH.to_uppercase());
             cargo.env(runner, "sudo --preserve-env");
         }
+        cargo.env("NPUSAN_PYTHONS", &pythons);
         cargo.args(["test", "--locked", "--workspace"]).run()?;
 
         shell::progress("the operator table's coverage");
@@ -38,7 +43,7 @@ pub fn run(args: Args) -> Result<()> {
     let npusan = shell::npusan(true)?;
     let mut pytest = exec::command("python", torch_npu)?;
     pytest.current_dir(shell::root().join("tests/e2e")).env("NPUSAN", npusan);
-    pytest.env("PYTHONDONTWRITEBYTECODE", "1");
+    pytest.env("NPUSAN_PYTHONS", pythons).env("PYTHONDONTWRITEBYTECODE", "1");
     // A file's tests share their fork servers, so they stay in one worker.
     pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "-n", "2", "--dist", "loadfile"]);
     pytest.args(args.pytest);

@@ -66,23 +66,30 @@ impl Catalog {
     /// The frame that a user would call "the line": the innermost outside installed libraries.
     pub fn culprit(&self, id: StackId) -> Option<&Frame> {
         let frames = self.stack(id);
-        frames.iter().find(|frame| !frame.is_library()).or(frames.first())
+        // On autograd's thread every frame is a library's, but one names the node being run.
+        let node =
+            || frames.iter().find(|frame| frame.native && frame.function.contains("Backward"));
+        frames.iter().find(|frame| !frame.is_library()).or_else(node).or(frames.first())
     }
 }
 
 impl Frame {
-    /// Whether it is PyTorch's or Python's own. Other installed packages, such as vLLM, are where
-    /// stream bugs are made, so they count as the user's.
+    /// Whether it is the framework's, the runtime's or the language's own. Other installed
+    /// packages, such as vLLM, are where stream bugs are made, so they count as the user's.
     pub fn is_library(&self) -> bool {
-        const FRAMEWORK: [&str; 2] = ["torch/", "torch_npu/"];
-        let installed = self.file.rsplit_once("-packages/");
-        self.native
-            || self.file.starts_with("<frozen ")
-            || match installed {
-                Some((_, inside)) => FRAMEWORK.iter().any(|package| inside.starts_with(package)),
-                None => {
-                    self.file.contains("/lib/python3.") || self.file.contains("/lib64/python3.")
-                }
-            }
+        const PACKAGES: [&str; 2] = ["torch/", "torch_npu/"];
+        const NATIVE: &str = "libtorch libc10 libascend libacl libopapi libcust_opapi libnnopbase \
+            libruntime libhccl libatb libms_tools libpython python libffi _ctypes libstdc++ \
+            libc.so libc- libpthread ?";
+        if self.native {
+            let name = self.file.rsplit('/').next().unwrap_or_default();
+            return NATIVE.split(' ').any(|library| name.starts_with(library));
+        }
+        match self.file.rsplit_once("-packages/") {
+            Some((_, inside)) => PACKAGES.iter().any(|package| inside.starts_with(package)),
+            None => ["<frozen ", "/lib/python3.", "/lib64/python3."]
+                .iter()
+                .any(|part| self.file.contains(part)),
+        }
     }
 }

@@ -91,7 +91,8 @@ impl Decoder {
                 threads,
                 lost: 0,
                 window: 0,
-                hits: 0, hits_taken: 0,
+                hits: 0,
+                hits_taken: 0,
                 fired,
                 dozed_at: 0,
                 announced: false,
@@ -136,7 +137,11 @@ impl Decoder {
         watched.count_loss(&mut self.shared, lost, time);
         watched.flush(&mut self.shared, time);
         if watched.announced {
-            log::info!("the probes of process {} fired {} times", watched.program.pid, watched.hits);
+            log::info!(
+                "the probes of process {} fired {} times",
+                watched.program.pid,
+                watched.hits
+            );
             self.announce(id, Kind::End { exited });
         }
         self.shared.stacks.forget(id);
@@ -144,7 +149,9 @@ impl Decoder {
 
     /// How often its probes have fired since the last call.
     pub fn take_hits(&mut self, id: ProcessId) -> u64 {
-        self.watched.get_mut(&id.0).map_or(0, |watched| watched.hits - std::mem::replace(&mut watched.hits_taken, watched.hits))
+        self.watched.get_mut(&id.0).map_or(0, |watched| {
+            watched.hits - std::mem::replace(&mut watched.hits_taken, watched.hits)
+        })
     }
 
     pub fn fired(&self, id: ProcessId, site: u16) -> u64 {

@@ -30,8 +30,7 @@ pub fn run(Args { file, outputs }: Args) -> Result<ExitCode> {
             count += 1;
             analysis.activity(activity);
         };
-        if let Some(ending) = reader.next_block(feed).transpose()
-        {
+        if let Some(ending) = reader.next_block(feed).transpose() {
             break ending;
         }
         // A recording has an end, so the exit code is worth reaching even if nobody reads on.
