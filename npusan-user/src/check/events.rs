@@ -56,7 +56,8 @@ impl Events {
     pub fn cut(&mut self) {
         self.0.retain(|_, event| {
             event.latest = None;
-            !event.is_plain() || event.captured.is_some()
+            // A plain event may have been recorded again unseen, so it is as good as unannounced.
+            !event.is_plain() || (event.kind.is_none() && event.captured.is_some())
         });
     }
 
@@ -198,8 +199,10 @@ impl Process {
         }
         match latest {
             Some(mark) => self.append(lane, Op::After { mark, place: Some(self.now) }, out),
-            // The record was before the cut, and so was all that it follows, unless it was held.
-            None if kind.is_none() && self.after_cut => self.inherit_unknown(lane, out),
+            // Its record follows nothing since the cut, unless it was held or is in an opaque graph.
+            None if kind.is_none() && self.after_cut => {
+                self.inherit_unknown(lane, self.waits_early || self.replayed_opaque, out);
+            }
             None => {}
         }
         if kind == Some(EventKind::Shared) || (kind.is_none() && captured) {

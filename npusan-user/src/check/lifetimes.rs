@@ -46,7 +46,8 @@ impl Process {
         self.shadow.retain(span, |old| {
             let was_nothing = old.touch.loose && old.ended == 0;
             old.ended = if old.ended == 0 { seq } else { old.ended };
-            kept && !was_nothing && !old.hidden && !host.covers(old.stamp)
+            let needed = kept && !was_nothing && !old.hidden;
+            (needed || old.awaits_owner) && !host.covers(old.stamp)
         });
         self.shadow.make_room(host, &mut out.coverage);
     }
@@ -97,7 +98,8 @@ impl Process {
         self.shadow.retain(span, |old| {
             if old.ended == 0 {
                 old.ended = at.seq;
-                shared |= old.source.stream != Some(owner);
+                old.awaits_owner = old.source.stream != Some(owner);
+                shared |= old.awaits_owner;
             }
             !host.covers(old.stamp)
         });
@@ -121,6 +123,7 @@ impl Process {
             .filter(|old| exposed(old))
             .for_each(|old| keep_latest(&mut latest, old));
         self.shadow.retain(span, |old| {
+            old.awaits_owner &= old.ended != at.seq;
             if exposed(old) {
                 let last = latest.iter().find(|last| last.source.stream == old.source.stream);
                 old.blamed = last.map(|last| last.source.site());
@@ -198,6 +201,8 @@ impl Process {
         if let Some(at) = at.filter(|at| self.order.has_reached(*at)) {
             late.blamed = Some(late.source.site());
             self.report_unrecorded(late, &block, at, out);
+        } else {
+            late.awaits_owner = true;
         }
         true
     }

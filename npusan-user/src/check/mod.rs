@@ -22,6 +22,8 @@ mod shape;
 mod signals;
 mod span_map;
 mod syncs;
+#[cfg(test)]
+mod tests;
 mod uploads;
 mod usage;
 mod verdict;

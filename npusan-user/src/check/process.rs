@@ -181,20 +181,20 @@ impl Process {
             let info = self.stream(stream).info;
             let lane = self.order.open(stream, 0, info);
             if self.after_cut && !self.syncs.has_drained(info) {
-                self.inherit_unknown(lane, out);
+                self.inherit_unknown(lane, self.waits_early, out);
             }
             lane
         })
     }
 
-    /// The lane's next work follows something from before the last cut.
-    pub(super) fn inherit_unknown(&mut self, lane: Lane, out: &mut Ledger) {
+    /// The lane's next work follows something from before the last cut: if `gated`, perhaps a
+    /// wait that is still open.
+    pub(super) fn inherit_unknown(&mut self, lane: Lane, gated: bool, out: &mut Ledger) {
         let at = self.stamp(lane);
         let drained = self.syncs.has_drained(self.order.track(lane).info);
         if !drained {
             self.order.track_mut(lane).unknown_until = at.seq;
         }
-        let gated = self.waits_early || self.replayed_opaque;
         self.submit(at, if gated { Op::Gate(Opener::Signal) } else { Op::Nothing }, out);
     }
 
@@ -215,12 +215,15 @@ impl Process {
     }
 
     pub(super) fn cut(&mut self, cut: Cut, out: &mut Ledger) {
-        if let Cut::Window { .. } = cut {
+        let may_be_capturing = if let Cut::Window { .. } = cut {
             self.close_suspects(Ending::Pause, out);
-            self.captures.spoil();
+            self.captures.interrupt()
         } else {
             self.close_suspects(Ending::Loss, out);
             (self.captures, self.graphs) = Default::default();
+            true
+        };
+        if may_be_capturing {
             self.probation_end = Some(self.now.time.saturating_add(PROBATION_NS));
         }
         self.forget(out);

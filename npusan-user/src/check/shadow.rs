@@ -4,19 +4,22 @@
 //! known, uses whose hulls overlap share one. Cells outlive their blocks, and so does history.
 
 use super::Coverage;
-use super::clock::{Clock, Seq, View};
+use super::clock::{Clock, Lane, Seq, View};
 use super::shape::{between, encloses, intersection, overlap};
 use super::span_map::SpanMap;
 use super::usage::{Rivals, Use};
-use crate::activity::Span;
+use crate::activity::{Mode, Span};
 
 /// Cells and uses together.
 const MAX_ITEMS: usize = 1 << 18;
 const MAX_USES_IN_CELL: usize = 1024;
+/// So many uses are quicker to walk than to search.
+const FEW: usize = 6;
 const TABLE: &str = "access history";
 
 #[derive(Default)]
 pub struct Shadow {
+    /// Each cell's uses are sorted by `rank`.
     cells: SpanMap<Vec<Use>>,
     uses: usize,
     /// Covers every use that was dropped for want of room.
@@ -76,16 +79,24 @@ impl Shadow {
                 None => return,
             },
         };
+        if let Some((writes, own)) = repeated_read(uses, new) {
+            for old in uses[..writes].iter_mut().filter(|old| !host.covers(old.stamp)) {
+                keep(old, coverage);
+            }
+            uses[own] = new.clone();
+            return;
+        }
         let before = uses.len();
-        uses.retain_mut(|old| !host.covers(old.stamp) && keep(old, coverage));
+        uses.retain_mut(|old| !host.covers(old.stamp) && (keep(old, coverage) || old.awaits_owner));
         if uses.len() >= MAX_USES_IN_CELL {
             uses.sort_by_key(Use::position);
             let excess = uses.len() - MAX_USES_IN_CELL * 3 / 4;
             uses.drain(..excess).for_each(|old| self.forgotten.advance(old.stamp));
+            uses.sort_by_key(rank);
             coverage.count_dropped(TABLE, excess);
         }
         fit(uses);
-        uses.push(new.clone());
+        uses.insert(uses.partition_point(|old| rank(old) <= rank(new)), new.clone());
         self.uses = self.uses + uses.len() - before;
         self.make_room(host, coverage);
     }
@@ -124,6 +135,7 @@ impl Shadow {
             }
             inside.extend(clipped(&uses, span));
         }
+        inside.sort_by_key(rank);
         self.uses += inside.len();
         self.cells.insert(span, inside);
     }
@@ -153,6 +165,23 @@ impl Shadow {
     }
 }
 
+/// The order of a cell's uses.
+fn rank(used: &Use) -> (bool, Lane) {
+    (used.touch.mode == Mode::Read, used.stamp.lane)
+}
+
+/// If `new` reads again what many lanes read, as they do a weight: how many uses are not reads, and
+/// which one it replaces. The other lanes' reads then need no look.
+fn repeated_read(uses: &[Use], new: &Use) -> Option<(usize, usize)> {
+    if uses.len() <= FEW || new.touch.mode != Mode::Read {
+        return None;
+    }
+    let writes = uses[..FEW].iter().position(|old| old.touch.mode == Mode::Read)?;
+    let own = uses.partition_point(|old| rank(old) < rank(new));
+    let old = uses.get(own).filter(|old| rank(old) == rank(new) && !old.awaits_owner)?;
+    (old.position() <= new.position() && new.touch.subsumes(&old.touch)).then_some((writes, own))
+}
+
 /// The cell that encloses `hull`, made if need be of those that it overlaps.
 fn widen(cells: &mut SpanMap<Vec<Use>>, hull: Span) -> Option<&mut Vec<Use>> {
     let mut span = cells.holding(hull.start).map_or(Span::default(), |(cell, _)| cell);
@@ -163,6 +192,7 @@ fn widen(cells: &mut SpanMap<Vec<Use>>, hull: Span) -> Option<&mut Vec<Use>> {
             span = between(span.start.min(cell.start), span.end().max(cell.end()));
             merged.append(&mut uses);
         }
+        merged.sort_by_key(rank);
         cells.insert(span, merged);
     }
     cells.exact_mut(span)

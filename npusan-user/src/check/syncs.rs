@@ -64,17 +64,19 @@ impl Process {
         self.syncs.begun.insert(self.now.thread, begun);
     }
 
-    /// Who else may have recorded the event.
+    /// What the event's record may follow, if that record was not seen.
     fn unseen_recorder(&self, id: EventId) -> Option<Opener> {
-        let Some(event) = self.events.get(id) else {
-            return self.replayed_opaque.then_some(Opener::Signal);
-        };
-        match event.kind {
+        let event = self.events.get(id);
+        let kind = event.and_then(|event| event.kind);
+        let recorded = event.is_some_and(|event| event.latest.is_some());
+        let captured = event.is_some_and(|event| event.captured.is_some());
+        let held_at_cut = self.after_cut && self.waits_early && !recorded;
+        match kind {
             Some(EventKind::Shared) => Some(Opener::Anything),
-            None if event.captured.is_some() => Some(Opener::Anything),
-            None if event.latest.is_some() => None,
+            None if captured => Some(Opener::Anything),
+            None if recorded => None,
             Some(EventKind::Latest) => None,
-            _ => self.replayed_opaque.then_some(Opener::Signal),
+            _ => (held_at_cut || self.replayed_opaque).then_some(Opener::Signal),
         }
     }
 
@@ -109,6 +111,7 @@ impl Process {
         let Some(begun) = self.syncs.begun.remove(&self.now.thread) else { return };
         if done {
             self.learn(&begun, out);
+            self.runs.drop_finished(&self.order.host);
             self.review_suspects(out);
         }
         begun.marks.into_iter().for_each(|mark| self.order.recycle(mark));

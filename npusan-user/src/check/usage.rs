@@ -119,12 +119,14 @@ pub struct Use {
     pub blamed: Option<Site>,
     /// A later use on another lane subsumes it. It stays only as its stream's last use.
     pub hidden: bool,
+    /// Its block is freed, and the owner has yet to reach that point. It must stay to be judged.
+    pub awaits_owner: bool,
 }
 
 impl Use {
     pub fn new(stamp: Stamp, touch: Touch, source: Source) -> Self {
-        let gates = Gates::default();
-        Self { stamp, touch, source, gates, graph: None, ended: 0, blamed: None, hidden: false }
+        let (gates, graph, ended, blamed, hidden, awaits_owner) = Default::default();
+        Self { stamp, touch, source, gates, graph, ended, blamed, hidden, awaits_owner }
     }
 
     pub fn party(&self) -> Party {

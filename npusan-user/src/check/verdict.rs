@@ -81,7 +81,9 @@ impl Suspects {
     /// A signal was given after all that `view` covers.
     pub fn note_signal(&mut self, view: View) {
         for suspect in &mut self.0 {
-            let opens = |&(work, gate): &(Stamp, Stamp)| view.covers(work) && !view.covers(gate);
+            let opens = |&(work, gate): &(Stamp, Stamp)| {
+                (work.lane == Lane::HOST || view.covers(work)) && !view.covers(gate)
+            };
             if suspect.questions.gates.iter().any(opens) {
                 suspect.excuse();
                 suspect.questions.gates.clear();
@@ -197,9 +199,6 @@ impl Process {
 
     /// Whether one of `gates` could have waited for `work`.
     fn could_precede(&self, work: &Use, gates: &Gates, questions: &mut Questions) -> bool {
-        if work.stamp.lane == Lane::HOST {
-            return false;
-        }
         gates.beyond(&work.gates).any(|gate| {
             if gate.opener == Opener::Anything || self.order.signalled.covers(work.stamp) {
                 return true;

@@ -56,6 +56,7 @@ struct Branch {
     in_group: bool,
 }
 
+#[derive(Default)]
 pub struct Capture {
     branches: Vec<Branch>,
     pub plan: Vec<(u32, Step)>,
@@ -68,6 +69,8 @@ pub struct Capture {
     items: usize,
     /// Nothing of it was missed.
     pub whole: bool,
+    /// A cut fell within it, so streams may have joined it unseen.
+    pub interrupted: bool,
 }
 
 impl Capture {
@@ -161,10 +164,23 @@ impl Captures {
         self.members.len() + self.updates.len() > MAX_DIVERTED
     }
 
-    /// Part of whatever is under way was missed.
-    pub fn spoil(&mut self) {
-        self.captures.values_mut().for_each(|capture| capture.whole = false);
+    /// Part of whatever is under way was missed. Returns whether that includes a capture.
+    pub fn interrupt(&mut self) -> bool {
+        for capture in self.captures.values_mut() {
+            (capture.whole, capture.interrupted) = (false, true);
+        }
         self.updates.values_mut().for_each(|update| update.whole = false);
+        !self.captures.is_empty()
+    }
+
+    /// The stream was given something that no node can stand for.
+    pub(super) fn spoil(&mut self, stream: StreamId) {
+        if let Some((capture, _)) = self.grow(stream, 0) {
+            capture.whole = false;
+        }
+        if let Some(update) = self.updates.get_mut(&stream) {
+            update.whole = false;
+        }
     }
 
     /// The stream's capture and branch, if it is still whole with `items` more.
@@ -236,10 +252,7 @@ impl Process {
     pub(in crate::check) fn begin_capture(&mut self, stream: StreamId) {
         self.captures.take_capture(stream);
         let id = self.tick();
-        let (branches, plan, drafts, frees, posts) = Default::default();
-        let capture =
-            Capture { branches, plan, drafts, frees, posts, launches: 0, items: 0, whole: true };
-        self.captures.captures.insert(id, capture);
+        self.captures.captures.insert(id, Capture { whole: true, ..Capture::default() });
         self.join_capture(stream, id);
     }
 

@@ -38,7 +38,7 @@ impl Process {
     pub(in crate::check) fn replay(&mut self, replay: &Replay, out: &mut Ledger) {
         // A graph within a graph.
         if self.captures.diverts(replay.stream) {
-            return self.captures.spoil();
+            return self.captures.spoil(replay.stream);
         }
         let lane = self.lane(replay.stream, out);
         let start = self.stamp(lane);
@@ -163,7 +163,7 @@ impl Process {
         for index in self.conflicting_touches(&run, out) {
             self.check(&run.use_at(index), false, out);
         }
-        self.runs.add(run, &self.order.host, &mut out.coverage);
+        self.runs.add(run, &mut out.coverage);
     }
 
     fn check_dangling(&mut self, run: &Run, issued: Seq, out: &mut Ledger) {
@@ -205,6 +205,7 @@ impl Process {
                 found.extend(first.into_iter().flatten());
             }
         }
+        found.retain(|&index| part.touches()[index].freed.get() == 0);
         found.sort_unstable();
         found.dedup();
         found.truncate(MAX_CONFLICTS);

@@ -61,7 +61,7 @@ fn unordered<'a>(
 }
 
 impl Runs {
-    pub fn add(&mut self, run: Run, host: &Clock, coverage: &mut Coverage) {
+    pub fn add(&mut self, run: Run, coverage: &mut Coverage) {
         let runs = self.lanes.entry(run.at.lane).or_default();
         let mut stamps = run.part.runs.borrow_mut();
         if let Some(earlier) = stamps.iter().position(|stamp| stamp.lane == run.at.lane) {
@@ -69,14 +69,20 @@ impl Runs {
         }
         stamps.push(run.at);
         drop(stamps);
-        while runs.first_key_value().is_some_and(|(_, oldest)| host.covers(oldest.at)) {
-            runs.pop_first();
-        }
         if runs.len() >= MAX_RUNS {
             runs.pop_first();
             coverage.count_dropped("running graphs", 1);
         }
         runs.insert(run.at.seq, run);
+    }
+
+    pub fn drop_finished(&mut self, host: &Clock) {
+        self.lanes.retain(|_, runs| {
+            while runs.first_key_value().is_some_and(|(_, oldest)| host.covers(oldest.at)) {
+                runs.pop_first();
+            }
+            !runs.is_empty()
+        });
     }
 
     pub fn of(&self, part: &Part) -> Vec<Run> {

@@ -112,6 +112,9 @@ impl Process {
             self.retract(out);
         }
         let capture = self.captures.take_capture(stream);
+        if capture.as_ref().is_some_and(|capture| capture.interrupted) {
+            self.retract(out);
+        }
         let Some(id) = id else { return };
         self.destroy_graph(id, out);
         self.graphs_captured = self.graphs_captured.saturating_add(1);
