@@ -91,6 +91,10 @@ impl Analysis {
     /// The activities stopped before their end, so the run cannot be called clean.
     pub fn cut_short(&mut self) {
         self.cut_short = true;
+        // Some findings wait for their process's end.
+        for end in self.watched.missing_ends() {
+            self.observe(&end);
+        }
     }
 
     /// How things stand.

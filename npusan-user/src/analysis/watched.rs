@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::activity::{Activity, Kind, ProcessId};
+use crate::activity::{Activity, Kind, ProcessId, StackId};
 
 #[derive(Default)]
 pub struct Watched {
@@ -28,6 +28,20 @@ impl Watched {
                 (*first, *last) = (time.min(*first), time.max(*last));
             }
         }
+    }
+
+    /// An `End` for each process that has had none.
+    pub fn missing_ends(&self) -> Vec<Activity> {
+        let end = |(&process, &(_, time))| Activity {
+            time,
+            process,
+            thread: 0,
+            stack: StackId::NONE,
+            kind: Kind::End { exited: false },
+        };
+        let mut ends: Vec<_> = self.open.iter().map(end).collect();
+        ends.sort_by_key(|end| end.process);
+        ends
     }
 
     /// Summed over processes.

@@ -40,6 +40,7 @@ impl Library {
             };
             functions.extend(function.map(|function| (number, function)));
         }
+        elf.release_pages();
         Self { elf: Arc::new(elf), functions, torch }
     }
 

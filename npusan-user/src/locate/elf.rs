@@ -112,6 +112,13 @@ impl Elf {
         Ok(elf)
     }
 
+    /// Gives back the pages that have been read, which for torch's libraries is 100 MB. They come
+    /// back from the page cache if they are read again.
+    pub fn release_pages(&self) {
+        // SAFETY: the mapping is shared and read-only, so this changes none of its contents.
+        let _ = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
+
     pub fn arch(&self) -> Arch {
         self.arch
     }
