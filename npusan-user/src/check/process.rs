@@ -215,17 +215,15 @@ impl Process {
     }
 
     pub(super) fn cut(&mut self, cut: Cut, out: &mut Ledger) {
-        let may_be_capturing = if let Cut::Window { .. } = cut {
+        if let Cut::Window { .. } = cut {
             self.close_suspects(Ending::Pause, out);
-            self.captures.interrupt()
+            self.captures.interrupt();
         } else {
             self.close_suspects(Ending::Loss, out);
             (self.captures, self.graphs) = Default::default();
-            true
-        };
-        if may_be_capturing {
-            self.probation_end = Some(self.now.time.saturating_add(PROBATION_NS));
         }
+        // Even a window can open inside an update, whose launches would then pass for work.
+        self.probation_end = Some(self.now.time.saturating_add(PROBATION_NS));
         self.forget(out);
     }
 

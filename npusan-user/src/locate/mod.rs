@@ -23,7 +23,7 @@ mod x86_64;
 
 pub use elf::{Arch, Elf};
 pub use symbols::Function;
-pub use torch::{Allocator, BlockLayout, Missing, TorchSite, TorchSites, is_torch_npu};
+pub use torch::{Allocator, BlockLayout, TorchSite, TorchSites, is_torch_npu};
 
 /// Why a file, or a function in it, cannot be analysed. Addresses are virtual.
 #[derive(Debug, thiserror::Error)]

@@ -19,7 +19,7 @@ pub use error::Error;
 pub use follower::Follower;
 pub use launch::{Hold, Invoker, Launcher};
 pub use modules::{FileId, Module, mappers};
-pub use process::{Image, PidNamespace, Process};
+pub use process::{Image, Process};
 
 #[derive(Debug)]
 pub enum Change {

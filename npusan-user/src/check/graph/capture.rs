@@ -164,13 +164,12 @@ impl Captures {
         self.members.len() + self.updates.len() > MAX_DIVERTED
     }
 
-    /// Part of whatever is under way was missed. Returns whether that includes a capture.
-    pub fn interrupt(&mut self) -> bool {
+    /// Part of whatever is under way was missed.
+    pub fn interrupt(&mut self) {
         for capture in self.captures.values_mut() {
             (capture.whole, capture.interrupted) = (false, true);
         }
         self.updates.values_mut().for_each(|update| update.whole = false);
-        !self.captures.is_empty()
     }
 
     /// The stream was given something that no node can stand for.

@@ -151,3 +151,14 @@ fn a_private_block_is_still_private_after_a_window() {
     p.replay(M, graph);
     p.expect_clean();
 }
+
+#[test]
+fn a_window_that_opens_inside_an_update_takes_no_node_for_work() {
+    let (mut p, x) = start();
+    p.cut(WINDOW);
+    p.write(M, x);
+    p.write(S, x);
+    p.push(Kind::UpdateEnd { stream: S });
+    p.sync_all();
+    p.expect_clean();
+}
