@@ -10,7 +10,7 @@ use super::cann::{callbacks, errors};
 use super::context::{Cx, Shared};
 use super::operators::Operators;
 use super::program::{Note, Open, Origin, Program, Thread};
-use super::site::{Exit, Place, Table};
+use super::site::{Exit, Place, Site, Table};
 use super::torch::{allocator, queue};
 use crate::activity::{Cut, Kind, ProcessId, Sink, StackId};
 use crate::capture::{Hit, Record};
@@ -219,10 +219,13 @@ impl Decoder {
         let header = hit.call.header;
         let Some(watched) = self.watched.get_mut(&header.process) else { return };
         watched.hits += 1;
-        watched.enter_window(&mut self.shared, hit.call.window, header.time);
+        if !watched.must_doze_on() {
+            watched.enter_window(&mut self.shared, hit.call.window, header.time);
+        }
         watched.count_loss(&mut self.shared, header.lost, header.time);
-        // Another thread was overtaken between seeing that the probes are armed and sending this.
-        if hit.call.window != watched.window {
+        // It is of a window that has been put off, or its thread was overtaken at the end of one.
+        let steady = || returning || self.table.get(header.site).is_some_and(Site::is_steady);
+        if hit.call.window != watched.window && !(watched.program.dozing && steady()) {
             return;
         }
         let thread = watched.threads.entry(header.thread).or_default();
@@ -317,6 +320,12 @@ fn leave(table: &Table, cx: &mut Cx, exit: &Hit, spare_records: &mut Vec<Vec<u8>
 }
 
 impl Watched {
+    /// A capture began just before a window opened, whose nodes would be taken for work that runs.
+    fn must_doze_on(&self) -> bool {
+        let in_call = || self.threads.values().any(|thread| !thread.open.is_empty());
+        self.program.dozing && (self.program.graphs.capturing() || in_call())
+    }
+
     fn enter_window(&mut self, shared: &mut Shared, window: u16, time: u64) {
         if window.wrapping_sub(self.window) as i16 <= 0 {
             return;
@@ -336,6 +345,8 @@ impl Watched {
         let missing = u64::from(new) + self.program.damaged;
         if missing > 0 {
             self.lost = self.lost.wrapping_add(new);
+            // The target paid for those too.
+            self.hits += u64::from(new);
             self.cut(shared, Cut::Loss(missing), time);
             self.program.graphs.forget_captures();
         }

@@ -83,6 +83,11 @@ impl Site {
         Self { place: Place::Torch(site), ..Self::export(site.name(), arguments) }
     }
 
+    /// It stays attached between windows.
+    pub fn is_steady(&self) -> bool {
+        self.entry.has(plan::ALWAYS) || self.stake == Stake::Loader
+    }
+
     pub fn takes_tensor(&self) -> bool {
         use TorchSite::{Tensor, TensorV2, TensorWrapper};
         matches!(self.place, Place::Torch(Tensor | TensorWrapper | TensorV2))

@@ -3,8 +3,6 @@
 
 use std::ops::Range;
 
-use npusan_common::plan;
-
 use super::Library;
 use super::cann::aclnn;
 use super::site::{Exit, Place, Site, Table};
@@ -171,7 +169,7 @@ impl Survey {
         }) {
             return;
         }
-        let steady = site.entry.has(plan::ALWAYS) || site.stake == Stake::Loader;
+        let steady = site.is_steady();
         let point = |offset, program| Point {
             module,
             offset,

@@ -1,10 +1,12 @@
 //! Attached probes, and their removal.
 
 use std::any::Any;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+
+/// Closing a link is nearly all waiting, and the waits of several threads overlap.
+const THREADS: usize = 32;
 
 /// Probes that stay until this is dropped, or npusan dies.
 pub struct Link {
@@ -17,47 +19,68 @@ impl Link {
     }
 }
 
-/// Drops links on a thread of its own: without multi-attach each takes about 100 ms, during which
-/// the ring must still be read. Dropping this waits for the rest.
+/// Counts the links that one owner has given to the reaper, and that still fire.
+#[derive(Default)]
+pub struct Removals(Arc<()>);
+
+impl Removals {
+    pub fn pending(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
+
+/// A tuple's fields are dropped in order, so the link counts until it is closed.
+type Job = (Link, [Arc<()>; 2]);
+
+/// Drops links on other threads: each takes up to 100 ms, during which the ring must still be read.
+/// Dropping this waits for the rest.
 pub struct Reaper {
-    links: Option<Sender<Link>>,
-    waiting: Arc<AtomicUsize>,
-    thread: Option<JoinHandle<()>>,
+    jobs: Option<Sender<Job>>,
+    queue: Arc<Mutex<Receiver<Job>>>,
+    all: Removals,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Reaper {
-    pub fn start() -> Self {
-        let (links, queue) = channel();
-        let waiting = Arc::new(AtomicUsize::new(0));
-        let counter = Arc::clone(&waiting);
-        let thread = thread::spawn(move || {
-            for link in queue {
-                drop(link);
-                counter.fetch_sub(1, Ordering::Relaxed);
-            }
-        });
-        Self { links: Some(links), waiting, thread: Some(thread) }
+    /// Without multi-attach, closing holds a lock that attaching needs too. So there is one thread
+    /// until the end, or each new probe would wait behind all of them.
+    pub fn start(multi_attach: bool) -> Self {
+        let (jobs, queue) = channel();
+        let (jobs, queue) = (Some(jobs), Arc::new(Mutex::new(queue)));
+        let mut reaper = Self { jobs, queue, all: Removals::default(), threads: Vec::new() };
+        reaper.grow(if multi_attach { THREADS } else { 1 });
+        reaper
     }
 
-    /// Removes them in the order given.
-    pub fn remove(&self, links: impl IntoIterator<Item = Link>) {
-        let Some(queue) = &self.links else { return };
+    /// Starts on them in the order given.
+    pub fn remove(&self, links: impl IntoIterator<Item = Link>, owner: &Removals) {
+        let Some(jobs) = self.jobs.as_ref().filter(|_| !self.threads.is_empty()) else { return };
         for link in links {
-            self.waiting.fetch_add(1, Ordering::Relaxed);
-            // The thread outlives the sender, so this cannot fail.
-            let _ = queue.send(link);
+            // The queue outlives the sender, so this cannot fail.
+            let _ = jobs.send((link, [Arc::clone(&owner.0), Arc::clone(&self.all.0)]));
         }
     }
 
-    pub fn waiting(&self) -> usize {
-        self.waiting.load(Ordering::Relaxed)
+    pub fn pending(&self) -> usize {
+        self.all.pending()
+    }
+
+    /// With no thread to be had, `remove` closes the links itself, by dropping them.
+    fn grow(&mut self, count: usize) {
+        for _ in self.threads.len()..count {
+            let queue = Arc::clone(&self.queue);
+            let next = move || queue.lock().ok()?.recv().ok();
+            let work = move || std::iter::from_fn(next).for_each(drop);
+            self.threads.extend(thread::Builder::new().spawn(work));
+        }
     }
 }
 
 impl Drop for Reaper {
     fn drop(&mut self) {
-        self.links = None;
-        if let Some(thread) = self.thread.take() {
+        self.grow(self.pending().min(THREADS));
+        self.jobs = None;
+        for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
     }

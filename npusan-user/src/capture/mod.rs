@@ -8,7 +8,7 @@ mod probes;
 mod reads;
 
 pub use hit::{Hit, Record};
-pub use links::{Link, Reaper};
+pub use links::{Link, Reaper, Removals};
 pub use preflight::{check_kernel, check_privileges, return_probes_survive_seccomp};
 pub use probes::{Probes, Seat, Sizes};
 pub use reads::{Chunk, Number, Read, Reads, arg};

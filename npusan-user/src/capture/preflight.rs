@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use aya::maps::MapType;
 use aya::programs::ProgramType;
 use aya::sys::{is_map_supported, is_program_supported};
+use aya::util::KernelVersion;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::utsname::uname;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -92,5 +93,11 @@ pub fn return_probes_survive_seccomp() -> bool {
         instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let filter = libc::sock_fprog { len: refuse.len() as u16, filter: refuse.as_mut_ptr() };
-    !reaches_kernel(None) || reaches_kernel(Some(&filter))
+    if reaches_kernel(None) {
+        return reaches_kernel(Some(&filter));
+    }
+    // There is no such call, unless it was a filter on npusan itself that refused it.
+    // SAFETY: the call takes no pointer.
+    let filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0;
+    !filtered || KernelVersion::current().is_ok_and(|it| it < KernelVersion::new(6, 11, 0))
 }

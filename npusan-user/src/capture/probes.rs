@@ -18,7 +18,7 @@ use npusan_common::plan::Plan;
 use npusan_common::process::{
     Address, MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Link, multi};
 use crate::target;
@@ -43,7 +43,8 @@ pub struct Sizes {
 pub struct Seat {
     index: u32,
     pid: Pid,
-    addresses: FxHashSet<u64>,
+    /// The site at each. Another library can come to an address that was named before.
+    addresses: FxHashMap<u64, u16>,
     /// What the probes are told at the next `Probes::update`.
     pub process: Process,
 }
@@ -60,6 +61,7 @@ pub struct Probes {
     multi: Option<(multi::Programs, FxHashMap<&'static str, multi::Program>)>,
     logger: EbpfLogger<&'static dyn log::Log>,
     ring: RingBuf<MapData>,
+    ring_bytes: usize,
     processes: Array<MapData, Plain<Process>>,
     lost: Array<MapData, u32>,
     pids: HashMap<MapData, Plain<Pid>, Plain<Slot>>,
@@ -74,8 +76,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// `plans` are by site.
-    pub fn load(sizes: Sizes, plans: &[Plan], allow_multi: bool) -> Result<Self> {
+    pub fn load(sizes: Sizes, allow_multi: bool) -> Result<Self> {
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .map_max_entries("RING", sizes.ring_bytes)
@@ -92,16 +93,12 @@ impl Probes {
         thread_exit.load()?;
         thread_exit.attach("sched_process_exit")?;
 
-        let mut table: Array<_, Plain<Plan>> =
-            ebpf.map_mut("PLANS").context("no plans")?.try_into()?;
-        for (site, plan) in (0..).zip(plans) {
-            table.set(site, Plain(*plan), 0)?;
-        }
         let own_namespace = fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
         Ok(Self {
             multi,
             logger: EbpfLogger::init(&mut ebpf)?,
             ring: take(&mut ebpf, "RING")?.try_into()?,
+            ring_bytes: sizes.ring_bytes as usize,
             processes: take(&mut ebpf, "PROCESSES")?.try_into()?,
             lost: take(&mut ebpf, "LOST")?.try_into()?,
             pids: take(&mut ebpf, "PIDS")?.try_into()?,
@@ -112,6 +109,21 @@ impl Probes {
             in_first_namespace: own_namespace.map_or(true, |inode| inode == FIRST_NAMESPACE),
             ebpf,
         })
+    }
+
+    /// `plans` are by site.
+    pub fn plan(&mut self, plans: &[Plan]) -> Result<()> {
+        let mut table: Array<_, Plain<Plan>> =
+            self.ebpf.map_mut("PLANS").context("no plans")?.try_into()?;
+        (0..).zip(plans).try_for_each(|(site, plan)| Ok(table.set(site, Plain(*plan), 0)?))
+    }
+
+    pub fn ring_bytes(&self) -> usize {
+        self.ring_bytes
+    }
+
+    pub fn sees_whole_node(&self) -> bool {
+        self.in_first_namespace
     }
 
     /// A map that another module looks after.
@@ -179,7 +191,7 @@ impl Probes {
         self.seats.resize(self.seats.len().max(index + 1), None);
         self.seats[index] = Some(namespace);
         let process = Process { id, ..Process::zeroed() };
-        let seat = Seat { index: index as u32, pid, addresses: FxHashSet::default(), process };
+        let seat = Seat { index: index as u32, pid, addresses: FxHashMap::default(), process };
         self.lost.set(seat.index, 0, 0)?;
         self.update(&seat)?;
         self.pids.insert(Plain(pid), Plain(Slot { index: index as u64, namespace }), 0)?;
@@ -206,7 +218,7 @@ impl Probes {
     /// Tells the probes which site lies at an address of the process.
     pub fn name_site(&mut self, seat: &mut Seat, address: u64, site: u16) -> Result<()> {
         let key = Address { process: seat.process.id.into(), address };
-        if seat.addresses.insert(address) {
+        if seat.addresses.insert(address, site) != Some(site) {
             self.sites.insert(Plain(key), u32::from(site), 0).context("too many probe sites")?;
         }
         Ok(())
@@ -221,7 +233,7 @@ impl Probes {
         // Each of these can fail only for a key that is already gone.
         let _ = self.pids.remove(&Plain(seat.pid));
         let _ = self.processes.set(seat.index, Plain(Process::zeroed()), 0);
-        for address in seat.addresses {
+        for address in seat.addresses.into_keys() {
             let _ = self.sites.remove(&Plain(Address { process: seat.process.id.into(), address }));
         }
         self.seats[seat.index as usize] = None;

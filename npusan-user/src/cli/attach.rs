@@ -18,8 +18,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let ready = live::prepare(args.pids.selection(), &args.capture)?;
     let mut analysis = args.outputs.open()?;
-    let needs = analysis.needs();
-    let _ending = live::observe(args.pids.selection(), &args.capture, needs, &mut analysis)?;
+    let _ending = ready.observe(analysis.needs(), &mut analysis)?;
     Ok(analysis.finish()?.exit_code().into())
 }

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::activity::{Needs, Sink};
 use crate::ascend::operators::Operators;
 use crate::live::{self, Options};
-pub use crate::live::{Ending, Selection};
+pub use crate::live::{Ready, Selection};
 
 #[derive(clap::Args)]
 pub struct Pids {
@@ -51,25 +50,24 @@ pub struct Capture {
     /// Attach probes that do nothing: the benchmark's floor
     #[arg(long, hide = true)]
     pub empty_probes: bool,
+    /// See returns at `ret` instructions, as on kernels whose return probes seccomp can break
+    #[arg(long)]
+    pub no_return_probes: bool,
 }
 
-/// Feeds `sink` until the duration is up, a signal comes, the targets exit or the sink has enough.
-pub fn observe(
-    selection: Selection,
-    capture: &Capture,
-    needs: Needs,
-    sink: &mut dyn Sink,
-) -> Result<Ending> {
+/// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.
+pub fn prepare(selection: Selection, capture: &Capture) -> Result<Ready> {
     let options = Options {
-        needs: Needs { stacks: needs.stacks && !capture.no_stacks, ..needs },
+        stacks: !capture.no_stacks,
         operators: Operators::load(capture.operators.as_deref())?,
         duration: capture.duration,
         max_overhead: capture.max_overhead,
         ring_bytes: capture.buffer_size,
         multi_attach: !capture.no_multi_attach,
         empty_probes: capture.empty_probes,
+        return_probes: !capture.no_return_probes,
     };
-    live::observe(selection, options, sink)
+    live::prepare(&selection, options)
 }
 
 /// A bare number is seconds.

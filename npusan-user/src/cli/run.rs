@@ -21,9 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut analysis = args.outputs.open()?;
     let selection = Selection::Command { words: args.words, environment: Vec::new() };
-    let ending = live::observe(selection, &args.capture, analysis.needs(), &mut analysis)?;
+    let ready = live::prepare(selection, &args.capture)?;
+    let mut analysis = args.outputs.open()?;
+    let ending = ready.observe(analysis.needs(), &mut analysis)?;
     Ok(match (analysis.finish()?, ending.command_status) {
         (Verdict::Clean | Verdict::Incomplete, Some(failed @ 1..)) => ExitCode::from(failed),
         (verdict, _) => verdict.exit_code().into(),

@@ -36,10 +36,6 @@ impl Attachment {
         self.keys.contains(&key(point, modules))
     }
 
-    pub fn files(&self) -> FxHashSet<FileId> {
-        self.keys.iter().map(|(file, ..)| *file).collect()
-    }
-
     /// Attaches the points that are not yet, for one process or for all, and gives those that fail.
     pub fn add(
         &mut self,
@@ -96,7 +92,7 @@ impl Attachment {
 
     fn take(&mut self, wanted: impl Fn(&Group) -> bool, fired: impl Fn(u16) -> u64) -> Vec<Link> {
         let mut taken: Vec<_> = self.groups.extract_if(.., |group| wanted(group)).collect();
-        taken.sort_by_key(|group| std::cmp::Reverse(fired(group.site)));
+        taken.sort_by_cached_key(|group| std::cmp::Reverse(fired(group.site)));
         for key in taken.iter().flat_map(|group| &group.keys) {
             self.keys.remove(key);
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::capture::{Probes, Reaper, program};
+use crate::capture::{Probes, Reaper, Removals, program};
 use crate::target::Process;
 
 /// A window opens once this much time's credit has been saved.
@@ -45,13 +45,16 @@ pub struct Spell {
     pub replays: u64,
     /// Probes of the last window are still being removed, and still trap.
     pub removing: bool,
+    /// No other process is ahead of it for a window.
+    pub its_turn: bool,
 }
 
 pub struct Budget {
     allowance: Allowance,
     credit: f64,
     start_up_credit: f64,
-    open: bool,
+    /// `None` while a window is open.
+    closed_at: Option<Instant>,
     last_turn: Instant,
     /// What the open window has cost, and how long it has been.
     window: (f64, f64),
@@ -61,19 +64,27 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Starts with a window open.
-    pub fn new(allowance: Allowance, starting_up: bool, now: Instant) -> Self {
+    pub fn new(allowance: Allowance, starting_up: bool, open: bool, now: Instant) -> Self {
         Self {
             allowance,
             credit: allowance.share * SAVED_FOR,
             start_up_credit: if starting_up { START_UP_CREDIT } else { 0.0 },
-            open: true,
+            closed_at: (!open).then_some(now),
             last_turn: now,
             window: (0.0, 0.0),
             captures: 0,
             replays_at_capture: 0,
             last_capture: None,
         }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.closed_at.is_none()
+    }
+
+    /// When its last window closed, if it can afford another.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.closed_at.filter(|_| self.credit >= self.allowance.share * SAVED_FOR * 0.99)
     }
 
     pub fn turn(&mut self, spell: Spell, now: Instant) -> Turn {
@@ -88,7 +99,7 @@ impl Budget {
         }
 
         let mut cost = spell.hits as f64 * self.allowance.per_hit;
-        if self.open {
+        if self.is_open() {
             self.window = (self.window.0 + cost, self.window.1 + elapsed);
         } else if spell.removing && self.window.1 > 0.0 {
             // The busiest go first, so less than half of the window's rate is left on average.
@@ -104,13 +115,13 @@ impl Budget {
             (self.credit + elapsed * self.allowance.share).min(full) - (cost - from_start_up);
 
         // A window that opened inside a capture would take its nodes for work that runs.
-        let may_open =
-            !spell.removing && !spell.capturing && (in_captures || self.credit >= full * 0.99);
-        if self.open && self.credit < 0.0 && !in_captures {
-            self.open = false;
+        let due = in_captures || spell.its_turn && self.waiting_since().is_some();
+        let may_open = due && !spell.removing && !spell.capturing;
+        if self.is_open() && self.credit < 0.0 && !in_captures {
+            self.closed_at = Some(now);
             Turn::Close
-        } else if !self.open && may_open {
-            (self.open, self.window) = (true, (0.0, 0.0));
+        } else if !self.is_open() && may_open {
+            (self.closed_at, self.window) = (None, (0.0, 0.0));
             self.credit -= ARMING_COST.min(full / 2.0);
             Turn::Open
         } else {
@@ -148,7 +159,7 @@ pub fn cost_per_hit(probes: &mut Probes, reaper: &Reaper) -> Result<f64> {
         start.elapsed().as_secs_f64() / f64::from(CALLS)
     };
     let best = (0..5).map(|_| batch()).fold(f64::MAX, f64::min);
-    reaper.remove([link]);
+    reaper.remove([link], &Removals::default());
     Ok(best + PROGRAM_COST)
 }
 
@@ -164,9 +175,9 @@ mod tests {
         let (mut hits, mut open_steps) = (0, 0u32);
         for _ in 0..seconds * 200 {
             *now += STEP;
-            let seen = if budget.open { spell.hits } else { 0 };
-            (hits, open_steps) = (hits + seen, open_steps + u32::from(budget.open));
-            budget.turn(Spell { hits: seen, ..spell }, *now);
+            let seen = if budget.is_open() { spell.hits } else { 0 };
+            (hits, open_steps) = (hits + seen, open_steps + u32::from(budget.is_open()));
+            budget.turn(Spell { hits: seen, its_turn: true, ..spell }, *now);
         }
         let seconds = f64::from(seconds);
         (hits as f64 * ALLOWANCE.per_hit / seconds, f64::from(open_steps) / 200.0 / seconds)
@@ -175,16 +186,26 @@ mod tests {
     #[test]
     fn a_busy_process_pays_its_share_and_no_more() {
         let mut now = Instant::now();
-        let mut budget = Budget::new(ALLOWANCE, false, now);
+        let mut budget = Budget::new(ALLOWANCE, false, true, now);
         let (cost, _) =
             simulate(&mut budget, &mut now, 600, Spell { hits: 2000, ..Spell::default() });
         assert!((0.018..=0.0205).contains(&cost), "{cost}");
     }
 
     #[test]
+    fn a_process_that_can_afford_a_window_waits_for_its_turn() {
+        let now = Instant::now();
+        let mut budget = Budget::new(ALLOWANCE, false, false, now);
+        assert_eq!(budget.turn(Spell::default(), now + STEP), Turn::Stay);
+        assert_eq!(budget.waiting_since(), Some(now));
+        let its_turn = Spell { its_turn: true, ..Spell::default() };
+        assert_eq!(budget.turn(its_turn, now + 2 * STEP), Turn::Open);
+    }
+
+    #[test]
     fn a_quiet_process_is_watched_all_the_time() {
         let mut now = Instant::now();
-        let mut budget = Budget::new(ALLOWANCE, false, now);
+        let mut budget = Budget::new(ALLOWANCE, false, true, now);
         assert_eq!(
             simulate(&mut budget, &mut now, 60, Spell { hits: 40, ..Spell::default() }).1,
             1.0
@@ -194,7 +215,7 @@ mod tests {
     #[test]
     fn start_up_is_watched_in_full_until_its_graphs_are_replayed() {
         let mut now = Instant::now();
-        let mut budget = Budget::new(ALLOWANCE, true, now);
+        let mut budget = Budget::new(ALLOWANCE, true, true, now);
         let busy = Spell { hits: 2000, ..Spell::default() };
         assert_eq!(simulate(&mut budget, &mut now, 10, busy).1, 1.0);
         assert_eq!(simulate(&mut budget, &mut now, 4, Spell { captures: 1, ..busy }).1, 1.0);
@@ -206,7 +227,7 @@ mod tests {
     #[test]
     fn a_capture_between_windows_opens_one_as_soon_as_it_ends() {
         let mut now = Instant::now();
-        let mut budget = Budget::new(ALLOWANCE, false, now);
+        let mut budget = Budget::new(ALLOWANCE, false, true, now);
         simulate(&mut budget, &mut now, 1, Spell { hits: 2000, ..Spell::default() });
         let capturing = Spell { capturing: true, captures: 1, ..Spell::default() };
         assert_eq!(budget.turn(capturing, now + STEP), Turn::Stay);

@@ -4,7 +4,10 @@ mod attachment;
 mod budget;
 mod libraries;
 mod session;
+mod sharing;
+mod signals;
 mod source;
+mod tools;
 mod watched;
 
 use std::ffi::OsString;
@@ -13,18 +16,17 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::sys::signal::Signal;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::libraries::Libraries;
 use self::session::Session;
+use self::signals::Signals;
 use self::source::Source;
 pub use self::source::no_cann;
 use crate::activity::{Needs, Sink};
 use crate::ascend::operators::Operators;
-use crate::capture::{self, Reaper, Sizes};
+use crate::capture::{self, Probes, Reaper, Sizes, program};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long the ring is left to fill when it has run dry.
@@ -37,7 +39,7 @@ pub enum Selection {
 }
 
 pub struct Options {
-    pub needs: Needs,
+    pub stacks: bool,
     pub operators: Operators,
     pub duration: Option<Duration>,
     /// The share of a target's time that the probes may take.
@@ -45,6 +47,7 @@ pub struct Options {
     pub ring_bytes: Option<u32>,
     pub multi_attach: bool,
     pub empty_probes: bool,
+    pub return_probes: bool,
 }
 
 /// Recording has stopped. Dropping this waits until the probes are gone, which can take a while
@@ -52,12 +55,13 @@ pub struct Options {
 pub struct Ending {
     pub command_status: Option<u8>,
     reaper: Reaper,
+    one_at_a_time: bool,
 }
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let left = self.reaper.waiting();
-        if left > 30 {
+        let left = self.reaper.pending();
+        if self.one_at_a_time && left > 30 {
             notice(format_args!("removing {left} probes, which this kernel does one at a time"));
         }
     }
@@ -69,42 +73,56 @@ pub fn notice(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "npusan: {text}");
 }
 
-/// Feeds `sink` until the duration is up, a signal comes, the targets exit or the sink has enough.
-pub fn observe(selection: Selection, options: Options, sink: &mut dyn Sink) -> Result<Ending> {
-    Source::validate(&selection)?;
+/// Nothing stands in the way of watching, and nothing has been touched yet. A command is held at
+/// its first instruction, and is killed if this is dropped.
+pub struct Ready {
+    source: Source,
+    probes: Probes,
+    options: Options,
+}
+
+/// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.
+pub fn prepare(selection: &Selection, options: Options) -> Result<Ready> {
+    Source::validate(selection)?;
     capture::check_privileges()?;
     capture::check_kernel()?;
-    let single = matches!(&selection, Selection::Pids { pids, children: false } if pids.len() == 1);
+    let single = matches!(selection, Selection::Pids { pids, children: false } if pids.len() == 1);
     let ring_bytes = options.ring_bytes.unwrap_or(if single { 32 << 20 } else { 64 << 20 });
     let sizes = Sizes { ring_bytes, threads: if single { 256 } else { 1024 } };
-    let duration = options.duration;
-    // A command is held at its first instruction until its first change is let go.
-    let mut source = Source::open(&selection)?;
-    let mut session = match Session::new(options, sizes, &selection) {
-        Ok(session) => session,
-        Err(error) => {
-            source.signal(Signal::SIGKILL);
-            return Err(error);
-        }
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(drive(&mut source, &mut session, duration, sink))?;
-    Ok(Ending { command_status: source.status(), reaper: session.close(sink) })
+    // This forks, so it comes before the ring is mapped.
+    let source = Source::open(selection)?;
+    let mut probes = Probes::load(sizes, options.multi_attach)?;
+    probes.empty = options.empty_probes;
+    for program in [program::ENTER, program::LEAVE, program::LEAVE_AT_RET] {
+        probes.prepare(program)?;
+    }
+    Ok(Ready { source, probes, options })
+}
+
+impl Ready {
+    /// Feeds `sink` until the duration is up, a signal comes, the targets exit or it has enough.
+    pub fn observe(self, needs: Needs, sink: &mut dyn Sink) -> Result<Ending> {
+        let Self { mut source, probes, options } = self;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let mut signals = runtime.block_on(async { Signals::catch() })?;
+        let (duration, one_at_a_time) = (options.duration, !probes.multi_attach());
+        let mut session = Session::new(probes, options, needs, source.fd().is_some())?;
+        runtime.block_on(drive(&mut source, &mut session, &mut signals, duration, sink))?;
+        let command_status = source.conclude(&mut session);
+        Ok(Ending { command_status, reaper: session.close(sink), one_at_a_time })
+    }
 }
 
 async fn drive(
     source: &mut Source,
     session: &mut Session,
+    signals: &mut Signals,
     duration: Option<Duration>,
     sink: &mut dyn Sink,
 ) -> Result<()> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    let changes = source
-        .fd()
-        .map(|fd| AsyncFd::with_interest(fd.as_raw_fd(), Interest::READABLE))
-        .transpose()?;
+    // SAFETY: `source` keeps the descriptor open for longer than this function runs.
+    let register = |fd| unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) };
+    let changes = source.fd().map(|fd| register(fd.as_raw_fd())).transpose()?;
 
     source.start(session, sink)?;
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
@@ -113,17 +131,14 @@ async fn drive(
         source.serve(session, sink);
         let more = session.read(sink);
         let now = Instant::now();
+        let mut enough = deadline.is_some_and(|deadline| now >= deadline);
         if now >= next_tick {
             next_tick = now + TICK;
             source.poll(session, sink);
             session.tick(sink);
-            if sink.tick().is_break() {
-                return Ok(());
-            }
+            enough |= sink.tick().is_break();
         }
-        if deadline.is_some_and(|deadline| now >= deadline) && !source.outlast(session, sink)
-            || source.finished()
-        {
+        if enough && !source.outlast(session, sink) || source.finished() {
             return Ok(());
         }
         let changed = async {
@@ -138,9 +153,7 @@ async fn drive(
             if more { tokio::task::yield_now().await } else { tokio::time::sleep(NAP).await }
         };
         let received = tokio::select! {
-            _ = interrupt.recv() => Signal::SIGINT,
-            _ = terminate.recv() => Signal::SIGTERM,
-            _ = hang_up.recv() => Signal::SIGHUP,
+            signal = signals.next() => signal,
             () = changed => continue,
             () = rested => continue,
         };

@@ -1,131 +1,75 @@
 //! The set of watched processes, as they appear, load libraries, exec and exit.
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result};
-use rustc_hash::{FxHashMap, FxHashSet};
+use anyhow::{Error, Result};
+use rustc_hash::FxHashMap;
 
-use super::attachment::Attachment;
-use super::budget::{self, Allowance, Budget, Spell, Turn};
+use super::budget::{self, Allowance, Budget};
+use super::sharing::Sharing;
+use super::tools::Tools;
 use super::watched::Watched;
-use super::{Libraries, Options, Selection, notice};
-use crate::activity::{Blindness, Check, ProcessId, Sink};
+use super::{Libraries, Options, notice};
+use crate::activity::{Blindness, Check, Kind, Needs, ProcessId, Sink};
 use crate::ascend::{Decoder, Table};
-use crate::capture::{self, Probes, Reaper, Sizes, program};
+use crate::capture::{self, Probes, Reaper, Removals};
 use crate::stacks;
-use crate::target::{self, Change, FileId, Hold, Process};
+use crate::target::{Change, Hold, Process};
 
-/// Records between looks at the clock and the signals.
-const BATCH: usize = 4096;
-const OUTSIDER_CHECK: Duration = Duration::from_secs(5);
-
-/// What every watched process works with.
-pub struct Tools {
-    pub probes: Probes,
-    pub decoder: Decoder,
-    pub libraries: Libraries,
-    pub reaper: Reaper,
-    pub stacks: bool,
-    pub return_probes_survive_seccomp: LazyCell<bool>,
-    /// Without multi-attach, removing each worker's probes would take minutes. So where only
-    /// watched processes map a file, its probes are attached once, and the probes filter.
-    pub per_file: Attachment,
-    /// The watched processes, while probes may be attached per file.
-    insiders: Option<FxHashSet<u32>>,
-    owned: FxHashMap<FileId, bool>,
-    ring_records: usize,
-}
-
-impl Tools {
-    /// Whether several watched processes map this file, and no other does.
-    pub fn owns(&mut self, file: FileId) -> bool {
-        let Some(insiders) = &self.insiders else { return false };
-        // Two ids with one inode can be one file under two overlays, which would fire twice.
-        let twin = self
-            .owned
-            .iter()
-            .any(|(other, owned)| *owned && *other != file && other.inode == file.inode);
-        *self.owned.entry(file).or_insert_with(|| {
-            let mappers = target::mappers(file);
-            !twin && mappers.len() > 1 && mappers.iter().all(|pid| insiders.contains(pid))
-        })
-    }
-
-    fn read(&mut self, sink: &mut dyn Sink) -> usize {
-        let count = self.probes.drain(BATCH, |record| {
-            self.decoder.record(record);
-            self.decoder.deliver(sink);
-        });
-        self.decoder.deliver(sink);
-        count
-    }
-
-    /// Reads all that is in the ring now, however fast other processes refill it.
-    pub fn read_all(&mut self, sink: &mut dyn Sink) {
-        for _ in 0..self.ring_records.div_ceil(BATCH) {
-            if self.read(sink) < BATCH {
-                break;
-            }
-        }
-    }
-}
+/// Where probes are removed one at a time, processes take turns to open a window, this far apart.
+/// Otherwise each would go on paying for its probes until the others' were gone too.
+const BETWEEN_TURNS: Duration = Duration::from_secs(1);
 
 pub struct Session {
     tools: Tools,
     /// By PID.
     watched: BTreeMap<u32, Watched>,
+    /// By PID: the probes of an image that has ended. They would fire in the next one too.
+    leftovers: FxHashMap<u32, Removals>,
     last_id: u32,
     allowance: Option<Allowance>,
+    next_turn: Instant,
     announced: bool,
-    next_outsider_check: Instant,
-    outsiders: FxHashSet<u32>,
-    /// Probes that were attached per file are being removed, and no others may be added.
-    regrouping: bool,
 }
 
 impl Session {
-    pub fn new(options: Options, sizes: Sizes, selection: &Selection) -> Result<Self> {
-        let launched = matches!(selection, Selection::Command { .. });
-        let table = Table::new(options.needs, launched);
-        let mut probes = Probes::load(sizes, &table.plans(), options.multi_attach)?;
-        probes.empty = options.empty_probes;
-        for program in [program::ENTER, program::LEAVE, program::LEAVE_AT_RET] {
-            probes.prepare(program)?;
-        }
+    pub fn new(mut probes: Probes, options: Options, needs: Needs, launched: bool) -> Result<Self> {
+        let needs = Needs { stacks: needs.stacks && options.stacks, ..needs };
+        let table = Table::new(needs, launched);
+        probes.plan(&table.plans())?;
         let mut decoder = Decoder::new(table, options.operators);
         decoder.stacks().connect(probes.take_map(stacks::RULES_MAP)?)?;
-        let reaper = Reaper::start();
+        // A target can install a seccomp filter at any time, so having none now is no safeguard.
+        let return_probes = options.return_probes && capture::return_probes_survive_seccomp();
+        let reaper = Reaper::start(probes.multi_attach());
         let mut allowance = None;
         if let Some(share) = options.max_overhead.filter(|share| *share < 1.0) {
             allowance =
                 Some(Allowance { share, per_hit: budget::cost_per_hit(&mut probes, &reaper)? });
         }
-        // Each process has windows of its own, so those need probes of their own.
-        let insiders =
-            (!probes.multi_attach() && allowance.is_none() && !launched).then(FxHashSet::default);
+        // Windows need probes for each process, and a sidecar cannot see who else maps a file.
+        let may_share =
+            !probes.multi_attach() && allowance.is_none() && !launched && probes.sees_whole_node();
         let tools = Tools {
+            ring_bytes: probes.ring_bytes(),
             probes,
             decoder,
             libraries: Libraries::default(),
             reaper,
-            stacks: options.needs.stacks,
-            return_probes_survive_seccomp: LazyCell::new(capture::return_probes_survive_seccomp),
-            per_file: Attachment::default(),
-            insiders,
-            owned: FxHashMap::default(),
-            ring_records: sizes.ring_bytes as usize / 64,
+            sharing: Sharing::new(may_share),
+            stacks: needs.stacks,
+            return_probes,
         };
         Ok(Self {
             tools,
             watched: BTreeMap::new(),
+            leftovers: FxHashMap::default(),
             last_id: 0,
             allowance,
+            next_turn: Instant::now() + BETWEEN_TURNS,
             announced: false,
-            outsiders: FxHashSet::default(),
-            next_outsider_check: Instant::now() + OUTSIDER_CHECK,
-            regrouping: false,
         })
     }
 
@@ -134,19 +78,25 @@ impl Session {
         let (mut changed, mut failures) = (Vec::new(), Vec::new());
         for change in changes {
             let Some(process) = self.settle(change, sink) else { continue };
-            let pid = process.pid();
-            if self.watched.contains_key(&pid) || self.tools.libraries.has_cann(&process) {
-                match self.survey(process.clone()) {
-                    Ok(true) => changed.push(pid),
-                    Err(error) if process.alive() => failures.push(error),
-                    _ => {}
+            if self.watched.contains_key(&process.pid()) || self.tools.libraries.has_cann(&process)
+            {
+                match self.survey(&process) {
+                    Ok(true) => changed.push(process),
+                    Ok(false) => {}
+                    Err(error) => failures.extend(self.give_up(&process, error, sink)),
                 }
             }
         }
         // All are known by now, which decides whether a file's probes can be shared.
-        for pid in changed.into_iter().filter(|_| !self.regrouping) {
-            if let Some(watched) = self.watched.get_mut(&pid) {
-                failures.extend(watched.arm(&mut self.tools, || false, sink).err());
+        for process in changed {
+            let pid = process.pid();
+            if self.watched.get(&pid).is_some_and(|watched| watched.maps_twin(&self.tools)) {
+                self.stop_sharing(format_args!("process {pid} has them through another mount"));
+            }
+            if let Some(watched) = self.watched.get_mut(&pid)
+                && let Err(error) = watched.arm(&mut self.tools, || false, sink)
+            {
+                failures.extend(self.give_up(&process, error, sink));
             }
         }
         failures
@@ -156,8 +106,8 @@ impl Session {
     pub fn apply_held(&mut self, change: Change, hold: &Hold, sink: &mut dyn Sink) {
         let Some(process) = self.settle(change, sink) else { return };
         let pid = process.pid();
-        let outcome = self.survey(process.clone()).and_then(|changed| {
-            let watched = self.watched.get_mut(&pid).context("it is not watched")?;
+        let outcome = self.survey(&process).and_then(|changed| {
+            let Some(watched) = self.watched.get_mut(&pid) else { return Ok(()) };
             if changed {
                 return watched.arm(&mut self.tools, || hold.kept(), sink);
             }
@@ -166,9 +116,11 @@ impl Session {
             watched.probe_callbacks(&mut self.tools)
         });
         match outcome {
-            Err(error) if process.alive() => notice(format_args!("{error:#}")),
-            _ if self.watched.get(&pid).is_some_and(Watched::has_cann) => self.announce_attached(),
-            _ => {}
+            Err(error) => self.abandon(&process, error, sink),
+            Ok(()) if self.watched.get(&pid).is_some_and(Watched::has_cann) => {
+                self.announce_attached();
+            }
+            Ok(()) => {}
         }
     }
 
@@ -186,35 +138,67 @@ impl Session {
         if self.watched.get(&pid).is_some_and(|watched| !same(watched)) {
             self.release(pid, true, sink);
         }
-        process
+        // A child of vfork is about to exec, and its probes would fire in its parent's threads.
+        process.filter(|process| self.watched.contains_key(&pid) || !process.borrows_memory())
     }
 
-    fn survey(&mut self, process: Process) -> Result<bool> {
+    fn survey(&mut self, process: &Process) -> Result<bool> {
         let pid = process.pid();
-        let cannot = || format!("cannot watch process {pid}");
         let mut watched = match self.watched.remove(&pid) {
             Some(watched) => watched,
-            None => {
-                self.last_id += 1;
-                let mut watched = Watched::new(&mut self.tools, process, ProcessId(self.last_id))
-                    .with_context(cannot)?;
-                let starting_up = self.announced || self.tools.decoder.table().can_hold();
-                watched.budget = self
-                    .allowance
-                    .map(|allowance| Budget::new(allowance, starting_up, Instant::now()));
-                self.tools.insiders.iter_mut().for_each(|insiders| _ = insiders.insert(pid));
-                watched
-            }
+            None => self.admit(process)?,
         };
-        let changed = watched.survey(&mut self.tools).with_context(cannot);
+        let changed = watched.survey(&mut self.tools);
         self.watched.insert(pid, watched);
         changed
     }
 
+    fn admit(&mut self, process: &Process) -> Result<Watched> {
+        let id = self.new_id();
+        let mut watched = Watched::new(&mut self.tools, process.clone(), id)?;
+        watched.removals = self.leftovers.remove(&process.pid()).unwrap_or_default();
+        if let Some(allowance) = self.allowance {
+            let starting_up = self.announced || self.tools.decoder.table().can_hold();
+            let open = starting_up || self.tools.probes.multi_attach() || self.watched.is_empty();
+            watched.limit(Budget::new(allowance, starting_up, open, Instant::now()));
+        }
+        self.tools.sharing.join(process.pid());
+        Ok(watched)
+    }
+
+    fn new_id(&mut self) -> ProcessId {
+        self.last_id += 1;
+        ProcessId(self.last_id)
+    }
+
+    /// Stops watching a process, and puts that in the report, which must not call it clean. Gives
+    /// the error, unless the process has merely exited.
+    fn give_up(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) -> Option<Error> {
+        let (pid, alive) = (process.pid(), process.alive() && process.image().is_ok());
+        self.release(pid, !alive, sink);
+        if !alive {
+            return None;
+        }
+        let (id, why) = (self.new_id(), format!("it cannot be watched: {error:#}"));
+        let blindness = Blindness { check: Check::Races, off: true, why };
+        let decoder = &mut self.tools.decoder;
+        decoder.announce(id, Kind::Process(Box::new(process.info())));
+        decoder.announce(id, Kind::Blind(Box::new(blindness)));
+        decoder.announce(id, Kind::End { exited: false });
+        Some(error.context(format!("cannot watch process {pid}")))
+    }
+
+    fn abandon(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) {
+        if let Some(error) = self.give_up(process, error, sink) {
+            notice(format_args!("{error:#}"));
+        }
+    }
+
     fn release(&mut self, pid: u32, exited: bool, sink: &mut dyn Sink) {
         if let Some(watched) = self.watched.remove(&pid) {
-            self.tools.insiders.iter_mut().for_each(|insiders| _ = insiders.remove(&pid));
-            watched.release(&mut self.tools, exited, sink);
+            self.tools.sharing.leave(pid);
+            self.leftovers.retain(|_, removals| removals.pending() > 0);
+            self.leftovers.insert(pid, watched.release(&mut self.tools, exited, sink));
         }
     }
 
@@ -232,39 +216,45 @@ impl Session {
         }
     }
 
-    pub fn admit_lapse(&mut self) {
-        let why = "npusan was stalled, so a process that started meanwhile may have gone unseen";
+    pub fn has_attached(&self) -> bool {
+        self.announced
+    }
+
+    /// Has the report say that something of every process may have gone unseen.
+    pub fn admit_gap(&mut self, why: &str) {
         for watched in self.watched.values_mut().filter(|watched| watched.has_cann()) {
-            watched.tell(
-                &mut self.tools,
-                Blindness { check: Check::Races, off: false, why: why.into() },
-            );
+            let blindness = Blindness { check: Check::Races, off: false, why: why.into() };
+            watched.tell(&mut self.tools, blindness);
         }
     }
 
     /// Reads a batch of records, and tells whether more are waiting.
     pub fn read(&mut self, sink: &mut dyn Sink) -> bool {
-        let more = self.tools.read(sink) == BATCH;
-        let (tools, now) = (&mut self.tools, Instant::now());
-        for watched in self.watched.values_mut().filter(|_| !self.regrouping) {
-            let (capturing, captures, replays) = tools.decoder.graph_progress(watched.id);
-            let (hits, removing) =
-                (tools.decoder.take_hits(watched.id), tools.reaper.waiting() > 0);
-            let spell = Spell { hits, capturing, captures, replays, removing };
-            let turned = match watched
-                .budget
-                .as_mut()
-                .map_or(Turn::Stay, |budget| budget.turn(spell, now))
-            {
-                Turn::Stay => watched.probe_callbacks(tools),
-                Turn::Open => watched.open_window(tools),
-                Turn::Close => watched.close_window(tools, sink),
-            };
-            if let Err(error) = turned {
-                notice(format_args!("process {}: {error:#}", watched.process.pid()));
+        let more = self.tools.read(sink);
+        let now = Instant::now();
+        let turn = self.whose_turn(now);
+        let mut failures = Vec::new();
+        for (pid, watched) in &mut self.watched {
+            let its_turn = self.tools.probes.multi_attach() || turn == Some(*pid);
+            if let Err(error) = watched.attend(&mut self.tools, its_turn, now, sink) {
+                failures.push((watched.process.clone(), error));
             }
         }
+        for (process, error) in failures {
+            self.abandon(&process, error, sink);
+        }
         more
+    }
+
+    /// Of the processes that can afford a window, the one that has waited longest.
+    fn whose_turn(&mut self, now: Instant) -> Option<u32> {
+        if self.allowance.is_none() || now < self.next_turn || self.tools.reaper.pending() > 0 {
+            return None;
+        }
+        let waiting = |(pid, watched): (&u32, &Watched)| Some((watched.waiting_since()?, *pid));
+        let (_, pid) = self.watched.iter().filter_map(waiting).min()?;
+        self.next_turn = now + BETWEEN_TURNS;
+        Some(pid)
     }
 
     pub fn tick(&mut self, sink: &mut dyn Sink) {
@@ -272,60 +262,37 @@ impl Session {
             watched.check_allocator(&mut self.tools);
         }
         // Timeouts mean nothing while the records that would end them are still in the ring.
-        if self.tools.read(sink) < BATCH {
+        if !self.tools.read(sink) {
             self.tools.decoder.tick();
         }
         self.tools.decoder.deliver(sink);
-        if let Err(error) = self.spare_outsiders(sink) {
-            notice(format_args!("{error:#}"));
+        if let Some(pid) = self.tools.sharing.find_outsider() {
+            self.stop_sharing(format_args!("process {pid}, which is not watched, has loaded them"));
         }
     }
 
-    /// Once a process outside the selection maps a file that is probed for all, goes back to
-    /// probes for each process. The two kinds must not overlap, or every hit would count twice.
-    fn spare_outsiders(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let tools = &mut self.tools;
-        if self.regrouping && tools.reaper.waiting() == 0 {
-            self.regrouping = false;
-            return self
-                .watched
-                .values_mut()
-                .try_for_each(|watched| watched.arm(tools, || false, sink));
+    /// Goes back to probes for each process, once the shared ones are gone.
+    fn stop_sharing(&mut self, why: impl Display) {
+        notice(format_args!("pausing to probe the libraries in each process apart: {why}"));
+        self.admit_gap("nothing was seen while shared probes were replaced by its own");
+        self.disarm_all();
+    }
+
+    fn disarm_all(&mut self) {
+        for watched in self.watched.values_mut() {
+            watched.disarm(&mut self.tools);
         }
-        let Some(insiders) =
-            tools.insiders.as_ref().filter(|_| Instant::now() >= self.next_outsider_check)
-        else {
-            return Ok(());
-        };
-        self.next_outsider_check = Instant::now() + OUTSIDER_CHECK;
-        let outsiders: FxHashSet<u32> = tools
-            .per_file
-            .files()
-            .into_iter()
-            .flat_map(target::mappers)
-            .filter(|pid| !insiders.contains(pid))
-            .collect();
-        // A worker that has only just started is an insider by the next check.
-        let stayed = !outsiders.is_disjoint(&self.outsiders);
-        self.outsiders = outsiders;
-        if stayed {
-            (tools.insiders, self.regrouping) = (None, true);
-            tools.reaper.remove(tools.per_file.take_all(|_| 0));
-            self.watched.values_mut().try_for_each(|watched| watched.disarm(tools))?;
-        }
-        Ok(())
+        let Tools { sharing, decoder, reaper, .. } = &mut self.tools;
+        let fired = |site| self.watched.values().map(|it| decoder.fired(it.id, site)).sum();
+        reaper.remove(sharing.stop(fired), &sharing.removals);
     }
 
     pub fn release_all(&mut self, sink: &mut dyn Sink) {
-        for watched in self.watched.values_mut() {
-            let _ = watched.disarm(&mut self.tools);
-        }
-        let first = self.watched.values().next().map(|watched| watched.id).unwrap_or_default();
-        let tools = &mut self.tools;
-        tools.reaper.remove(tools.per_file.take_all(|site| tools.decoder.fired(first, site)));
+        self.disarm_all();
         while let Some((&pid, watched)) = self.watched.first_key_value() {
             self.release(pid, !watched.process.alive(), sink);
         }
+        self.tools.decoder.deliver(sink);
     }
 
     /// Stops recording. The reaper is still removing the probes.

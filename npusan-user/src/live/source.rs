@@ -14,7 +14,25 @@ use crate::target::{Follower, Launcher, Process};
 
 pub enum Source {
     Followed { follower: Follower, must_attach: bool },
-    Launched { launcher: Launcher, signals: u32, watching: bool },
+    Launched { launcher: Launcher, signals: u32, stage: Stage },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// At its first instruction.
+    Held,
+    Watched,
+    /// No longer watched, but still waited for.
+    Awaited,
+}
+
+impl Drop for Source {
+    /// A run that was refused must not leave its command to go on unwatched.
+    fn drop(&mut self) {
+        if let Self::Launched { launcher, stage: Stage::Held, .. } = self {
+            launcher.signal(Signal::SIGKILL);
+        }
+    }
 }
 
 /// Why there is nothing to attach to, and where there may be.
@@ -66,19 +84,24 @@ impl Source {
             Selection::Command { words, environment } => Self::Launched {
                 launcher: Launcher::start(words, environment)?,
                 signals: 0,
-                watching: true,
+                stage: Stage::Held,
             },
         })
     }
 
     /// Attaches to what is there already.
     pub fn start(&mut self, session: &mut Session, sink: &mut dyn Sink) -> Result<()> {
-        if let Self::Followed { follower, must_attach } = self {
-            let failures = session.apply(follower.poll(), sink);
-            if let Some(failure) = failures.into_iter().find(|_| *must_attach) {
-                return Err(failure);
+        match self {
+            Self::Followed { follower, must_attach } => {
+                for failure in session.apply(follower.poll(), sink) {
+                    if *must_attach {
+                        return Err(failure);
+                    }
+                    notice(format_args!("{failure:#}"));
+                }
+                session.announce_attached();
             }
-            session.announce_attached();
+            Self::Launched { stage, .. } => *stage = Stage::Watched,
         }
         Ok(())
     }
@@ -93,14 +116,16 @@ impl Source {
 
     /// Lets each held thread go on, once the probes that it is about to need are in place.
     pub fn serve(&mut self, session: &mut Session, sink: &mut dyn Sink) {
-        let Self::Launched { launcher, watching, .. } = self else { return };
+        let Self::Launched { launcher, stage, .. } = self else { return };
         while let Some((change, hold)) = launcher.next() {
-            if *watching {
+            if *stage == Stage::Watched {
                 session.apply_held(change, &hold, sink);
             }
         }
         if launcher.lapses() > 0 {
-            session.admit_lapse();
+            session.admit_gap(
+                "npusan was stalled, so a process that started meanwhile may have gone unseen",
+            );
         }
     }
 
@@ -112,10 +137,10 @@ impl Source {
         }
     }
 
-    /// The duration is up. A command is no longer watched, but is still waited for.
+    /// Enough has been seen. A command is no longer watched, but is still waited for.
     pub fn outlast(&mut self, session: &mut Session, sink: &mut dyn Sink) -> bool {
-        let Self::Launched { watching, .. } = self else { return false };
-        *watching = false;
+        let Self::Launched { stage, .. } = self else { return false };
+        *stage = Stage::Awaited;
         session.release_all(sink);
         true
     }
@@ -135,12 +160,6 @@ impl Source {
         *signals < 2
     }
 
-    pub fn signal(&self, signal: Signal) {
-        if let Self::Launched { launcher, .. } = self {
-            launcher.signal(signal);
-        }
-    }
-
     pub fn finished(&self) -> bool {
         match self {
             Self::Followed { follower, .. } => follower.finished(),
@@ -148,10 +167,15 @@ impl Source {
         }
     }
 
-    pub fn status(&self) -> Option<u8> {
-        match self {
-            Self::Launched { launcher, .. } => launcher.status(),
-            Self::Followed { .. } => None,
+    /// Says what was odd about the command's end, and gives its exit code.
+    pub fn conclude(&self, session: &mut Session) -> Option<u8> {
+        let Self::Launched { launcher, .. } = self else { return None };
+        if launcher.status().is_none() {
+            notice("the command is still running, and is no longer watched");
+            session.admit_gap("watching ended before the command did");
+        } else if !session.has_attached() {
+            notice("the command was not seen to load CANN, nor was any process below it");
         }
+        launcher.status()
     }
 }

@@ -1,25 +1,31 @@
 //! One watched program image: its modules, its probes, and whether they are armed.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use npusan_common::process::{ARMED, DISARMED, DOZING};
 use npusan_common::record::NO_SITE;
 
+use super::NAP;
 use super::attachment::Attachment;
-use super::budget::Budget;
+use super::budget::{Budget, Spell, Turn};
 use super::libraries::Loaded;
-use super::session::Tools;
+use super::tools::Tools;
 use crate::activity::{Blindness, Check, Kind, ProcessId, Sink};
 use crate::ascend::{Point, QUEUE_THREAD, Stake, Survey};
-use crate::capture::{Seat, program};
+use crate::capture::{Removals, Seat, program};
 use crate::target::{Image, Module, Process};
 
 pub struct Watched {
     pub process: Process,
     pub image: Option<Image>,
     pub id: ProcessId,
-    pub budget: Option<Budget>,
+    /// Its probes on their way out. Until they are gone, the same ones again would fire twice.
+    pub removals: Removals,
+    /// It is to be armed once they are.
+    deferred: bool,
+    budget: Option<Budget>,
     seat: Seat,
     mapped: Vec<Module>,
     modules: Vec<Loaded>,
@@ -41,6 +47,8 @@ impl Watched {
             image: process.image().ok(),
             process,
             id,
+            removals: Removals::default(),
+            deferred: false,
             budget: None,
             seat,
             mapped: Vec::new(),
@@ -57,7 +65,23 @@ impl Watched {
         self.survey.has_cann
     }
 
-    pub fn dozing(&self) -> bool {
+    /// Call it before the first `arm`.
+    pub fn limit(&mut self, budget: Budget) {
+        self.seat.process.window = u16::from(!budget.is_open());
+        self.budget = Some(budget);
+    }
+
+    /// When its last window closed, if it can afford another.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.budget.as_ref()?.waiting_since()
+    }
+
+    pub fn maps_twin(&self, tools: &Tools) -> bool {
+        let mut files = self.survey.points.iter().map(|it| self.modules[it.module].module.file);
+        files.any(|file| tools.sharing.has_twin_of(file))
+    }
+
+    fn dozing(&self) -> bool {
         self.seat.process.window % 2 == 1
     }
 
@@ -72,11 +96,9 @@ impl Watched {
         self.modules = tools.libraries.load(&self.process, &mapped, tools.decoder.table());
         self.mapped = mapped;
         let had_cann = self.has_cann();
-        let return_probes =
-            !self.process.seccomp_filtered() || *tools.return_probes_survive_seccomp;
         let modules: Vec<_> =
             self.modules.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
-        self.survey = Survey::new(tools.decoder.table(), &modules, return_probes);
+        self.survey = Survey::new(tools.decoder.table(), &modules, tools.return_probes);
         if !self.has_cann() {
             return Ok(true);
         }
@@ -99,7 +121,8 @@ impl Watched {
                 program,
                 site: NO_SITE,
                 stake: Stake::Detail,
-                steady: false,
+                // Stacks are taken between windows too.
+                steady: true,
             };
             self.stack_points = setup.probes.into_iter().map(point).collect();
             if let Some(why) = setup.problem {
@@ -117,6 +140,15 @@ impl Watched {
         held: impl Fn() -> bool,
         sink: &mut dyn Sink,
     ) -> Result<()> {
+        // The loader's probe, which is all that it has before CANN, may as well fire twice.
+        while self.has_cann() && self.removing(tools) && held() {
+            tools.read_all(sink);
+            std::thread::sleep(NAP);
+        }
+        self.deferred = self.has_cann() && self.removing(tools);
+        if self.deferred {
+            return Ok(());
+        }
         let decisive = |point: &Point| {
             matches!(point.stake, Stake::Ordering | Stake::Lifetimes) && !self.covered(tools, point)
         };
@@ -129,26 +161,58 @@ impl Watched {
             tools.read_all(sink);
             tools.decoder.attached(self.id);
         }
+        if self.dozing() {
+            tools.decoder.enter_window(self.id, self.seat.process.window);
+        }
         self.set_state(tools, if self.dozing() { DOZING } else { ARMED })
     }
 
-    /// Stops recording, until the next `arm`.
-    pub fn disarm(&mut self, tools: &mut Tools) -> Result<()> {
-        self.set_state(tools, DISARMED)
+    /// Stops recording, until the probes that are on their way out have gone.
+    pub fn disarm(&mut self, tools: &mut Tools) {
+        // Writing to a seat that exists cannot fail.
+        let _ = self.set_state(tools, DISARMED);
+        self.deferred = true;
     }
 
-    pub fn open_window(&mut self, tools: &mut Tools) -> Result<()> {
+    /// Does whatever has become due since the last batch of records.
+    pub fn attend(
+        &mut self,
+        tools: &mut Tools,
+        its_turn: bool,
+        now: Instant,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        if self.deferred {
+            self.arm(tools, || false, sink)?;
+        }
+        let (capturing, captures, replays) = tools.decoder.graph_progress(self.id);
+        let (hits, removing) = (tools.decoder.take_hits(self.id), self.removing(tools));
+        let spell = Spell { hits, capturing, captures, replays, removing, its_turn };
+        match self.budget.as_mut().map_or(Turn::Stay, |budget| budget.turn(spell, now)) {
+            Turn::Stay if removing => Ok(()),
+            Turn::Stay => self.probe_callbacks(tools),
+            Turn::Open => self.open_window(tools),
+            Turn::Close => self.close_window(tools, sink),
+        }
+    }
+
+    fn removing(&self, tools: &Tools) -> bool {
+        self.removals.pending() + tools.sharing.removals.pending() > 0
+    }
+
+    fn open_window(&mut self, tools: &mut Tools) -> Result<()> {
         // The probes learn of the new window only with the new state, once all of them are there.
         self.seat.process.window = self.seat.process.window.wrapping_add(1);
         self.attach(tools)?;
         self.set_state(tools, ARMED)
     }
 
-    pub fn close_window(&mut self, tools: &mut Tools, sink: &mut dyn Sink) -> Result<()> {
+    fn close_window(&mut self, tools: &mut Tools, sink: &mut dyn Sink) -> Result<()> {
         self.seat.process.window = self.seat.process.window.wrapping_add(1);
         self.set_state(tools, DOZING)?;
-        let fired = |site| if site == NO_SITE { 1 } else { tools.decoder.fired(self.id, site) };
-        tools.reaper.remove(self.attachment.take_windowed(!tools.probes.multi_attach(), fired));
+        let fired = |site| tools.decoder.fired(self.id, site);
+        let links = self.attachment.take_windowed(!tools.probes.multi_attach(), fired);
+        tools.reaper.remove(links, &self.removals);
         tools.read_all(sink);
         tools.decoder.enter_window(self.id, self.seat.process.window);
         Ok(())
@@ -185,14 +249,16 @@ impl Watched {
         }
     }
 
-    pub fn release(mut self, tools: &mut Tools, exited: bool, sink: &mut dyn Sink) {
-        let _ = self.set_state(tools, DISARMED);
+    pub fn release(mut self, tools: &mut Tools, exited: bool, sink: &mut dyn Sink) -> Removals {
+        self.disarm(tools);
+        let links = self.attachment.take_all(|site| tools.decoder.fired(self.id, site));
+        tools.reaper.remove(links, &self.removals);
         tools.read_all(sink);
-        tools.reaper.remove(self.attachment.take_all(|site| tools.decoder.fired(self.id, site)));
         let lost = tools.probes.lost(&self.seat);
         tools.decoder.end(self.id, lost, exited);
         tools.decoder.deliver(sink);
         tools.probes.release(self.seat);
+        self.removals
     }
 
     fn set_state(&mut self, tools: &mut Tools, state: u16) -> Result<()> {
@@ -230,7 +296,8 @@ impl Watched {
     }
 
     fn covered(&self, tools: &Tools, point: &Point) -> bool {
-        self.attachment.has(point, &self.modules) || tools.per_file.has(point, &self.modules)
+        self.attachment.has(point, &self.modules)
+            || tools.sharing.attachment.has(point, &self.modules)
     }
 
     fn attach(&mut self, tools: &mut Tools) -> Result<()> {
@@ -241,10 +308,11 @@ impl Watched {
             }
         }
         points.retain(|point| !self.covered(tools, point));
-        let (per_file, own): (Vec<_>, Vec<_>) = points
+        let (shared, own): (Vec<_>, Vec<_>) = points
             .into_iter()
-            .partition(|point| tools.owns(self.modules[point.module].module.file));
-        let mut failures = tools.per_file.add(&mut tools.probes, &per_file, &self.modules, None);
+            .partition(|point| tools.sharing.shares(self.modules[point.module].module.file));
+        let mut failures =
+            tools.sharing.attachment.add(&mut tools.probes, &shared, &self.modules, None);
         failures.extend(self.attachment.add(
             &mut tools.probes,
             &own,
@@ -252,7 +320,7 @@ impl Watched {
             Some(self.process.pid()),
         ));
         // Nothing can be attached to a process that has just exited, and nothing is missed.
-        let alive = self.process.alive();
+        let alive = !failures.is_empty() && self.process.image().is_ok();
         for (point, error) in failures.into_iter().filter(|_| alive) {
             let file = self.modules[point.module].module.path.display();
             let why = format!(

@@ -68,6 +68,11 @@ impl Module {
 }
 
 impl FileId {
+    /// Whether the two differ, and yet may be one file, whose probes would fire in both.
+    pub fn is_twin_of(self, other: FileId) -> bool {
+        self != other && self.may_be(other)
+    }
+
     /// From Linux 6.8, each overlay shows its own device for a file of a layer that they share.
     fn may_be(self, other: FileId) -> bool {
         let virtual_device = |file: FileId| libc::major(file.device) == 0;
@@ -76,13 +81,14 @@ impl FileId {
     }
 }
 
-/// Every process that has `file` mapped as code. In doubt, a process is included.
-pub fn mappers(file: FileId) -> Vec<u32> {
-    let maps_it = |pid: &u32| {
-        let maps = procfs::bytes(procfs::directory(*pid).join("maps")).unwrap_or_default();
-        lines(&maps).any(|line| line.mapping.executable && line.file.may_be(file))
+/// Every process that has one of `files`, or a twin, mapped as code, with its own id for that.
+pub fn mappers(files: &[FileId]) -> Vec<(u32, FileId)> {
+    let mapped = |(pid, _)| {
+        let maps = procfs::bytes(procfs::directory(pid).join("maps")).unwrap_or_default();
+        let mut code = lines(&maps).filter(|line| line.mapping.executable).map(|line| line.file);
+        Some((pid, code.find(|id| files.iter().any(|file| file.may_be(*id)))?))
     };
-    procfs::processes().map(|(pid, _)| pid).filter(maps_it).collect()
+    procfs::processes().filter_map(mapped).collect()
 }
 
 /// `process` is a directory of /proc.

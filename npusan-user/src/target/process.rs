@@ -131,12 +131,13 @@ impl Process {
         Ok(PidNamespace { dev, inode: namespace.ino(), inner_pid })
     }
 
-    /// Whether any of its threads has a seccomp filter.
-    pub fn seccomp_filtered(&self) -> bool {
-        let threads = fs::read_dir(self.path().join("task")).into_iter().flatten().flatten();
-        threads
-            .filter_map(|thread| Status::read(&thread.path()).ok()?.number("Seccomp"))
-            .any(|mode| mode != 0)
+    /// Whether it runs in its parent's memory, as a child of vfork does until it calls exec.
+    pub fn borrows_memory(&self) -> bool {
+        const KCMP_VM: libc::c_int = 1;
+        Stat::read(&self.path()).is_ok_and(|stat| {
+            // SAFETY: this kind of comparison takes no pointer.
+            unsafe { libc::syscall(libc::SYS_kcmp, self.pid(), stat.parent, KCMP_VM, 0, 0) == 0 }
+        })
     }
 
     /// The files that it has an executable mapping of, the main program included, by address.

@@ -87,8 +87,8 @@ impl HostReport {
     }
 
     fn load_probes(&mut self, table: &Table) -> Result<String> {
-        let mut probes =
-            Probes::load(Sizes { ring_bytes: 1 << 20, threads: 1 }, &table.plans(), true)?;
+        let mut probes = Probes::load(Sizes { ring_bytes: 1 << 20, threads: 1 }, true)?;
+        probes.plan(&table.plans())?;
         for program in program::ALL {
             probes.prepare(program)?;
         }
@@ -107,8 +107,7 @@ impl HostReport {
         let loaded = libraries.load(&process, &process.modules()?, table);
         let modules: Vec<_> =
             loaded.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
-        let return_probes = !process.seccomp_filtered() || capture::return_probes_survive_seccomp();
-        let survey = Survey::new(table, &modules, return_probes);
+        let survey = Survey::new(table, &modules, capture::return_probes_survive_seccomp());
         if !survey.has_cann {
             bail!(live::no_cann(&process, &mut libraries));
         }

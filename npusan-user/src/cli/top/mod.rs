@@ -65,6 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         false if stdout_is_taken => Display::Tables(Box::new(io::stderr()), args.rows),
         false => Display::Tables(Box::new(io::stdout()), args.rows),
     };
+    let ready = live::prepare(args.pids.selection(), &args.capture)?;
     let mut analysis = args.outputs.open()?;
     analysis.quiet();
     let needs = analysis.needs();
@@ -73,7 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut top =
         Top { analysis, names, model, view, display, interval, refreshed: None, error: None };
 
-    let ending = live::observe(args.pids.selection(), &args.capture, needs, &mut top);
+    let ending = ready.observe(needs, &mut top);
     if matches!(top.display, Display::Tables(..)) && top.error.is_none() {
         top.error = top.step(true).err();
     }

@@ -53,6 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             environment: package.as_ref().map(DebugPackage::environment).unwrap_or_default(),
         },
     };
+    let ready = live::prepare(selection, &args.capture)?;
     let mut claims = Claims::for_invoking_user();
     let output = claims.output("--output", &args.output)?;
     claims.commit()?;
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Printer { trace, catalog: Catalog::default(), writer: output.writer, error: None };
     let needs =
         Needs { checks: true, timings: true, stacks: true, ranges: true, ..Needs::default() };
-    let ending = live::observe(selection, &args.capture, needs, &mut printer);
+    let ending = ready.observe(needs, &mut printer);
     printer.trace.tick(true);
     printer.flush();
 

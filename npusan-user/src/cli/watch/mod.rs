@@ -57,14 +57,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         format!("cannot listen on {}; choose another with --listen", args.listen)
     })?;
 
+    let ready = live::prepare(Selection::Node { cgroup: args.cgroup }, &args.capture)?;
     let analysis = args.outputs.open()?;
     notice(format_args!("serving http://{address}/metrics"));
     let needs = analysis.needs();
     let metrics = Metrics::new(args.max_operator_names.into(), devices::numbers);
     let mut agent =
         Agent { analysis, names: Names::default(), metrics, board, max_overhead, published: None };
-    let _ending =
-        live::observe(Selection::Node { cgroup: args.cgroup }, &args.capture, needs, &mut agent)?;
+    let _ending = ready.observe(needs, &mut agent)?;
     Ok(agent.analysis.finish()?.exit_code().into())
 }
 

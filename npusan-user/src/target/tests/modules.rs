@@ -97,7 +97,7 @@ pause()";
     assert_eq!(text(process.open_module(&library)), "layer");
     assert_eq!(text(by_name(&process, &library)), "layer");
 
-    let sharing = mappers(library.file);
+    let sharing: Vec<_> = mappers(&[library.file]).into_iter().map(|(pid, _)| pid).collect();
     assert!(sharing.contains(&puppet.pid()) && sharing.contains(&twin.pid()), "{sharing:?}");
     assert!(!sharing.contains(&std::process::id()));
 

@@ -130,22 +130,6 @@ fn a_process_in_a_pid_namespace_has_two_pids() {
 }
 
 #[test]
-fn a_seccomp_filter_on_any_thread_is_noticed() {
-    let mut puppet = Puppet::python(
-        "def confine():
-    allow_all = (ctypes.c_uint64 * 1)(0x7fff0000_00000006)
-    program = (ctypes.c_uint64 * 2)(1, ctypes.addressof(allow_all))
-    pause(ctypes.CDLL(None).prctl(22, 2, program))
-pause(ctypes.CDLL(None).prctl(21))
-threading.Thread(target=confine).start()",
-    );
-    let inherited = puppet.hear() != "0";
-    assert_eq!(puppet.process().seccomp_filtered(), inherited);
-    assert_eq!(puppet.step(), "0");
-    assert!(puppet.process().seccomp_filtered());
-}
-
-#[test]
 fn a_name_cannot_forge_the_fields_after_it() {
     let mut puppet = Puppet::python("ctypes.CDLL(None).prctl(15, b') Z 1\\nTgid:\\t1')\npause()");
     puppet.hear();
