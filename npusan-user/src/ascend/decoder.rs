@@ -42,6 +42,7 @@ pub struct Decoder {
     shared: Shared,
     watched: FxHashMap<u32, Watched>,
     spare_records: Vec<Vec<u8>>,
+    latest_hit: u64,
 }
 
 /// The probes' clock.
@@ -62,7 +63,23 @@ impl Decoder {
             epoch_offset: epoch.wrapping_sub(now()),
             names: Default::default(),
         };
-        Self { table, shared, watched: FxHashMap::default(), spare_records: Vec::new() }
+        Self {
+            table,
+            shared,
+            watched: FxHashMap::default(),
+            spare_records: Vec::new(),
+            latest_hit: 0,
+        }
+    }
+
+    /// By the probes' clock.
+    pub fn now() -> u64 {
+        now()
+    }
+
+    /// The time of the last hit that was read. Every record sent before that has been read too.
+    pub fn latest_hit(&self) -> u64 {
+        self.latest_hit
     }
 
     pub fn table(&self) -> &Table {
@@ -217,6 +234,7 @@ impl Decoder {
 
     fn hit(&mut self, hit: &Hit, returning: bool) {
         let header = hit.call.header;
+        self.latest_hit = header.time;
         let Some(watched) = self.watched.get_mut(&header.process) else { return };
         watched.hits += 1;
         if !watched.must_doze_on() {

@@ -61,7 +61,6 @@ pub struct Probes {
     multi: Option<(multi::Programs, FxHashMap<&'static str, multi::Program>)>,
     logger: EbpfLogger<&'static dyn log::Log>,
     ring: RingBuf<MapData>,
-    ring_bytes: usize,
     processes: Array<MapData, Plain<Process>>,
     lost: Array<MapData, u32>,
     pids: HashMap<MapData, Plain<Pid>, Plain<Slot>>,
@@ -98,7 +97,6 @@ impl Probes {
             multi,
             logger: EbpfLogger::init(&mut ebpf)?,
             ring: take(&mut ebpf, "RING")?.try_into()?,
-            ring_bytes: sizes.ring_bytes as usize,
             processes: take(&mut ebpf, "PROCESSES")?.try_into()?,
             lost: take(&mut ebpf, "LOST")?.try_into()?,
             pids: take(&mut ebpf, "PIDS")?.try_into()?,
@@ -116,10 +114,6 @@ impl Probes {
         let mut table: Array<_, Plain<Plan>> =
             self.ebpf.map_mut("PLANS").context("no plans")?.try_into()?;
         (0..).zip(plans).try_for_each(|(site, plan)| Ok(table.set(site, Plain(*plan), 0)?))
-    }
-
-    pub fn ring_bytes(&self) -> usize {
-        self.ring_bytes
     }
 
     pub fn sees_whole_node(&self) -> bool {

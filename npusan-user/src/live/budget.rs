@@ -45,6 +45,8 @@ pub struct Spell {
     pub replays: u64,
     /// Probes of the last window are still being removed, and still trap.
     pub removing: bool,
+    /// More records wait in the ring, so the hits of this spell are not all known yet.
+    pub behind: bool,
     /// No other process is ahead of it for a window.
     pub its_turn: bool,
 }
@@ -111,11 +113,13 @@ impl Budget {
         let from_start_up = cost.min(self.start_up_credit);
         self.start_up_credit -= from_start_up;
         let full = self.allowance.share * SAVED_FOR;
+        // Or an npusan that reads slowly enough would never see the credit run out.
+        let earned = if spell.behind && self.is_open() { 0.0 } else { elapsed };
         self.credit =
-            (self.credit + elapsed * self.allowance.share).min(full) - (cost - from_start_up);
+            (self.credit + earned * self.allowance.share).min(full) - (cost - from_start_up);
 
         // A window that opened inside a capture would take its nodes for work that runs.
-        let due = in_captures || spell.its_turn && self.waiting_since().is_some();
+        let due = in_captures || spell.its_turn && !spell.behind && self.waiting_since().is_some();
         let may_open = due && !spell.removing && !spell.capturing;
         if self.is_open() && self.credit < 0.0 && !in_captures {
             self.closed_at = Some(now);
@@ -200,6 +204,14 @@ mod tests {
         assert_eq!(budget.waiting_since(), Some(now));
         let its_turn = Spell { its_turn: true, ..Spell::default() };
         assert_eq!(budget.turn(its_turn, now + 2 * STEP), Turn::Open);
+    }
+
+    #[test]
+    fn a_window_closes_however_slowly_its_records_are_read() {
+        let mut now = Instant::now();
+        let mut budget = Budget::new(ALLOWANCE, false, true, now);
+        simulate(&mut budget, &mut now, 60, Spell { hits: 40, behind: true, ..Spell::default() });
+        assert!(!budget.is_open());
     }
 
     #[test]

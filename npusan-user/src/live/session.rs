@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use super::budget::{self, Allowance, Budget};
 use super::sharing::Sharing;
 use super::tools::Tools;
-use super::watched::Watched;
+use super::watched::{Moment, Watched};
 use super::{Libraries, Options, notice};
-use crate::activity::{Blindness, Check, Kind, Needs, ProcessId, Sink};
+use crate::activity::{Blindness, Check, Kind, Needs, ProcessId, ProcessInfo, Sink};
 use crate::ascend::{Decoder, Table};
 use crate::capture::{self, Probes, Reaper, Removals};
 use crate::stacks;
@@ -53,7 +53,6 @@ impl Session {
         let may_share =
             !probes.multi_attach() && allowance.is_none() && !launched && probes.sees_whole_node();
         let tools = Tools {
-            ring_bytes: probes.ring_bytes(),
             probes,
             decoder,
             libraries: Libraries::default(),
@@ -179,13 +178,17 @@ impl Session {
         if !alive {
             return None;
         }
-        let (id, why) = (self.new_id(), format!("it cannot be watched: {error:#}"));
-        let blindness = Blindness { check: Check::Races, off: true, why };
+        self.admit_unwatched(process.info(), format!("it cannot be watched: {error:#}"));
+        Some(error.context(format!("cannot watch process {pid}")))
+    }
+
+    /// Under an id of its own, so that what was found in the process elsewhere still stands.
+    pub fn admit_unwatched(&mut self, process: ProcessInfo, why: String) {
+        let (id, blindness) = (self.new_id(), Blindness { check: Check::Races, off: true, why });
         let decoder = &mut self.tools.decoder;
-        decoder.announce(id, Kind::Process(Box::new(process.info())));
+        decoder.announce(id, Kind::Process(Box::new(process)));
         decoder.announce(id, Kind::Blind(Box::new(blindness)));
         decoder.announce(id, Kind::End { exited: false });
-        Some(error.context(format!("cannot watch process {pid}")))
     }
 
     fn abandon(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) {
@@ -236,7 +239,8 @@ impl Session {
         let mut failures = Vec::new();
         for (pid, watched) in &mut self.watched {
             let its_turn = self.tools.probes.multi_attach() || turn == Some(*pid);
-            if let Err(error) = watched.attend(&mut self.tools, its_turn, now, sink) {
+            let moment = Moment { now, behind: more, its_turn };
+            if let Err(error) = watched.attend(&mut self.tools, moment, sink) {
                 failures.push((watched.process.clone(), error));
             }
         }

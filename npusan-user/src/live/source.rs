@@ -14,7 +14,7 @@ use crate::target::{Follower, Launcher, Process};
 
 pub enum Source {
     Followed { follower: Follower, must_attach: bool },
-    Launched { launcher: Launcher, signals: u32, stage: Stage },
+    Launched { launcher: Launcher, signals: u32, stage: Stage, lapsed: bool },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,6 +85,7 @@ impl Source {
                 launcher: Launcher::start(words, environment)?,
                 signals: 0,
                 stage: Stage::Held,
+                lapsed: false,
             },
         })
     }
@@ -116,16 +117,15 @@ impl Source {
 
     /// Lets each held thread go on, once the probes that it is about to need are in place.
     pub fn serve(&mut self, session: &mut Session, sink: &mut dyn Sink) {
-        let Self::Launched { launcher, stage, .. } = self else { return };
+        let Self::Launched { launcher, stage, lapsed, .. } = self else { return };
         while let Some((change, hold)) = launcher.next() {
             if *stage == Stage::Watched {
                 session.apply_held(change, &hold, sink);
             }
         }
-        if launcher.lapses() > 0 {
-            session.admit_gap(
-                "npusan was stalled, so a process that started meanwhile may have gone unseen",
-            );
+        if launcher.lapses() > 0 && *stage == Stage::Watched && !std::mem::replace(lapsed, true) {
+            let why = "npusan was stalled, so what started below it meanwhile may have gone unseen";
+            session.admit_unwatched(launcher.command_info(), why.into());
         }
     }
 

@@ -8,8 +8,6 @@ use crate::capture::{Probes, Reaper};
 
 /// Records between looks at the clock and the signals.
 const BATCH: usize = 4096;
-/// No record takes less of the ring.
-const SMALLEST_RECORD: usize = 64;
 
 pub struct Tools {
     pub probes: Probes,
@@ -19,7 +17,6 @@ pub struct Tools {
     pub sharing: Sharing,
     pub stacks: bool,
     pub return_probes: bool,
-    pub ring_bytes: usize,
 }
 
 impl Tools {
@@ -35,10 +32,7 @@ impl Tools {
 
     /// Reads all that is in the ring now, however fast other processes refill it.
     pub fn read_all(&mut self, sink: &mut dyn Sink) {
-        for _ in 0..self.ring_bytes.div_ceil(SMALLEST_RECORD * BATCH) {
-            if !self.read(sink) {
-                break;
-            }
-        }
+        let start = Decoder::now();
+        while self.read(sink) && self.decoder.latest_hit() < start {}
     }
 }

@@ -25,6 +25,7 @@ pub struct Watched {
     pub removals: Removals,
     /// It is to be armed once they are.
     deferred: bool,
+    has_recorded: bool,
     budget: Option<Budget>,
     seat: Seat,
     mapped: Vec<Module>,
@@ -38,6 +39,15 @@ pub struct Watched {
     told: Vec<Blindness>,
 }
 
+/// How things stand after a batch of records.
+pub struct Moment {
+    pub now: Instant,
+    /// More records are waiting.
+    pub behind: bool,
+    /// It may open a window.
+    pub its_turn: bool,
+}
+
 impl Watched {
     pub fn new(tools: &mut Tools, process: Process, id: ProcessId) -> Result<Self> {
         let mut seat = tools.probes.seat(&process, id.0)?;
@@ -49,6 +59,7 @@ impl Watched {
             id,
             removals: Removals::default(),
             deferred: false,
+            has_recorded: false,
             budget: None,
             seat,
             mapped: Vec::new(),
@@ -158,11 +169,11 @@ impl Watched {
         }
         self.attach(tools)?;
         if cuts && !held() {
-            tools.read_all(sink);
+            // Reading takes long when the workers that were armed before it are busy.
+            if self.has_recorded {
+                tools.read_all(sink);
+            }
             tools.decoder.attached(self.id);
-        }
-        if self.dozing() {
-            tools.decoder.enter_window(self.id, self.seat.process.window);
         }
         self.set_state(tools, if self.dozing() { DOZING } else { ARMED })
     }
@@ -178,21 +189,24 @@ impl Watched {
     pub fn attend(
         &mut self,
         tools: &mut Tools,
-        its_turn: bool,
-        now: Instant,
+        Moment { now, behind, its_turn }: Moment,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.deferred {
             self.arm(tools, || false, sink)?;
         }
+        // Every record of its last window has been read.
+        if self.dozing() && !behind {
+            tools.decoder.enter_window(self.id, self.seat.process.window);
+        }
         let (capturing, captures, replays) = tools.decoder.graph_progress(self.id);
         let (hits, removing) = (tools.decoder.take_hits(self.id), self.removing(tools));
-        let spell = Spell { hits, capturing, captures, replays, removing, its_turn };
+        let spell = Spell { hits, capturing, captures, replays, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Turn::Stay, |budget| budget.turn(spell, now)) {
             Turn::Stay if removing => Ok(()),
             Turn::Stay => self.probe_callbacks(tools),
             Turn::Open => self.open_window(tools),
-            Turn::Close => self.close_window(tools, sink),
+            Turn::Close => self.close_window(tools),
         }
     }
 
@@ -207,14 +221,12 @@ impl Watched {
         self.set_state(tools, ARMED)
     }
 
-    fn close_window(&mut self, tools: &mut Tools, sink: &mut dyn Sink) -> Result<()> {
+    fn close_window(&mut self, tools: &mut Tools) -> Result<()> {
         self.seat.process.window = self.seat.process.window.wrapping_add(1);
         self.set_state(tools, DOZING)?;
         let fired = |site| tools.decoder.fired(self.id, site);
         let links = self.attachment.take_windowed(!tools.probes.multi_attach(), fired);
         tools.reaper.remove(links, &self.removals);
-        tools.read_all(sink);
-        tools.decoder.enter_window(self.id, self.seat.process.window);
         Ok(())
     }
 
@@ -263,6 +275,7 @@ impl Watched {
 
     fn set_state(&mut self, tools: &mut Tools, state: u16) -> Result<()> {
         self.seat.process.state = state;
+        self.has_recorded |= state != DISARMED;
         tools.probes.update(&self.seat)
     }
 

@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 use self::link::{Event, Link, Received, Ticket};
 pub use self::sudo::Invoker;
 use super::{Change, Error, Process};
+use crate::activity::ProcessInfo;
 
 pub struct Launcher {
     link: Arc<Link>,
@@ -113,6 +114,10 @@ impl Launcher {
     /// come and gone unseen.
     pub fn lapses(&self) -> u32 {
         self.link.lapses()
+    }
+
+    pub fn command_info(&self) -> ProcessInfo {
+        self.command.as_ref().map(Process::info).unwrap_or_default()
     }
 
     pub fn signal(&self, signal: Signal) {
