@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import ForkServer, Npusan, Target
+from service import WORKER
 
 
 def setting(name):
@@ -93,3 +94,21 @@ def compile_acl(tmp_path_factory):
         return built[source, flags]
 
     return build
+
+
+@pytest.fixture(scope="session")
+def worker_program(compile_acl):
+    """service/worker.c"""
+    return compile_acl(WORKER)
+
+
+@pytest.fixture
+def start_worker(start, worker_program):
+    """start_worker(*words, env=None) gives that program, once it is ready."""
+
+    def start_worker(*words, env=None):
+        worker = start([worker_program, *words], env)
+        worker.expect()
+        return worker
+
+    return start_worker

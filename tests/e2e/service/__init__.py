@@ -1,0 +1,70 @@
+"""What the tests of a live service share: its worker, and ways to inspect a process."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from harness import TIMEOUT_S
+
+HERE = Path(__file__).parent
+WORKER = HERE / "worker.c"
+LIBRARIES = ["libopapi.so", "libnnopbase.so", "libascendcl.so", "libruntime.so"]
+
+
+def launches(steps):
+    """What the worker launches for that many steps, in batches of 8 that start with two memsets."""
+    return steps * 2 + -(-steps // 8) * 2
+
+
+def ask(worker, line):
+    """Gives the worker's steps and wrong results, once it has obeyed."""
+    worker.tell(line)
+    steps, wrong = worker.expect("done").split()
+    return int(steps), int(wrong)
+
+
+def rest(worker):
+    """Ends `busy`."""
+    worker.tell("")
+    worker.expect("done")
+    return tuple(map(int, worker.expect("done").split()))
+
+
+def copy_libraries(folder):
+    """Makes a CANN that no other process maps, and gives the environment that uses it."""
+    folder.mkdir()
+    for name in LIBRARIES:
+        shutil.copy(Path(os.environ["NPUSAN_SIM_LIB"]) / name, folder)
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
+def patched(pid, names=LIBRARIES):
+    """How many bytes of its code differ from the files: one for each probe, on x86_64."""
+    count, seen = 0, set()
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, rights, offset, _, _, *path = line.split()
+            name = Path("".join(path[:1])).name
+            if "x" in rights and name in names:
+                start, end = (int(edge, 16) for edge in span.split("-"))
+                with open(f"/proc/{pid}/map_files/{start:x}-{end:x}", "rb") as file:
+                    stored = os.pread(file.fileno(), end - start, int(offset, 16))
+                loaded = os.pread(memory.fileno(), len(stored), start)
+                count += 0 if loaded == stored else sum(map(int.__ne__, loaded, stored))
+                seen.add(name)
+    assert seen == set(names), f"process {pid} maps only {seen}"
+    return count
+
+
+def until(condition, seconds=TIMEOUT_S / 2):
+    """Waits for the condition to give something true, and gives that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def children(pid):
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
