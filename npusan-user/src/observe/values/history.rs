@@ -35,6 +35,7 @@ pub struct History {
 }
 
 /// What is known of some bytes, at one point of the program.
+#[derive(Default)]
 pub struct Provenance {
     /// With the shape, in the order of memory.
     pub layout: Option<(Dtype, Vec<u64>)>,

@@ -99,6 +99,8 @@ pub struct Values {
 #[derive(Default)]
 struct Process {
     history: History,
+    /// The source of the host's own latest copy, until its data has come.
+    last_copy: Option<Span>,
     awaited: VecDeque<Source>,
 }
 
@@ -145,8 +147,7 @@ impl Values {
                 process.run(work, launch.kind);
             }
             Kind::HostAccess { name, accesses } => {
-                // What follows is this copy's data, whatever a callback has read before.
-                process.awaited.retain(|source| !reads(accesses).any(|span| span == source.span));
+                process.last_copy = reads(accesses).next();
                 process.history.apply(Work { name: *name, stack, range, accesses, gap: None });
             }
             Kind::Replay(replay) => process.replay(replay, &self.graphs, id),
@@ -248,6 +249,7 @@ impl Process {
     fn run(&mut self, work: Work, kind: LaunchKind) {
         if matches!(kind, LaunchKind::Callback | LaunchKind::DetachedCallback) {
             for span in reads(work.accesses) {
+                self.last_copy = None;
                 if self.awaited.len() == MAX_AWAITED {
                     self.awaited.pop_front();
                 }
@@ -272,10 +274,13 @@ impl Process {
     }
 
     fn source(&mut self, span: Span, stack: StackId, range: NameId) -> Source {
-        let Some(index) = self.awaited.iter().position(|source| source.span == span) else {
+        if self.last_copy.take() == Some(span) {
             return Source { span, stack, range, provenance: self.history.provenance(span) };
-        };
-        self.awaited.remove(index).expect("the index was just found")
+        }
+        let index = self.awaited.iter().position(|source| source.span == span);
+        // With no place in the program, the last access seen may well have come after it.
+        let unplaced = Source { span, stack, range, provenance: Provenance::default() };
+        index.and_then(|index| self.awaited.remove(index)).unwrap_or(unplaced)
     }
 }
 

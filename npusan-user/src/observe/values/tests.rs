@@ -78,6 +78,14 @@ fn a_copy_takes_the_type_of_the_last_access_to_its_bytes() {
 }
 
 #[test]
+fn a_copy_with_no_place_in_the_program_has_no_type() {
+    let mut script = Script::new();
+    script.launch("fill", MAIN, &[tensor(Write, X, Dtype::Float32, &[1])]);
+    deliver(&mut script, X, vec![0; 4]);
+    assert_eq!(layouts(&script), [None]);
+}
+
+#[test]
 fn calls_are_numbered_by_annotation_or_else_by_line() {
     let mut script = Script::new();
     for _ in 0..2 {
