@@ -4,6 +4,8 @@ mod draw;
 mod model;
 mod screen;
 mod table;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::io::{self, Write};
