@@ -9,6 +9,7 @@ mod cli;
 mod live;
 mod locate;
 mod observe;
+mod owner;
 mod report;
 mod stacks;
 mod target;

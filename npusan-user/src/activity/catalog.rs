@@ -1,5 +1,7 @@
 //! The definitions seen so far, for whoever turns ids back into words.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,11 @@ pub struct Frame {
     pub source: Option<Box<str>>,
 }
 
+/// Findings outlive their processes, so this many that have ended are remembered.
+const MAX_ENDED: usize = 4096;
+/// In all. Further streams have no handle and no device.
+const MAX_STREAMS: usize = 1 << 19;
+
 /// An id that was never defined, as in a damaged recording, reads as empty.
 #[derive(Default)]
 pub struct Catalog {
@@ -25,6 +32,7 @@ pub struct Catalog {
     stacks: Vec<Box<[Frame]>>,
     processes: FxHashMap<ProcessId, ProcessInfo>,
     streams: FxHashMap<(ProcessId, StreamId), StreamInfo>,
+    ended: VecDeque<ProcessId>,
 }
 
 impl Catalog {
@@ -39,10 +47,22 @@ impl Catalog {
             Kind::Process(info) => {
                 self.processes.insert(activity.process, (**info).clone());
             }
-            Kind::Stream { stream, info } => {
+            Kind::Stream { stream, info } if self.streams.len() < MAX_STREAMS => {
                 self.streams.insert((activity.process, *stream), *info);
             }
+            Kind::End { .. } => self.note_end(activity.process),
             _ => {}
+        }
+    }
+
+    /// Forgets the older half at once, since that takes a pass over every stream.
+    fn note_end(&mut self, process: ProcessId) {
+        self.ended.push_back(process);
+        if self.ended.len() >= 2 * MAX_ENDED {
+            for old in self.ended.drain(..MAX_ENDED) {
+                self.processes.remove(&old);
+            }
+            self.streams.retain(|(process, _), _| self.processes.contains_key(process));
         }
     }
 
@@ -91,5 +111,28 @@ impl Frame {
                 .iter()
                 .any(|part| self.file.contains(part)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_oldest_ended_processes_are_forgotten() {
+        let mut catalog = Catalog::default();
+        let info = StreamInfo { handle: 7, ..StreamInfo::default() };
+        let last = 2 * MAX_ENDED as u32 + 1;
+        for id in 1..=last {
+            let stream = Kind::Stream { stream: StreamId(0), info };
+            let end = (id > 1).then_some(Kind::End { exited: true });
+            for kind in [Kind::Process(Box::default()), stream].into_iter().chain(end) {
+                let (process, stack) = (ProcessId(id), StackId::NONE);
+                catalog.observe(&Activity { time: 0, process, thread: 0, stack, kind });
+            }
+        }
+        let handle = |id| catalog.stream(ProcessId(id), StreamId(0)).handle;
+        assert_eq!([handle(1), handle(2), handle(last)], [7, 0, 7]);
+        assert_eq!(catalog.processes.len(), MAX_ENDED + 1);
     }
 }

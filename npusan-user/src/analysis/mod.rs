@@ -13,7 +13,7 @@ use anyhow::Result;
 pub use console::Console;
 pub use files::{Destinations, Output};
 
-use crate::activity::{Activity, Kind, LaunchKind, Needs, Sink};
+use crate::activity::{Activity, Catalog, Kind, LaunchKind, Needs, Sink};
 use crate::check::{self, Checker};
 use crate::observe::latency::{Breakdown, Latency};
 use crate::observe::values::Values;
@@ -95,6 +95,11 @@ impl Analysis {
         for end in self.watched.missing_ends() {
             self.observe(&end);
         }
+    }
+
+    /// All of its text is fit for a terminal.
+    pub fn catalog(&self) -> &Catalog {
+        &self.glossary.catalog
     }
 
     /// How things stand.

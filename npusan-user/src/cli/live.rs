@@ -41,7 +41,7 @@ pub struct Capture {
     /// A TOML file that describes custom operators and kernels
     #[arg(long, value_name = "FILE")]
     pub operators: Option<PathBuf>,
-    /// The ring buffer's size, such as 128M [default: 32M for one process, else 64M]
+    /// The ring buffer's size, such as 128M [default: 32M]
     #[arg(long, value_name = "BYTES", value_parser = ring_size)]
     pub buffer_size: Option<u32>,
     /// Attach probes one by one, as on kernels before 6.6
@@ -71,7 +71,7 @@ pub fn prepare(selection: Selection, capture: &Capture) -> Result<Ready> {
 }
 
 /// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.map_or_else(|| humantime::parse_duration(text).map_err(|error| error.to_string()), Ok)
 }

@@ -69,6 +69,12 @@ impl Outputs {
         self.open_with(Claims::for_invoking_user(), self.latency_only)
     }
 
+    pub fn uses_standard_output(&self) -> bool {
+        let Self { json, json_lines, html, timeline, record, gen_suppressions, hdr_log, .. } = self;
+        let files = [json, json_lines, html, timeline, record, gen_suppressions, hdr_log];
+        files.into_iter().flatten().any(|file| file.as_os_str() == "-")
+    }
+
     /// As `open`, for the activities of a recording, which no output may overwrite.
     pub fn open_for_replay(&self, recording: &Path, contents: Contents) -> Result<Analysis> {
         let mut claims = Claims::for_invoking_user();

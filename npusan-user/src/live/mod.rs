@@ -28,6 +28,8 @@ use crate::activity::{Needs, Sink};
 use crate::ascend::operators::Operators;
 use crate::capture::{self, Probes, Reaper, Sizes, program};
 
+/// The ring is mapped twice, so it counts double in npusan's resident memory.
+const RING_BYTES: u32 = 32 << 20;
 const TICK: Duration = Duration::from_millis(100);
 /// How long the ring is left to fill when it has run dry.
 const NAP: Duration = Duration::from_millis(4);
@@ -87,7 +89,7 @@ pub fn prepare(selection: &Selection, options: Options) -> Result<Ready> {
     capture::check_privileges()?;
     capture::check_kernel()?;
     let single = matches!(selection, Selection::Pids { pids, children: false } if pids.len() == 1);
-    let ring_bytes = options.ring_bytes.unwrap_or(if single { 32 << 20 } else { 64 << 20 });
+    let ring_bytes = options.ring_bytes.unwrap_or(RING_BYTES);
     let sizes = Sizes { ring_bytes, threads: if single { 256 } else { 1024 } };
     // This forks, so it comes before the ring is mapped.
     let source = Source::open(selection)?;

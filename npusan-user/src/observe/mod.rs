@@ -5,7 +5,6 @@ pub mod latency;
 pub mod line;
 pub mod memory;
 pub mod metrics;
-pub mod names;
 mod ranges;
 #[cfg(test)]
 mod script;

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
 
 use crate::analysis::Output;
+use crate::owner;
 
 pub struct Claims {
     /// The user and the group to give the files to.
@@ -28,9 +29,7 @@ pub struct Claims {
 
 impl Claims {
     pub fn for_invoking_user() -> Self {
-        let id = |name| std::env::var(name).ok()?.parse().ok();
-        let user = id("SUDO_UID").filter(|_| geteuid().is_root());
-        Self::for_owner(user.map(|user| (user, id("SUDO_GID"))))
+        Self::for_owner(owner::invoking_user())
     }
 
     pub fn for_owner(owner: Option<(u32, Option<u32>)>) -> Self {

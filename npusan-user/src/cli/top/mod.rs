@@ -19,7 +19,6 @@ use super::live::{self, Capture, Pids};
 use super::outputs::Outputs;
 use crate::activity::{Activity, Sink};
 use crate::analysis::Analysis;
-use crate::observe::names::Names;
 use model::{Model, Snapshot};
 use screen::Screen;
 use table::Sort;
@@ -54,14 +53,13 @@ pub struct Args {
 }
 
 fn interval(text: &str) -> Result<Duration> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let interval = seconds.map_or_else(|| humantime::parse_duration(text), Ok)?;
+    let interval = live::duration(text).map_err(anyhow::Error::msg)?;
     anyhow::ensure!(interval >= SHORTEST_INTERVAL, "the shortest interval is 100ms");
     Ok(interval)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let stdout_is_taken = takes_standard_output(&args.outputs);
+    let stdout_is_taken = args.outputs.uses_standard_output();
     let display = match Screen::is_possible() && !args.batch && !stdout_is_taken {
         true => Display::Screen(None),
         false if stdout_is_taken => Display::Tables(Box::new(io::stderr()), args.rows),
@@ -72,9 +70,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     analysis.quiet();
     let needs = analysis.needs();
     let view = View::new(args.sort, args.filter.unwrap_or_default());
-    let (names, model, interval) = (Names::default(), Model::default(), args.interval);
-    let mut top =
-        Top { analysis, names, model, view, display, interval, refreshed: None, error: None };
+    let (model, interval) = (Model::default(), args.interval);
+    let mut top = Top { analysis, model, view, display, interval, refreshed: None, error: None };
 
     let ending = ready.observe(needs, &mut top);
     if matches!(top.display, Display::Tables(..)) && top.error.is_none() {
@@ -92,13 +89,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-pub fn takes_standard_output(outputs: &Outputs) -> bool {
-    let Outputs { json, json_lines, html, timeline, record, gen_suppressions, hdr_log, .. } =
-        outputs;
-    let files = [json, json_lines, html, timeline, record, gen_suppressions, hdr_log];
-    files.into_iter().flatten().any(|file| file.as_os_str() == "-")
-}
-
 enum Display {
     /// Opened at the first tick, so that what is said while attaching can be read.
     Screen(Option<Screen>),
@@ -108,7 +98,6 @@ enum Display {
 
 struct Top {
     analysis: Analysis,
-    names: Names,
     model: Model,
     view: View,
     display: Display,
@@ -127,7 +116,7 @@ impl Top {
         if due {
             self.refreshed = Some(now);
             let snapshot =
-                self.model.snapshot(self.analysis.report(), self.names.catalog(), now - since);
+                self.model.snapshot(self.analysis.report(), self.analysis.catalog(), now - since);
             if !self.view.paused || self.view.snapshot.is_none() {
                 self.view.snapshot = Some(snapshot);
             }
@@ -148,7 +137,6 @@ impl Top {
 impl Sink for Top {
     fn activity(&mut self, activity: &Activity) {
         self.analysis.activity(activity);
-        self.names.observe(activity);
         self.model.observe(activity);
     }
 

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::geteuid;
 use tempfile::TempDir;
 
+use crate::owner;
 use crate::target::Invoker;
 
 /// Where both packages keep their kernels.
@@ -104,6 +104,5 @@ fn copy_entry(from: &Path, to: &Path, path: &Path) -> std::io::Result<bool> {
 }
 
 fn give_away(path: &Path) -> std::io::Result<()> {
-    let id = |variable| std::env::var(variable).ok()?.parse().ok();
-    if geteuid().is_root() { lchown(path, id("SUDO_UID"), id("SUDO_GID")) } else { Ok(()) }
+    owner::invoking_user().map_or(Ok(()), |(user, group)| lchown(path, Some(user), group))
 }

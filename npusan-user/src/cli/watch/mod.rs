@@ -15,12 +15,10 @@ use anyhow::{Context, Result};
 
 use super::live::{self, Capture, Selection};
 use super::outputs::Outputs;
-use super::top::takes_standard_output;
 use crate::activity::{Activity, Sink};
 use crate::analysis::Analysis;
 use crate::live::notice;
 use crate::observe::metrics::{Found, Metrics};
-use crate::observe::names::Names;
 use crate::report::{Finding, Severity, kind_name};
 use board::{Board, Figures};
 
@@ -48,7 +46,7 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let max_overhead = *args.capture.max_overhead.get_or_insert(DEFAULT_MAX_OVERHEAD);
-    if !takes_standard_output(&args.outputs) {
+    if !args.outputs.uses_standard_output() {
         args.outputs.json_lines.get_or_insert_with(|| "-".into());
     }
     let board = Arc::new(Board::default());
@@ -62,15 +60,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     notice(format_args!("serving http://{address}/metrics"));
     let needs = analysis.needs();
     let metrics = Metrics::new(args.max_operator_names.into(), devices::numbers);
-    let mut agent =
-        Agent { analysis, names: Names::default(), metrics, board, max_overhead, published: None };
+    let mut agent = Agent { analysis, metrics, board, max_overhead, published: None };
     let _ending = ready.observe(needs, &mut agent)?;
     Ok(agent.analysis.finish()?.exit_code().into())
 }
 
 struct Agent {
     analysis: Analysis,
-    names: Names,
     metrics: Metrics,
     board: Arc<Board>,
     max_overhead: f64,
@@ -95,8 +91,7 @@ impl Agent {
 impl Sink for Agent {
     fn activity(&mut self, activity: &Activity) {
         self.analysis.activity(activity);
-        self.names.observe(activity);
-        self.metrics.observe(activity, self.names.catalog());
+        self.metrics.observe(activity, self.analysis.catalog());
     }
 
     fn tick(&mut self) -> ControlFlow<()> {

@@ -11,6 +11,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::{Tensor, npy};
 use crate::activity::Dtype;
+use crate::owner;
 
 const MAX_KEY_CHARS: usize = 80;
 
@@ -74,9 +75,8 @@ fn create(directory: &File, name: &str) -> io::Result<File> {
 }
 
 fn give_away(file: File) -> io::Result<File> {
-    let id = |variable| std::env::var(variable).ok()?.parse().ok();
-    if nix::unistd::geteuid().is_root() {
-        fchown(&file, id("SUDO_UID"), id("SUDO_GID"))?;
+    if let Some((user, group)) = owner::invoking_user() {
+        fchown(&file, Some(user), group)?;
     }
     Ok(file)
 }
