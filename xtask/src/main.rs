@@ -3,6 +3,7 @@
 mod bench;
 mod build_ebpf;
 mod cpython;
+mod cross;
 mod demo;
 mod dist;
 mod exec;

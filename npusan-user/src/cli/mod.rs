@@ -3,6 +3,7 @@
 mod attach;
 mod doctor;
 mod live;
+mod manual;
 mod outputs;
 mod replay;
 mod run;
@@ -12,7 +13,7 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::live::notice;
 
@@ -44,6 +45,9 @@ enum Command {
     Watch(watch::Args),
     /// Say whether npusan can work here, and what to do if not
     Doctor(doctor::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -57,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Trace(args) => trace::run(args),
         Command::Watch(args) => watch::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Manual(args) => manual::run(args, Command::command()),
     };
     outcome.unwrap_or_else(|error| {
         notice(format_args!("error: {error:#}"));

@@ -1,0 +1,83 @@
+//! Builds of a static npusan and of the simulator, for this machine's architecture or the other.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{self, Run};
+use crate::simulator::{self, Variant};
+use crate::toolchain;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Arch {
+    #[value(name = "x86_64")]
+    X86_64,
+    Aarch64,
+}
+
+impl Arch {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+
+    pub fn triple(self) -> String {
+        format!("{}-unknown-linux-gnu", self.name())
+    }
+
+    pub fn is_host(self) -> bool {
+        self.name() == env::consts::ARCH
+    }
+
+    /// The C compiler, which is also the linker.
+    pub fn compiler(self) -> Result<PathBuf> {
+        if self.is_host() {
+            return shell::on_path("cc").context("a C compiler is needed: install gcc");
+        }
+        let package = format!("g++-{}-linux-gnu", self.name().replace('_', "-"));
+        shell::on_path(&format!("{}-linux-gnu-gcc", self.name()))
+            .with_context(|| format!("a cross compiler is needed: install Debian's {package}"))
+    }
+}
+
+/// Builds a binary that needs no library, and gives its path. Without `release`, it is the one
+/// that is quickest to build.
+pub fn static_npusan(arch: Arch, release: bool) -> Result<PathBuf> {
+    let (profile, directory) = if release { ("release", "release") } else { ("dev", "debug") };
+    shell::progress(format!("building a static npusan for {} ({profile})", arch.name()));
+    let mut flags = toolchain::neutral_paths()?;
+    flags.extend(["-Ctarget-feature=+crt-static", "-Cstrip=debuginfo"].map(String::from));
+    let mut cargo = cargo(arch, flags)?;
+    cargo.args(["build", "--locked", "--package", "npusan", "--profile", profile]);
+    cargo.args(["--target", &arch.triple()]).run()?;
+    Ok(shell::target().join(arch.triple()).join(directory).join("npusan"))
+}
+
+/// Builds the simulated CANN, and gives the directory of its libraries.
+pub fn simulator(arch: Arch) -> Result<PathBuf> {
+    if arch.is_host() {
+        return simulator::build(Variant::Ordinary);
+    }
+    simulator::build_with(cargo(arch, Vec::new())?, Some(&arch.triple()), Variant::Ordinary)
+}
+
+/// cargo, with what it needs to build for `arch`, and `flags` for rustc.
+fn cargo(arch: Arch, mut flags: Vec<String>) -> Result<Command> {
+    flags.push(format!("-Clinker={}", arch.compiler()?.display()));
+    let mut cargo = shell::cargo();
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
+    if !has_standard_library(arch)? {
+        toolchain::build_std(&mut cargo, "std")?;
+    }
+    Ok(cargo)
+}
+
+fn has_standard_library(arch: Arch) -> Result<bool> {
+    let mut rustc = Command::new("rustc");
+    rustc.current_dir(shell::root()).args(["--print", "target-libdir", "--target", &arch.triple()]);
+    Ok(PathBuf::from(rustc.read()?).exists())
+}
