@@ -115,10 +115,12 @@ impl Chunks {
             if left == 0 {
                 break;
             }
-            let Some(mut entry) = RING.reserve::<Bulk>(0) else { break };
-            let bulk = entry.as_mut_ptr();
             // From 1 to BULK_PART, in a form that the verifier can follow.
             let len = (reload(&(left.min(BULK_PART as u64) - 1)) & (BULK_PART as u64 - 1)) + 1;
+            // No branch from here to `submit`: while an entry is reserved, Linux 5.10's verifier
+            // never sees that two paths have met, so each would double its work in every turn.
+            let Some(mut entry) = RING.reserve::<Bulk>(0) else { break };
+            let bulk = entry.as_mut_ptr();
             // SAFETY: the entry is ours until it is submitted, and `len` is within its data.
             unsafe {
                 (*bulk).header = self.call.header;
@@ -126,7 +128,8 @@ impl Chunks {
                 (*bulk).offset = offset as u32;
                 let into = (&raw mut (*bulk).data).cast();
                 let error = bpf_probe_read_user(into, len as u32, (address + offset) as _);
-                (*bulk).len = if error == 0 { len as u32 } else { 0 };
+                let unless_failed = !reload(&(error >> 63));
+                (*bulk).len = len as u32 & unless_failed as u32;
             }
             entry.submit(NO_WAKEUP);
         }
