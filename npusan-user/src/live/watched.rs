@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use bytemuck::Zeroable;
 use npusan_common::process::{ARMED, DISARMED, DOZING};
 use npusan_common::record::NO_SITE;
 
@@ -33,6 +34,8 @@ pub struct Watched {
     survey: Survey,
     /// The stack walker's probes.
     stack_points: Vec<Point>,
+    /// One could not be attached. Code at a reused address would then show the old code's lines.
+    stacks_failed: bool,
     /// The host callbacks that it has named.
     callbacks: Vec<u64>,
     attachment: Attachment,
@@ -66,6 +69,7 @@ impl Watched {
             modules: Vec::new(),
             survey: Survey::default(),
             stack_points: Vec::new(),
+            stacks_failed: false,
             callbacks: Vec::new(),
             attachment: Attachment::default(),
             told: Vec::new(),
@@ -124,7 +128,7 @@ impl Watched {
             .map(|loaded| (loaded.module.clone(), Arc::clone(&loaded.opened.library.elf)))
             .collect();
         let setup = tools.decoder.stacks().inspect(self.id, &self.process, &modules);
-        if tools.stacks {
+        if tools.stacks && !self.stacks_failed {
             self.seat.process.stack = setup.config;
             let point = |(module, offset, program)| Point {
                 module,
@@ -132,7 +136,7 @@ impl Watched {
                 program,
                 site: NO_SITE,
                 stake: Stake::Detail,
-                // Stacks are taken between windows too.
+                // It seldom fires, so removing it would cost more than it saves.
                 steady: true,
             };
             self.stack_points = setup.probes.into_iter().map(point).collect();
@@ -341,7 +345,10 @@ impl Watched {
                 tools.decoder.table().name(point.site)
             );
             log::debug!("{why}");
-            if let Some(blindness) = point.stake.blindness(why) {
+            if point.site == NO_SITE {
+                (self.stacks_failed, self.seat.process.stack) = (true, Zeroable::zeroed());
+                self.tell(tools, Blindness { check: Check::Stacks, off: true, why });
+            } else if let Some(blindness) = point.stake.blindness(why) {
                 self.tell(tools, blindness);
             }
         }
