@@ -117,7 +117,7 @@ def test_a_full_disk_keeps_the_findings(npusan, tmp_path, worker_program):
     disk.mkdir()
     script = 'mount -t tmpfs -o size=8k none "$0" && exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, disk, npusan.path, "run", "--json", report]
-    command += ["--record", disk / "run.npusan", "--", worker_program, "racy", "steps=1000"]
+    command += ["--record", disk / "run.npusan", "--no-stacks", worker_program, "racy", "steps=1000"]
     done = subprocess.run(command, input="", capture_output=True, text=True)
     assert done.returncode == 1 and "No space left" in done.stderr, done.stderr
     assert done.stdout == "ready\n"
@@ -150,7 +150,7 @@ def test_a_command_under_run_can_be_attached_to(npusan, start, worker_program):
 @pytest.mark.parametrize(("mode", "kinds"), [("racy", ["data_race"]), ("fixed", [])])
 def test_a_target_that_crashes_mid_call(npusan, start_worker, mode, kinds):
     worker = start_worker(mode)
-    tracer = npusan.tracer("--pid", worker.pid)
+    tracer = npusan.tracer("--pid", worker.pid, "--no-stacks")
     worker.tell("steps=8 crash steps=100000000")
     worker.finish()
     result = tracer.wait()
@@ -161,7 +161,7 @@ def test_a_target_that_crashes_mid_call(npusan, start_worker, mode, kinds):
 @pytest.mark.parametrize("options", [[], ["--no-return-probes"]])
 def test_a_target_under_seccomp(npusan, start_worker, options):
     before, after = start_worker("confine"), start_worker()
-    tracer = npusan.tracer("--pid", before.pid, "--pid", after.pid, *options)
+    tracer = npusan.tracer("--pid", before.pid, "--pid", after.pid, "--no-stacks", *options)
     assert ask(before, "steps=80") == ask(after, "confine steps=80") == (80, 0)
     ask(before, "racy steps=8")
     result = tracer.stop()

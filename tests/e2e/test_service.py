@@ -4,12 +4,15 @@ import json
 import os
 import signal
 import sys
+import time
 
 import pytest
 from harness import Npusan
 from service import HERE, ask, children, copy_libraries, launches, patched, until
 
 RANKS = 8
+#: A new native stack is left out of a crowded ring, and a hit with no stack is listed apart.
+ROOMY = ["--buffer-size", "256M"]
 
 
 @pytest.fixture
@@ -36,7 +39,7 @@ def tell_all(server, line):
 def test_eight_containers_are_audited_with_one_command(npusan, start_server):
     server = start_server()
     first = workers_of(server.pid)
-    tracer = npusan.tracer("--pid", server.pid, "--children")
+    tracer = npusan.tracer("--pid", server.pid, "--children", *ROOMY)
     tell_all(server, "racy steps=8")
 
     container = children(server.pid)[3]
@@ -46,8 +49,8 @@ def test_eight_containers_are_audited_with_one_command(npusan, start_server):
     [restarted] = set(workers_of(server.pid)) - set(first)
     until(lambda: patched(restarted) == patched(first[0]))
     # Its probes are in place a moment before they record.
-    for _ in range(10):
-        tell_all(server, "racy steps=8")
+    time.sleep(1)
+    tell_all(server, "racy steps=8")
     server.finish()
 
     result = tracer.wait()
@@ -65,7 +68,7 @@ def test_a_sidecar_in_the_pods_pid_namespace(npusan, tmp_path, start_server):
     enter = f'nsenter --target {server} --pid unshare --mount-proc {npusan.path} "$@"'
     wrapper.write_text(f'#!/bin/sh\n[ "$1" = replay ] && exec {npusan.path} "$@"\nexec {enter}\n')
     wrapper.chmod(0o755)
-    tracer = Npusan(wrapper, tmp_path).tracer("--pid", 1, "--children")
+    tracer = Npusan(wrapper, tmp_path).tracer("--pid", 1, "--children", *ROOMY)
     tell_all(pod, "racy steps=8")
     in_pod = [pid_in_pod(pid) for pid in workers_of(server)]
     os.kill(*children(tracer.process.pid), signal.SIGINT)

@@ -17,6 +17,8 @@ from harness import Target
 from service import HERE, patched, rest, until
 
 BUDGET = ["--max-overhead", "0.5%"]
+#: Where findings are counted: a native stack can be left out under load, which splits a finding.
+BARE = [*BUDGET, "--no-stacks"]
 #: No probe of these stays between windows.
 WINDOWED = ["libnnopbase.so"]
 
@@ -56,7 +58,7 @@ def bug_that_starts_between_windows(npusan, start, program):
     worker = start([program])
     worker.expect()
     worker.tell("busy=2000")
-    tracer = npusan.tracer("--pid", worker.pid, *BUDGET)
+    tracer = npusan.tracer("--pid", worker.pid, *BARE)
     until(lambda: not armed(worker.pid))
     worker.tell("racy busy=2000")
     next_window(worker.pid)
@@ -97,7 +99,7 @@ def cgroup():
 def graph_captured_at_start_up(npusan, start, program):
     with cgroup() as path:
         files = npusan.new_files()
-        words = ["watch", "--cgroup", path, "--listen", "127.0.0.1:0", *BUDGET, *files.options]
+        words = ["watch", "--cgroup", path, "--listen", "127.0.0.1:0", *BARE, *files.options]
         agent = start([npusan.path, *words], stderr_too=True)
         agent.expect("npusan: attached")
         worker = start(["sh", "-c", 'echo $$ > "$1/cgroup.procs" && exec "$0"', program, path])
@@ -119,7 +121,7 @@ def without_multi_attach(npusan, start, program):
     """Only the probes that fired are removed: the others cost nothing."""
     worker = start([program])
     worker.expect()
-    tracer = npusan.tracer("--pid", worker.pid, *BUDGET, "--no-multi-attach")
+    tracer = npusan.tracer("--pid", worker.pid, *BARE, "--no-multi-attach")
     full = patched(worker.pid, WINDOWED)
     worker.tell("busy=4000")
     until(lambda: patched(worker.pid, WINDOWED) < full)

@@ -51,10 +51,17 @@ def patched(pid, names=LIBRARIES):
                 with open(f"/proc/{pid}/map_files/{start:x}-{end:x}", "rb") as file:
                     stored = os.pread(file.fileno(), end - start, int(offset, 16))
                 loaded = os.pread(memory.fileno(), len(stored), start)
-                count += 0 if loaded == stored else sum(map(int.__ne__, loaded, stored))
+                count += differences(loaded, stored)
                 seen.add(name)
     assert seen == set(names), f"process {pid} maps only {seen}"
     return count
+
+
+def differences(one, other):
+    if one == other or len(one) == 1:
+        return int(one != other)
+    half = len(one) // 2
+    return differences(one[:half], other[:half]) + differences(one[half:], other[half:])
 
 
 def until(condition, seconds=TIMEOUT_S / 2):
@@ -62,7 +69,7 @@ def until(condition, seconds=TIMEOUT_S / 2):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(0.03)
     return value
 
 

@@ -29,7 +29,7 @@ def soak(npusan, millions, folder):
     assert run.stdout.readline() == "ready\n"
     sizes = []
     for million in range(1, millions + 1):
-        print("steps=500000", file=run.stdin, flush=True)
+        print("steps=10000 flood=980000", file=run.stdin, flush=True)
         assert run.stdout.readline().startswith("done")
         sizes.append(megabytes(run.pid, "VmRSS"))
         print(f"{million} million operators: {sizes[-1]:.1f} MB", flush=True)

@@ -5,6 +5,7 @@
  *
  *   racy, fixed     whether the reader waits for the writer, from now on
  *   steps=N         makes N steps, of two operators each
+ *   flood=N         launches N operators, in thousands, as cheaply as CANN allows
  *   busy=MICROS     makes steps, with that pause after each batch, until more input comes
  *   capture=G       captures one step as graph G (0 or 1)
  *   replay=G        each batch also replays graph G
@@ -118,6 +119,26 @@ static void *make_steps(void *count) {
     return NULL;
 }
 
+static void flood(long count) {
+    for (; count > 0; count -= 1000) {
+        float *data = allocate();
+        aclTensor *fresh = tensor(data);
+        uint64_t size = 0;
+        aclOpExecutor *executor = NULL;
+        CHECK(aclnnAddGetWorkspaceSize(fresh, fresh, alpha, fresh, &size, &executor));
+        CHECK(aclSetAclOpExecutorRepeatable(executor));
+        for (int turn = 0; turn < 40; turn++) {
+            aclrtStream now = turn % 2 ? reader : writer, next = turn % 2 ? writer : reader;
+            for (int index = 0; index < 25; index++) CHECK(aclnnAdd(NULL, size, executor, now));
+            order(now, filled, next);
+        }
+        CHECK(aclrtSynchronizeStream(writer));
+        CHECK(aclDestroyAclOpExecutor(executor));
+        CHECK(aclDestroyTensor(fresh));
+        CHECK(aclrtFree(data));
+    }
+}
+
 static void busy(long pause) {
     struct pollfd input = {.fd = 0, .events = POLLIN};
     struct timespec timeout = {.tv_nsec = pause * 1000};
@@ -168,6 +189,7 @@ static void obey(const char *word) {
     pthread_t thread;
     if (!strcmp(word, "racy") || !strcmp(word, "fixed")) racy = *word == 'r';
     else if (sscanf(word, "steps=%ld", &number)) make_steps((void *)number);
+    else if (sscanf(word, "flood=%ld", &number)) flood(number);
     else if (sscanf(word, "busy=%ld", &number)) busy(number);
     else if (sscanf(word, "capture=%ld", &number)) graphs[number] = capture(0);
     else if (sscanf(word, "replay=%ld", &number)) replayed = graphs[number];
