@@ -29,6 +29,8 @@ macro_rules! internal {
     (key_const_tensor) => { "_ZN2op8internal13AddParamToBufEPK9aclTensor" };
     (key_list) => { "_ZN2op8internal13AddParamToBufEP13aclTensorList" };
     (key_const_list) => { "_ZN2op8internal13AddParamToBufEPK13aclTensorList" };
+    (find_cached) => { "_ZN2op8internal12GetFromCacheEPP13aclOpExecutorPm" };
+    (add_to_cache) => { "_ZN13aclOpExecutor8AddCacheEv" };
     (run_written) => { "_Z19CommonOpExecutorRunPvmP13aclOpExecutorS_" };
     (get_executor) => { "NnopbaseGetExecutor" };
     (add_input) => { "NnopbaseAddInput" };
@@ -63,6 +65,8 @@ import! {
     fn key_const_tensor(tensor: usize);
     fn key_list(list: usize);
     fn key_const_list(list: usize);
+    fn find_cached(executor: usize, workspace: usize) -> bool;
+    fn add_to_cache(executor: usize);
     fn run_written(workspace: usize, size: u64, executor: usize, stream: usize) -> Status;
     fn get_executor(
         space: usize, name: Text, inputs: usize, input_count: u32,

@@ -41,6 +41,7 @@ struct Tensors {
 
 #[repr(C)]
 struct Operation {
+    /// Points at the functions of a `Class`.
     vtable: &'static Vtable<8>,
     name: &'static str,
     /// The first field of its parameters, which for `Elewise` says what it computes.
@@ -53,7 +54,20 @@ struct Operation {
 static OPERATIONS: Mutex<Handles<Operation>> = Mutex::new(Handles::EMPTY);
 static STUBS: Stubs = Stubs::none();
 
-static VTABLE: Vtable<8> = Vtable([
+/// A vtable, with the run-time type information that comes before it.
+#[repr(C)]
+struct Class {
+    type_info: &'static TypeInfo,
+    functions: Vtable<8>,
+}
+
+#[repr(C)]
+struct TypeInfo {
+    vtable: usize,
+    mangled_name: &'static u8,
+}
+
+const FUNCTIONS: Vtable<8> = Vtable([
     not_simulated as _,
     destroy as _,
     not_simulated as _,
@@ -94,9 +108,15 @@ extern "C" fn elewise(arguments: usize, size: usize) -> i32 {
     0
 }
 
-fn create(name: &'static str, parameters: In<u32>, operation: Out<usize>) -> Outcome {
+fn create(
+    name: &'static str,
+    class: &'static Class,
+    parameters: In<u32>,
+    operation: Out<usize>,
+) -> Outcome {
     let kind = parameters.get().or(Err(INVALID_PARAM))?;
-    let new = Operation { vtable: &VTABLE, name, kind, stream_index: 0, prepared: Vec::new() };
+    let vtable = &class.functions;
+    let new = Operation { vtable, name, kind, stream_index: 0, prepared: Vec::new() };
     operation.set(lock(&OPERATIONS).add(new)).or(Err(INVALID_PARAM))
 }
 
@@ -104,21 +124,27 @@ fn with<T>(operation: usize, visit: impl FnOnce(&mut Operation) -> T) -> Outcome
     lock(&OPERATIONS).get(operation).map(visit).or(Err(INVALID_PARAM))
 }
 
-/// Each instance of `atb::CreateOperation`, by the length and stem of its parameter type's name.
+/// Each instance of `atb::CreateOperation`, by the stem of its types' names, between the lengths
+/// of its parameter type's name and of its class's.
 macro_rules! creators {
-    ($($length:literal $name:ident,)*) => {export!($(
+    ($($length:literal $name:ident $class_length:literal,)*) => {export!($(
         #[symbol(concat!(
             "_ZN3atb15CreateOperationINS_5infer", $length, stringify!($name),
             "ParamEEEiRKT_PPNS_9OperationE"
         ))]
         fn $name(parameters: In<u32>, operation: Out<usize>) -> Outcome {
-            create(concat!(stringify!($name), "Operation"), parameters, operation)
+            const MANGLED: &str = concat!("N3atb", $class_length, stringify!($name), "OperationE\0");
+            static CLASS: Class = Class {
+                type_info: &TypeInfo { vtable: 0, mangled_name: &MANGLED.as_bytes()[0] },
+                functions: FUNCTIONS,
+            };
+            create(concat!(stringify!($name), "Operation"), &CLASS, parameters, operation)
         }
     )*);};
 }
 creators! {
-    12 Elewise, 14 GroupTopk, 11 Linear, 19 PagedAttention, 20 ReshapeAndCache, 12 RmsNorm, 9 Rope,
-    18 SelfAttention,
+    12 Elewise 16, 14 GroupTopk 18, 11 Linear 15, 19 PagedAttention 23, 20 ReshapeAndCache 24,
+    12 RmsNorm 16, 9 Rope 13, 18 SelfAttention 22,
 }
 
 export!(

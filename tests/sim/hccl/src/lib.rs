@@ -1,5 +1,6 @@
-//! libhccl, for a world of one rank: a collective copies its input to its output, in stream order,
-//! as a kernel of its own name. Sends and receives are accepted and move nothing.
+//! libhccl, for a rank that is alone whatever its communicator's size: a collective copies its
+//! input to its output, in stream order, as a kernel of its own name. Sends and receives are
+//! accepted and move nothing.
 
 use std::sync::Mutex;
 
@@ -10,11 +11,11 @@ use abi::status::{Outcome, Status, require};
 use abi::{constant, export, memory};
 
 const BAD_PARAMETER: Status = 1;
-const NOT_SUPPORTED: Status = 5;
 const RUNTIME_FAILED: Status = 15;
 const ROOT_INFO_BYTES: usize = 4108;
 
-static COMMUNICATORS: Mutex<Handles<u8>> = Mutex::new(Handles::EMPTY);
+/// Each with its size and its rank.
+static COMMUNICATORS: Mutex<Handles<(u32, u32)>> = Mutex::new(Handles::EMPTY);
 static STUBS: Stubs = Stubs::none();
 
 /// Where a call's work goes.
@@ -56,13 +57,13 @@ fn width(dtype: u32) -> Outcome<usize> {
     }
 }
 
-fn known(communicator: usize) -> Outcome {
-    lock(&COMMUNICATORS).get(communicator).map(drop).or(Err(BAD_PARAMETER))
+fn known(communicator: usize) -> Outcome<(u32, u32)> {
+    lock(&COMMUNICATORS).get(communicator).map(|known| *known).or(Err(BAD_PARAMETER))
 }
 
-fn create(ranks: u32, communicator: Out<usize>) -> Outcome {
-    require(ranks == 1, NOT_SUPPORTED)?;
-    communicator.set(lock(&COMMUNICATORS).add(0)).or(Err(BAD_PARAMETER))
+fn create(ranks: u32, rank: u32, communicator: Out<usize>) -> Outcome {
+    require(rank < ranks, BAD_PARAMETER)?;
+    communicator.set(lock(&COMMUNICATORS).add((ranks, rank))).or(Err(BAD_PARAMETER))
 }
 
 /// Rank 0's entry in an array of counts or offsets.
@@ -82,22 +83,22 @@ export!(
         3
     }
 
-    fn HcclCommInitRootInfo(ranks: u32, _info: usize, _rank: u32, comm: Out<usize>) -> Outcome {
-        create(ranks, comm)
+    fn HcclCommInitRootInfo(ranks: u32, _info: usize, rank: u32, comm: Out<usize>) -> Outcome {
+        create(ranks, rank, comm)
     }
 
     fn HcclCommInitRootInfoConfig(
         ranks: u32,
         _info: usize,
-        _rank: u32,
+        rank: u32,
         _config: usize,
         comm: Out<usize>,
     ) -> Outcome {
-        create(ranks, comm)
+        create(ranks, rank, comm)
     }
 
     fn HcclCommInitAll(ranks: u32, _devices: usize, comms: Out<usize>) -> Outcome {
-        create(ranks, comms)
+        require(ranks == 1, BAD_PARAMETER).and(create(1, 0, comms))
     }
 
     fn HcclCommDestroy(comm: usize) -> Outcome {
@@ -105,11 +106,11 @@ export!(
     }
 
     fn HcclGetRankSize(comm: usize, ranks: Out<u32>) -> Outcome {
-        known(comm).and(ranks.set(1))
+        ranks.set(known(comm)?.0)
     }
 
     fn HcclGetRankId(comm: usize, rank: Out<u32>) -> Outcome {
-        known(comm).and(rank.set(0))
+        rank.set(known(comm)?.1)
     }
 
     fn HcclGetCommName(comm: usize, name: usize) -> Outcome {

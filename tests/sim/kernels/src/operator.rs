@@ -90,7 +90,11 @@ impl Operator {
                 }
             }
         }
+        if base::find_cached(arguments.executor, arguments.workspace) {
+            return Ok(());
+        }
         let (executor, workspace) = base::sim_create_executor(plan, tensors)?;
+        base::add_to_cache(executor);
         store(arguments.workspace, workspace);
         store(arguments.executor, executor);
         Ok(())

@@ -62,6 +62,17 @@ export!(
         black_box(list);
     }
 
+    /// Phase 1's own cache, which always misses here.
+    #[symbol(internal!(find_cached))]
+    fn find_cached(executor: usize, workspace: usize) -> bool {
+        black_box((executor, workspace, false)).2
+    }
+
+    #[symbol(internal!(add_to_cache))]
+    fn add_to_cache(executor: usize) {
+        black_box(executor);
+    }
+
     #[symbol(internal!(run_written))]
     fn run_written(workspace: usize, size: u64, executor: usize, stream: usize) -> Outcome {
         run(executor, workspace, size, stream)
