@@ -156,7 +156,12 @@ impl Process {
             // Nothing says when it ends.
             LaunchKind::DetachedCallback => false,
             // Its own buffers come from the heap, and change hands unseen.
-            LaunchKind::Callback => matches!(self.blocks.holder(new.touch.start), Holder::Block(_)),
+            LaunchKind::Callback => match self.blocks.holder(new.touch.start) {
+                Holder::Block(_) => true,
+                // After a cut, the producer leaves them out.
+                Holder::Unknown => self.after_cut,
+                _ => false,
+            },
             _ => new.stamp.lane != Lane::HOST,
         };
         if self.is_held(new.stamp.lane) {

@@ -144,10 +144,12 @@ impl Use {
     }
 
     fn exempt_from(&self, other: &Self) -> bool {
+        let stream = other.source.stream;
         let (Some(one), Some(other)) = (&self.graph, &other.graph) else { return false };
-        // A graph is checked against itself once, not at each replay.
+        // A graph is checked against itself once, not at each replay. Replays on one stream take
+        // turns, though their branches have lanes of their own.
         let checked = one.node.replay.is_some() && one.node.graph_number == other.node.graph_number;
-        checked || pool_reuse(one.private, other.private)
+        checked && self.source.stream == stream || pool_reuse(one.private, other.private)
     }
 }
 

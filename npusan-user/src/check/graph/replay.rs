@@ -191,7 +191,7 @@ impl Process {
     fn conflicting_touches(&mut self, run: &Run, out: &mut Ledger) -> Vec<usize> {
         let (part, view) = (&run.part, self.order.view(run.at.lane));
         let mut found = Vec::new();
-        self.runs.compare(part, view, &mut found, &mut out.coverage);
+        self.runs.compare(run, view, &mut found, &mut out.coverage);
         // Start from whichever is less: the work that could conflict, or the part's own memory.
         let recent = self.order.unordered_spans(run.at.lane, part.spans.len());
         for span in recent.as_ref().unwrap_or(&part.spans) {

@@ -118,10 +118,11 @@ impl Runs {
         }
     }
 
-    /// Adds to `found` the first touches of `part` that conflict with each other running graph.
+    /// Adds to `found` the first touches of `new` that conflict with each other running graph, and
+    /// with its own graph's replays on other streams, which nothing makes take turns.
     pub fn compare(
         &mut self,
-        part: &Part,
+        new: &Run,
         view: View,
         found: &mut Vec<usize>,
         coverage: &mut Coverage,
@@ -129,7 +130,9 @@ impl Runs {
         if self.compared.len() >= MAX_COMPARISONS_KEPT {
             self.compared.clear();
         }
-        for run in unordered(&self.lanes, view).filter(|run| run.part.graph != part.graph) {
+        let part = &new.part;
+        let other = |run: &&Run| run.part.graph != part.graph || run.stream != new.stream;
+        for run in unordered(&self.lanes, view).filter(other) {
             let known = self.compared.entry((part.serial, run.part.serial));
             let first = known.or_insert_with(|| first_conflicts(part, &run.part, coverage));
             found.extend(first.iter().flatten());

@@ -352,7 +352,8 @@ impl Generator {
             for first in &self.works[..index] {
                 let ordered = truth.precedes(first.vertex, second.vertex)
                     || truth.precedes(second.vertex, first.vertex);
-                let same_graph = first.graph.is_some() && first.graph == second.graph;
+                let same_graph = first.graph.is_some()
+                    && (first.graph, first.stream) == (second.graph, second.stream);
                 if !ordered && !same_graph && conflict(&first.touch, &second.touch) {
                     let reuse = first.touch.generation != second.touch.generation;
                     truth.conflicts.push(Conflict {
