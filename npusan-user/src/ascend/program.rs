@@ -38,7 +38,7 @@ pub struct Program {
     pub sees_runs: bool,
     pub told: Vec<&'static str>,
     pub symbols: Handles<u64, NameId>,
-    /// The notifies whose kind the checker has been told.
+    /// The events that the checker has been told are no ordinary ones.
     pub notifies: Handles<u64, ()>,
 
     pub order: Order,

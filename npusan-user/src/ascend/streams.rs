@@ -75,6 +75,14 @@ impl Cx<'_> {
         }
     }
 
+    /// Gives the context, if it was known. Its handle may come back with another default stream.
+    pub fn destroyed_context(&mut self, handle: u64) -> Option<Context> {
+        let context = self.program.streams.contexts.remove(&handle)?;
+        self.program.streams.defaults.retain(|(known, _)| *known != Some(context));
+        self.thread.context.take_if(|current| *current == context);
+        Some(context)
+    }
+
     /// Taking two streams for one can only hide a race, while taking one for two would invent one.
     /// So a context that was not seen is taken to be one that was, and the other way round.
     fn default_stream(&mut self) -> StreamId {

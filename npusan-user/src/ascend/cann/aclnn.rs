@@ -6,6 +6,7 @@
 
 use npusan_common::plan::{FRAME, STACK};
 
+use super::{atb, handles};
 use crate::activity::{Access, Extent, LaunchKind, Metric, Mode, NameId, Region, Span, StreamId};
 use crate::ascend::context::Cx;
 use crate::ascend::operands::{Operands, Parameter, READ, Tensor, WRITE};
@@ -21,6 +22,8 @@ pub const RUN: &str = "_Z19CommonOpExecutorRunPvmP13aclOpExecutorS_";
 pub struct State {
     /// First phases that have ended, each with whether it can be run again.
     executors: Handles<u64, (Operands, bool)>,
+    /// The ends of first phases are seen, so an executor that is not known is from before the cut.
+    sees_executors: bool,
 }
 
 /// Where a run function has its arguments.
@@ -64,7 +67,7 @@ fn hand_written_sites(table: &mut Table) {
     let mut begin = Site::export("_Z19InitL2Phase1ContextPKcPP13aclOpExecutor", 1);
     let name = begin.entry.text(arg(0));
     table.check(begin.on_entry(move |cx, call| {
-        let name = cx.name(call.text(name).unwrap_or(b"(unnamed)"));
+        let name = cx.named(call, name, call.arg(0), "(unnamed)");
         cx.thread.operands.begin(name);
     }));
     // The overloads without const forward to these.
@@ -97,7 +100,8 @@ fn generated_sites(table: &mut Table) {
     let mut begin = Site::export("NnopbaseGetExecutor", 2).may_throw();
     let name = begin.entry.text(arg(1));
     let begin = begin.on_entry(move |cx, call| {
-        let name = cx.name([b"aclnn", call.text(name).unwrap_or_default()].concat());
+        let name = cx.text(call, name, call.arg(1)).unwrap_or_default();
+        let name = cx.name([b"aclnn", &*name].concat());
         cx.thread.operands.begin(name);
     });
     table.add(begin.on_return(|cx, _, exit| prepared(cx, exit.result())));
@@ -126,6 +130,7 @@ fn repeatable_sites(table: &mut Table) {
         let known = cx.program.aclnn.executors.get_mut(&call.arg(0));
         match known {
             Some((_, repeatable)) => *repeatable = true,
+            None if cx.program.aclnn.sees_executors => {}
             // It can only be the one that the thread has just prepared.
             None => {
                 let operands = std::mem::take(&mut cx.thread.operands);
@@ -155,6 +160,7 @@ fn repeatable_sites(table: &mut Table) {
 fn prepared(cx: &mut Cx, executor: u64) {
     let operands = cx.thread.operands.first_phase();
     cx.program.aclnn.executors.insert(executor, (operands, false));
+    cx.program.aclnn.sees_executors = true;
 }
 
 /// A repeatable executor's tensor gets other storage.
@@ -173,14 +179,25 @@ fn moved(cx: &mut Cx, executor: u64, handle: Option<u64>, storage: u64) {
     }
 }
 
+/// A repeatable executor reads its tensors anew at each run.
+fn with_present_addresses(operands: &Operands, handles: &handles::State) -> Operands {
+    let mut operands = operands.clone();
+    for (handle, tensor) in operands.parameters.iter_mut().flat_map(|known| &mut known.tensors) {
+        if let Some(now) = handles.tensor(*handle).filter(|_| *tensor != Tensor::Unreadable) {
+            tensor.clone_from(now);
+        }
+    }
+    operands
+}
+
 fn ran(cx: &mut Cx, call: &Hit, run: Run) {
     let executors = &mut cx.program.aclnn.executors;
     let prepared = match executors.get(&call.arg(run.executor)) {
-        Some((operands, true)) => Some(operands.clone()),
+        Some((operands, true)) => Some(with_present_addresses(operands, &cx.program.handles)),
         _ => executors.remove(&call.arg(run.executor)).map(|(operands, _)| operands),
     };
     if cx.enclosed {
-        return;
+        return atb::launched(cx, call.arg(run.stream));
     }
     // An operator's second phase is a function of its name, and that is the caller.
     let caller = if cx.on_queue { cx.thread.dequeued } else { cx.symbol(call.return_address()) };
@@ -189,16 +206,15 @@ fn ran(cx: &mut Cx, call: &Hit, run: Run) {
     let shares_workspace =
         !cx.on_queue || cx.thread.task.as_ref().is_some_and(|task| !task.operands.is_empty());
     let seen = queue::take_operands(cx);
+    // torch_npu makes an operator's tensors just before it. Other programs make them at any time.
+    let from_torch = cx.thread.task.is_some() || cx.program.allocator.allocates;
+    let just_prepared = !cx.program.aclnn.sees_executors && caller == Some(seen.name);
     let operands = match prepared {
-        Some(prepared) if !seen.has_arguments() => prepared,
-        // With no executor to go by, a first phase that names another operator is not this one's.
-        None if !seen.has_arguments()
-            && cx.thread.task.is_none()
-            && caller.is_some_and(|name| name != seen.name) =>
-        {
-            Operands::default()
-        }
-        _ => seen,
+        _ if seen.has_arguments() => seen,
+        Some(prepared) if !prepared.parameters.is_empty() => prepared,
+        Some(_) if from_torch => seen,
+        None if cx.thread.task.is_some() || just_prepared => seen,
+        _ => Operands::default(),
     };
     let workspace = Span { start: call.arg(run.workspace), len: call.arg(run.size) };
     let stream = cx.stream(call.arg(run.stream));

@@ -3,23 +3,32 @@
 //! Such a copy happens at the callback's place in its stream, but is seen much later, on a thread
 //! of the runtime. So a callback reserves its place, and a probe on its function tells which one a
 //! thread is running. A copy that might be a callback's, but cannot be placed, is left unchecked.
+//!
+//! A callback that runs also tells the host that its stream has got that far: programs free their
+//! buffers in one, or wake another thread. So it is a query of the stream, begun at its launch.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use npusan_common::plan::STACK;
 use rustc_hash::FxHashMap;
 
+use super::syncs;
 use crate::activity::{
-    Accesses, Check, GraphId, Kind, Launch, LaunchKind, NameId, Replay, Scope, StreamId,
+    Accesses, Activity, Check, GraphId, Kind, Launch, LaunchKind, NameId, Replay, Scope, StreamId,
 };
 use crate::ascend::context::{Cx, Shared};
 use crate::ascend::order::Ticket;
-use crate::ascend::program::Program;
+use crate::ascend::program::{Origin, Program};
 use crate::ascend::site::{Place, Site, Table};
 use crate::capture::{Hit, arg};
 
 const MAX_FUNCTIONS: usize = 64;
-const MAX_AWAITED: usize = 16384;
+/// Launches and replays that wait for their callbacks. Each can have two queries open.
+const MAX_HELD: usize = 1024;
+/// Runs of callbacks that are still to come.
+const MAX_AWAITED: usize = 1 << 17;
+/// Callbacks in one graph, and graphs that have any.
+const MAX_CAPTURED: usize = 16384;
 const MAX_GRAPHS: usize = 4096;
 /// How long everything after a callback waits for it to run, and then to end.
 const START_NS: u64 = 10_000_000_000;
@@ -28,10 +37,12 @@ const QUIET_NS: u64 = 500_000_000;
 const UNPLACED: &str = "a blocking copy came from what may be a host callback that was queued \
     unseen, so it was not checked";
 
-#[derive(Clone, Copy, PartialEq)]
+/// A function and its argument: all that shows when a callback starts.
+type Call = (u64, u64);
+
+#[derive(Clone, Copy)]
 struct Callback {
-    function: u64,
-    argument: u64,
+    call: Call,
     /// Its `Launch::id`.
     launch: u64,
 }
@@ -39,14 +50,38 @@ struct Callback {
 /// One run of a callback, which is to come or under way.
 #[derive(Clone, Copy)]
 pub struct Running {
-    callback: Callback,
-    stream: StreamId,
-    /// Holds its `Launch`, or the `Replay` of its graph.
+    launch: u64,
+    /// The id of its own launch, or of the replay that it is part of.
+    held: u64,
+}
+
+/// A launch or a replay whose place stays open until its callbacks have run.
+struct Held {
     ticket: Ticket,
-    since: u64,
-    /// Its function was probed before it could start.
-    probed: bool,
-    started: bool,
+    stream: StreamId,
+    origin: Origin,
+    unfinished: usize,
+    /// Whether each `Query` is open.
+    asked: [bool; 2],
+}
+
+/// What the host learns from a callback that is not in a graph.
+#[derive(Clone, Copy)]
+enum Query {
+    /// It has started, so the work before it is done.
+    Started,
+    /// It has made a copy, so that is done too.
+    Copied,
+}
+
+/// The runs of one call that are to come, in the order launched.
+#[derive(Default)]
+struct Awaited {
+    runs: VecDeque<Running>,
+    /// They are on several streams, or one may have started unseen, so the next may be any.
+    ambiguous: bool,
+    /// The last of them was launched before its function was probed.
+    unprobed: bool,
 }
 
 #[derive(Default)]
@@ -54,8 +89,10 @@ pub struct State {
     /// When each function's probe went live.
     functions: FxHashMap<u64, Option<u64>>,
     new: Vec<u64>,
-    /// In the order launched.
-    awaited: VecDeque<Running>,
+    held: BTreeMap<u64, Held>,
+    awaited: FxHashMap<Call, Awaited>,
+    /// Of all that are held.
+    unfinished: usize,
     capturing: Vec<Callback>,
     graphs: FxHashMap<GraphId, Vec<Callback>>,
 }
@@ -72,6 +109,18 @@ impl State {
     pub fn forget_graph(&mut self, graph: GraphId) {
         self.graphs.remove(&graph);
     }
+
+    fn has_room(&self, callbacks: usize) -> bool {
+        self.held.len() < MAX_HELD && self.unfinished + callbacks <= MAX_AWAITED
+    }
+
+    /// The one callback that is to come, if its start cannot be seen.
+    fn only_unprobed(&self) -> Option<Running> {
+        let ((function, _), awaited) =
+            self.awaited.iter().next().filter(|_| self.unfinished == 1)?;
+        let in_no_file = self.functions.get(function).is_none_or(Option::is_none);
+        awaited.runs.front().copied().filter(|_| awaited.unprobed || in_no_file)
+    }
 }
 
 pub fn sites(table: &mut Table) {
@@ -86,164 +135,233 @@ pub fn sites(table: &mut Table) {
             let blocks = stream == 0 || call.arg32(2) != 0;
             let kind = if blocks { LaunchKind::Callback } else { LaunchKind::DetachedCallback };
             let stream = cx.stream(call.arg(stream));
-            launched(cx, kind, call.arg(function), call.arg(function + 1), stream);
+            launched(cx, kind, (call.arg(function), call.arg(function + 1)), stream);
         }));
     }
     table.check(Site::export("a host callback", 1).at(Place::Callback).on_entry(started));
+    // A thread of the program's own runs callbacks only inside this call.
+    table.check(Site::export("aclrtProcessReport", 0).may_throw().on_return(|cx, _, _| {
+        end_running(cx);
+        cx.thread.runs_callbacks = false;
+    }));
 }
 
-fn launched(cx: &mut Cx, kind: LaunchKind, function: u64, argument: u64, stream: StreamId) {
-    let state = &mut cx.program.callbacks;
+fn launched(cx: &mut Cx, kind: LaunchKind, call: Call, stream: StreamId) {
+    let (state, function) = (&mut cx.program.callbacks, call.0);
     if state.functions.len() < MAX_FUNCTIONS && !state.functions.contains_key(&function) {
         state.functions.insert(function, None);
         state.new.push(function);
     }
     let name = Some(cx.symbol(function)).filter(|name| *name != NameId::NONE);
     let name = name.unwrap_or_else(|| cx.name("(host callback)"));
-    let id = cx.next_launch();
-    let launch = Kind::Launch(Launch {
-        id,
-        name,
-        kind,
-        stream,
-        accesses: Accesses::new(),
-        gap: None,
-        blocks: 0,
-    });
-    let callback = Callback { function, argument, launch: id };
-    if cx.program.graphs.capturing() && cx.program.callbacks.capturing.len() < MAX_AWAITED {
-        cx.program.callbacks.capturing.push(callback);
+    let (id, accesses) = (cx.next_launch(), Accesses::new());
+    let launch = Kind::Launch(Launch { id, name, kind, stream, accesses, gap: None, blocks: 0 });
+    let callback = Callback { call, launch: id };
+    if cx.program.graphs.capturing() {
+        let capturing = &mut cx.program.callbacks.capturing;
+        capturing.extend((capturing.len() < MAX_CAPTURED).then_some(callback));
         return cx.emit(launch);
     }
-    hold(cx, launch, &[callback], stream);
+    // Where its start will not be seen, it may be at any moment.
+    if cx.on_queue || !cx.program.callbacks.has_room(1) {
+        syncs::completed(cx, Scope::Stream(stream));
+        return cx.emit(launch);
+    }
+    let begin = |query| {
+        let kind = Kind::SyncBegin(Scope::Stream(stream));
+        cx.shared.activity(cx.program.id, asker(cx.origin, id, query), kind)
+    };
+    let launch = cx.shared.activity(cx.program.id, cx.origin, launch);
+    let activities = [begin(Query::Started), launch, begin(Query::Copied)];
+    hold(cx, id, stream, activities, &[callback], true);
+    if !is_probed(cx, function) {
+        answer(cx.program, cx.shared, id, Query::Started, true);
+    }
+}
+
+/// Whether a start of `function` from now on will be seen. Under `run`, the thread that names a new
+/// one is stopped until it is probed.
+fn is_probed(cx: &Cx, function: u64) -> bool {
+    let state = &cx.program.callbacks;
+    match state.functions.get(&function) {
+        Some(Some(live)) => *live <= cx.origin.time,
+        _ => cx.shared.can_hold && state.new.contains(&function),
+    }
 }
 
 pub fn captured(cx: &mut Cx, graph: Option<GraphId>) {
     let state = &mut cx.program.callbacks;
     let callbacks = std::mem::take(&mut state.capturing);
-    if let Some(graph) = graph.filter(|_| !callbacks.is_empty() && state.graphs.len() < MAX_GRAPHS)
-    {
+    let Some(graph) = graph else { return };
+    state.graphs.remove(&graph);
+    if !callbacks.is_empty() && state.graphs.len() < MAX_GRAPHS {
         state.graphs.insert(graph, callbacks);
     }
 }
 
 pub fn replay(cx: &mut Cx, replay: Replay) {
-    let callbacks = cx.program.callbacks.graphs.get(&replay.graph).cloned().unwrap_or_default();
-    let stream = replay.stream;
-    hold(cx, Kind::Replay(replay), &callbacks, stream);
+    let state = &cx.program.callbacks;
+    let fits = |callbacks: &&Vec<Callback>| !cx.on_queue && state.has_room(callbacks.len());
+    let Some(callbacks) = state.graphs.get(&replay.graph).filter(fits).cloned() else {
+        return cx.emit(Kind::Replay(replay));
+    };
+    let (id, stream) = (replay.id, replay.stream);
+    let activity = cx.shared.activity(cx.program.id, cx.origin, Kind::Replay(replay));
+    hold(cx, id, stream, [activity], &callbacks, false);
 }
 
-/// Emits `kind` at a place that stays open until its callbacks have run.
-fn hold(cx: &mut Cx, kind: Kind, callbacks: &[Callback], stream: StreamId) {
-    if callbacks.is_empty() || cx.on_queue || cx.program.callbacks.awaited.len() >= MAX_AWAITED {
-        return cx.emit(kind);
-    }
+/// Emits `activities` at a place that stays open until `callbacks` have run.
+fn hold(
+    cx: &mut Cx,
+    id: u64,
+    stream: StreamId,
+    activities: impl IntoIterator<Item = Activity>,
+    callbacks: &[Callback],
+    asked: bool,
+) {
     let ticket = cx.program.order.reserve();
-    let activity = cx.shared.activity(cx.program.id, cx.origin, kind);
-    cx.program.order.at(ticket).into_iter().for_each(|place| place.push(activity.clone()));
-    let (state, since) = (&mut cx.program.callbacks, cx.origin.time);
-    for &callback in callbacks {
-        let live = state.functions.get(&callback.function).copied().flatten();
-        let probed = cx.shared.can_hold || live.is_some_and(|live| live <= since);
-        state.awaited.push_back(Running {
-            callback,
-            stream,
-            ticket,
-            since,
-            probed,
-            started: false,
-        });
+    if let Some(place) = cx.program.order.at(ticket) {
+        place.extend(activities);
+    }
+    for &Callback { call, launch } in callbacks {
+        let unprobed = !is_probed(cx, call.0);
+        let state = &mut cx.program.callbacks;
+        let awaited = state.awaited.entry(call).or_default();
+        let last = awaited.runs.back().and_then(|last| state.held.get(&last.held));
+        awaited.ambiguous |= awaited.unprobed || last.is_some_and(|last| last.stream != stream);
+        awaited.unprobed = unprobed;
+        awaited.runs.push_back(Running { launch, held: id });
+    }
+    let (origin, unfinished) = (cx.origin, callbacks.len());
+    let state = &mut cx.program.callbacks;
+    state.unfinished += unfinished;
+    state.held.insert(id, Held { ticket, stream, origin, unfinished, asked: [asked; 2] });
+}
+
+/// Many queries are open at once, so each has a thread of its own, above any real one.
+fn asker(launched: Origin, id: u64, query: Query) -> Origin {
+    Origin { thread: 1 << 31 | (id as u32) << 1 | query as u32, ..launched }
+}
+
+fn answer(program: &mut Program, shared: &mut Shared, id: u64, query: Query, done: bool) {
+    if let Some(held) = program.callbacks.held.get_mut(&id)
+        && std::mem::take(&mut held.asked[query as usize])
+    {
+        let origin = asker(held.origin, id, query);
+        let activity = shared.activity(program.id, origin, Kind::SyncEnd { done });
+        program.order.push(activity, &mut shared.out);
     }
 }
 
-fn started(cx: &mut Cx, call: &Hit) {
+fn started(cx: &mut Cx, hit: &Hit) {
     end_running(cx);
     cx.thread.runs_callbacks = true;
-    let (function, argument) = (call.instruction(), call.arg(0));
-    let same = |run: &&mut Running| {
-        !run.started && (run.callback.function, run.callback.argument) == (function, argument)
-    };
-    let mut candidates = cx.program.callbacks.awaited.iter_mut().filter(same);
-    let Some(first) = candidates.next() else { return };
-    first.started = true;
-    // Only within one stream do they start in the order launched.
-    let ambiguous = candidates.any(|other| other.stream != first.stream);
-    cx.thread.callback = Some(*first);
+    let (state, call) = (&mut cx.program.callbacks, (hit.instruction(), hit.arg(0)));
+    let Some(awaited) = state.awaited.get_mut(&call) else { return };
+    let ambiguous = awaited.ambiguous;
+    let candidates: Vec<Running> =
+        awaited.runs.iter().take(if ambiguous { MAX_HELD } else { 1 }).copied().collect();
+    cx.thread.callback = awaited.runs.pop_front();
+    if awaited.runs.is_empty() {
+        state.awaited.remove(&call);
+    }
+    for run in candidates {
+        answer(cx.program, cx.shared, run.held, Query::Started, true);
+    }
     if ambiguous {
         end_running(cx);
     }
 }
 
 fn end_running(cx: &mut Cx) {
-    if let Some(ended) = cx.thread.callback.take() {
-        release(cx.program, cx.shared, |run| {
-            run.ticket == ended.ticket && run.callback == ended.callback
-        });
+    let Some(ended) = cx.thread.callback.take() else { return };
+    let state = &mut cx.program.callbacks;
+    let Some(held) = state.held.get_mut(&ended.held) else { return };
+    held.unfinished -= 1;
+    state.unfinished -= 1;
+    if held.unfinished == 0 {
+        close(cx.program, cx.shared, ended.held);
     }
 }
 
 /// Gives a blocking copy to the callback that makes it. Gives it back if it is the host's own.
 pub fn claim(
     cx: &mut Cx,
-    accesses: Accesses,
+    mut accesses: Accesses,
     download: Option<Kind>,
 ) -> Option<(Accesses, Option<Kind>)> {
     let state = &cx.program.callbacks;
-    let callbacks_possible = cx.program.cut_at.is_some() || !state.functions.is_empty();
+    let all_probed =
+        || state.functions.len() < MAX_FUNCTIONS && state.functions.values().all(Option::is_some);
     let foreign = !cx.thread.drives_streams && cx.origin.thread != cx.program.pid;
-    if !cx.thread.runs_callbacks && !(foreign && callbacks_possible) {
+    let may_run_unseen = foreign && (cx.program.cut_at.is_some() || !all_probed());
+    if !cx.thread.runs_callbacks && !may_run_unseen {
         return Some((accesses, download));
     }
-    let alone = state.awaited.front().filter(|run| state.awaited.len() == 1 && !run.probed);
-    let run = cx.thread.callback.or(alone.copied());
+    // Its own buffers come from the heap, and change hands unseen.
+    accesses.retain(|access| cx.is_runtime_memory(access.region.start));
     let download = download.map(|kind| cx.shared.activity(cx.program.id, cx.origin, kind));
-    let Some((run, place)) = run.and_then(|run| Some((run, cx.program.order.at(run.ticket)?)))
-    else {
+    let run = cx.thread.callback.or_else(|| state.only_unprobed());
+    let place = run.and_then(|run| cx.program.order.at(state.held.get(&run.held)?.ticket));
+    let (Some(run), Some(place)) = (run, place) else {
         cx.admit(Check::Races, UNPLACED);
         cx.shared.out.extend(download);
         return None;
     };
-    match place.first_mut().map(|activity| &mut activity.kind) {
+    let mut kinds = place.iter_mut().map(|activity| &mut activity.kind);
+    match kinds.find(|kind| matches!(kind, Kind::Launch(_) | Kind::Replay(_))) {
         Some(Kind::Launch(launch)) => launch.accesses.extend(accesses),
         Some(Kind::Replay(replay)) => match replay.callbacks.last_mut() {
-            Some((node, known)) if *node == run.callback.launch => known.extend(accesses),
-            _ => replay.callbacks.push((run.callback.launch, accesses)),
+            Some((node, known)) if *node == run.launch => known.extend(accesses),
+            _ => replay.callbacks.push((run.launch, accesses)),
         },
         _ => {}
     }
     place.extend(download);
+    answer(cx.program, cx.shared, run.held, Query::Copied, true);
     None
 }
 
 /// A sync that began at `time` has succeeded, so the callbacks before it have run.
 pub fn synced(cx: &mut Cx, scope: Scope, time: u64) {
-    let covered = |run: &Running| match scope {
-        Scope::Stream(stream) => run.stream == stream,
+    let covered = |held: &Held| match scope {
+        Scope::Stream(stream) => held.stream == stream,
         Scope::Context(_) => true,
         Scope::Event(_) => false,
     };
-    release(cx.program, cx.shared, |run| run.since < time && covered(run));
+    release(cx.program, cx.shared, |held| held.origin.time < time && covered(held));
 }
 
 pub fn expire_running(cx: &mut Cx) {
-    if cx.thread.open.is_empty() && cx.origin.time.saturating_sub(cx.thread.last_seen) > QUIET_NS {
+    if cx.origin.time.saturating_sub(cx.thread.last_seen) > QUIET_NS {
         end_running(cx);
     }
 }
 
 pub fn expire_awaited(program: &mut Program, shared: &mut Shared, now: u64) {
-    release(program, shared, |run| now.saturating_sub(run.since) > START_NS);
+    release(program, shared, |held| now.saturating_sub(held.origin.time) > START_NS);
 }
 
-fn release(program: &mut Program, shared: &mut Shared, ended: impl Fn(&Running) -> bool) {
-    let awaited = &mut program.callbacks.awaited;
-    let mut tickets: Vec<Ticket> =
-        awaited.iter().filter(|run| ended(run)).map(|run| run.ticket).collect();
-    tickets.dedup();
-    awaited.retain(|run| !ended(run));
-    for ticket in tickets {
-        if awaited.iter().all(|run| run.ticket != ticket) {
-            program.order.close(ticket, &mut shared.out);
-        }
+fn release(program: &mut Program, shared: &mut Shared, ended: impl Fn(&Held) -> bool) {
+    let held = program.callbacks.held.iter();
+    let ids: Vec<u64> = held.filter(|(_, held)| ended(held)).map(|(id, _)| *id).collect();
+    if ids.is_empty() {
+        return;
+    }
+    ids.into_iter().for_each(|id| close(program, shared, id));
+    let State { awaited, held, .. } = &mut program.callbacks;
+    awaited.retain(|_, awaited| {
+        awaited.runs.retain(|run| held.contains_key(&run.held));
+        !awaited.runs.is_empty()
+    });
+}
+
+/// A callback that has not been seen to start may do so at any moment from now on.
+fn close(program: &mut Program, shared: &mut Shared, id: u64) {
+    answer(program, shared, id, Query::Started, true);
+    answer(program, shared, id, Query::Copied, false);
+    if let Some(held) = program.callbacks.held.remove(&id) {
+        program.callbacks.unfinished -= held.unfinished;
+        program.order.close(held.ticket, &mut shared.out);
     }
 }

@@ -15,10 +15,10 @@ use crate::ascend::site::{Site, Table};
 use crate::ascend::torch::queue;
 use crate::capture::{Chunk, Hit, Number, Read, Reads, arg};
 
-const HOST_TO_HOST: u32 = 0;
 const UPLOAD: u32 = 1;
 const DOWNLOAD: u32 = 2;
 const DEVICE_TO_DEVICE: u32 = 3;
+const BY_ADDRESS: u32 = 4;
 
 /// Of an upload's source, this much of the start is sampled; then a window in the middle and one
 /// at the end.
@@ -57,17 +57,16 @@ impl Copy {
         self.from.dims.iter().fold(1, |bytes, dim| bytes.saturating_mul(dim.size))
     }
 
-    fn accesses(&self) -> Accesses {
-        if self.to == self.from {
-            return Accesses::new();
-        }
-        [exact(Mode::Read, self.from.clone()), exact(Mode::Write, self.to.clone())]
-            .into_iter()
+    /// Pageable memory is left out: the call is done with it, and it changes hands unseen.
+    fn accesses(&self, cx: &Cx) -> Accesses {
+        let ends = [(Mode::Read, &self.from), (Mode::Write, &self.to)].into_iter();
+        ends.filter(|(_, end)| self.to != self.from && cx.is_pinned(end.start) != Some(false))
+            .map(|(mode, end)| exact(mode, end.clone()))
             .collect()
     }
 
-    fn work(&self) -> Work {
-        Work { accesses: self.accesses(), bytes: self.bytes(), ..Work::default() }
+    fn work(&self, cx: &Cx) -> Work {
+        Work { accesses: self.accesses(cx), bytes: self.bytes(), ..Work::default() }
     }
 
     /// Whether its host memory is pinned, as it must be for the copy to be asynchronous.
@@ -77,12 +76,7 @@ impl Copy {
             UPLOAD => cx.is_pinned(from),
             DOWNLOAD => cx.is_pinned(to),
             DEVICE_TO_DEVICE => Some(true),
-            HOST_TO_HOST => Some(cx.is_pinned(to)? && cx.is_pinned(from)?),
-            _ => Some(
-                [to, from]
-                    .into_iter()
-                    .all(|end| cx.is_device(end) || cx.is_pinned(end) == Some(true)),
-            ),
+            _ => Some(cx.is_pinned(to)? && cx.is_pinned(from)?),
         }
     }
 }
@@ -146,7 +140,7 @@ pub fn sites(table: &mut Table) {
             let copy = shape(call);
             let data = std::mem::take(&mut cx.thread.bulk);
             let download = (!data.is_empty()).then(|| Download { source: copy.from.hull(), data });
-            on_host(cx, name, copy.work(), download);
+            on_host(cx, name, copy.work(cx), download);
             cx.time(Metric::Copy, call, exit);
         }));
     }
@@ -170,19 +164,42 @@ pub fn sites(table: &mut Table) {
             }
         }));
     }
-    for (name, stream) in [("aclrtMemcpyBatchAsync", 9), ("aclrtMemcpyBatchAsyncV2", 8)] {
-        let mut site = site(name, stream + 1);
-        let arrays = [0, 2, 3]
-            .map(|array| site.entry.read(Read::new(arg(array), arg(4).times(8)).at_most(2560)));
-        table.add(site.on_success(move |cx, call, exit| {
-            on_stream(cx, LaunchKind::Copy, name, call.arg(stream), batch(call, arrays));
-            cx.time(Metric::Copy, call, exit);
-        }));
-    }
     table.add(site("aclrtMemsetAsync", 5).on_success(|cx, call, exit| {
         on_stream(cx, LaunchKind::Fill, "aclrtMemsetAsync", call.arg(4), fill(call));
         cx.time(Metric::Copy, call, exit);
     }));
+    batch_sites(table);
+}
+
+fn batch_sites(table: &mut Table) {
+    for (name, stream) in [
+        ("aclrtMemcpyBatch", None),
+        ("aclrtMemcpyBatchV2", None),
+        ("aclrtMemcpyBatchAsync", Some(9)),
+        ("aclrtMemcpyBatchAsyncV2", Some(8)),
+    ] {
+        let mut site = Site::cann(name, stream.unwrap_or(4) + 1).owns_work().with(STACK | FRAME);
+        let arrays = [0, 2, 3]
+            .map(|array| site.entry.read(Read::new(arg(array), arg(4).times(8)).at_most(2560)));
+        table.add(site.on_success(move |cx, call, exit| {
+            let copies = batch(call, arrays);
+            let work = Work {
+                accesses: copies.iter().flat_map(|copy| copy.accesses(cx)).collect(),
+                gap: ((copies.len() as u64) < call.arg(4)).then_some(Gap::UnseenTensors),
+                bytes: copies.iter().map(Copy::bytes).fold(0, u64::saturating_add),
+                blocks: 0,
+            };
+            match stream {
+                None => on_host(cx, name, work, None),
+                Some(stream) => on_stream(cx, LaunchKind::Copy, name, call.arg(stream), work),
+            }
+            let blocks = !copies.iter().all(|copy| is_asynchronous(cx, call, copy));
+            if let Some(stream) = cx.note.stream.filter(|_| blocks) {
+                blocked(cx, stream);
+            }
+            cx.time(Metric::Copy, call, exit);
+        }));
+    }
 }
 
 fn fill(call: &Hit) -> Work {
@@ -191,18 +208,14 @@ fn fill(call: &Hit) -> Work {
     Work { accesses, bytes: span.len, ..Work::default() }
 }
 
-fn batch(call: &Hit, arrays: [Chunk; 3]) -> Work {
+/// As many of a batch's copies as were read.
+fn batch(call: &Hit, arrays: [Chunk; 3]) -> Vec<Copy> {
     let read = arrays.map(|array| call.chunk(array).map_or(0, |bytes| bytes.len() as u64 / 8));
     let count = read.into_iter().min().unwrap_or(0);
-    let mut work =
-        Work { gap: (count < call.arg(4)).then_some(Gap::UnseenTensors), ..Work::default() };
-    if let [Some(to), Some(from), Some(lens)] = arrays.map(|array| call.words(array, count)) {
-        for ((to, from), len) in to.zip(from).zip(lens) {
-            work.accesses.extend(Copy::plain(to, from, len, DEVICE_TO_DEVICE).accesses());
-            work.bytes = work.bytes.saturating_add(len);
-        }
-    }
-    work
+    let [Some(to), Some(from), Some(lens)] = arrays.map(|array| call.words(array, count)) else {
+        return Vec::new();
+    };
+    to.zip(from).zip(lens).map(|((to, from), len)| Copy::plain(to, from, len, BY_ADDRESS)).collect()
 }
 
 fn on_stream(cx: &mut Cx, kind: LaunchKind, name: &str, stream: u64, work: Work) {
@@ -237,12 +250,22 @@ fn direct(cx: &mut Cx, call: &Hit, copy: &Copy, handle: u64, sampled: Option<Sam
         cx.note = Note { name: cx.name(ASYNC), launch, stream: Some(stream), bytes: copy.bytes() };
         return;
     }
-    // With pageable memory the runtime syncs the stream and copies at once. Memory of unknown kind
-    // is taken for pageable, which can only hide a finding; but torch_npu does such a sync itself.
-    let from_torch = cx.program.torch.contains(&call.return_address());
-    let asynchronous = copy.is_asynchronous(cx).unwrap_or(from_torch);
+    let asynchronous = is_asynchronous(cx, call, copy);
     launch(cx, copy, stream, sampled.filter(|_| asynchronous).map(|sampled| (call, sampled)));
-    if !asynchronous && !cx.on_queue && !cx.program.graphs.capturing() {
+    if !asynchronous {
+        blocked(cx, stream);
+    }
+}
+
+/// With pageable memory the runtime syncs the stream and copies at once. Memory of unknown kind is
+/// taken for pageable, which can only hide a finding; but torch_npu does such a sync itself.
+fn is_asynchronous(cx: &Cx, call: &Hit, copy: &Copy) -> bool {
+    copy.is_asynchronous(cx).unwrap_or(cx.program.torch.contains(&call.return_address()))
+}
+
+/// A copy with pageable memory has waited for its stream. A capture refuses such a copy.
+fn blocked(cx: &mut Cx, stream: StreamId) {
+    if !cx.on_queue && !cx.program.graphs.is_captured(stream) {
         syncs::completed(cx, Scope::Stream(stream));
     }
 }
@@ -263,5 +286,5 @@ fn launch(cx: &mut Cx, copy: &Copy, stream: StreamId, sample: Option<(&Hit, Samp
         }
     }
     let name = cx.name(ASYNC);
-    cx.launch(LaunchKind::Copy, name, stream, copy.work());
+    cx.launch(LaunchKind::Copy, name, stream, copy.work(cx));
 }

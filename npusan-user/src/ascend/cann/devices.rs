@@ -34,7 +34,7 @@ pub fn sites(table: &mut Table) {
             cx.program.streams.contexts.insert(context.handle, context);
         }
     }));
-    // The only place where a default context shows its handle. It fails harmlessly before there is one.
+    // Only here does a default context show its handle. It fails harmlessly before there is one.
     let (get, handle) = giving("aclrtGetCurrentContext", 1);
     table.add(get.may_fail().on_success(move |cx, _, exit| {
         if let (Some(handle), Some(context)) = (exit.u64(handle, 0), cx.thread.context) {
@@ -67,6 +67,15 @@ pub fn sites(table: &mut Table) {
             cx.destroyed_stream(call.arg(0));
         }));
     }
+    // What was aborted is as good as done: it touches nothing more.
+    table.check(site("aclrtStreamAbort", 1).on_success(|cx, call, _| {
+        let stream = cx.stream(call.arg(0));
+        syncs::completed(cx, Scope::Stream(stream));
+    }));
+    table.add(site("aclrtDestroyContext", 1).on_success(|cx, call, _| {
+        let context = cx.destroyed_context(call.arg(0));
+        syncs::completed(cx, Scope::Context(context.map(Context::id)));
+    }));
     // Only the last reset waits, but which is the last cannot be seen. Assuming that each does can
     // only hide a finding.
     for name in ["aclrtResetDevice", "aclrtResetDeviceForce"] {

@@ -1,7 +1,15 @@
-//! Calls that fail, and what their codes mean.
+//! Calls that fail, by a code or by an exception.
 
 use crate::activity::Kind;
 use crate::ascend::context::Cx;
+use crate::ascend::site::{Site, Table};
+
+pub fn sites(table: &mut Table) {
+    // A call that an exception has left would otherwise seem to enclose the thread's later ones.
+    table.add(Site::export("__cxa_begin_catch", 0).on_entry(|cx, catch| {
+        cx.thread.open.retain(|open| open.frame > catch.frame());
+    }));
+}
 
 pub fn report(cx: &mut Cx, call: &str, code: i32) {
     let (call, meaning) = (cx.name(call), cx.name(meaning(code)));

@@ -2,6 +2,7 @@
 
 use npusan_common::plan::STACK;
 
+use super::atb;
 use crate::activity::{Condition, EventId, EventKind, Kind, StreamId};
 use crate::ascend::context::Cx;
 use crate::ascend::site::{Site, Table};
@@ -40,7 +41,7 @@ const RECORD: Step = |event, stream| Kind::Record { event, stream };
 const WAIT: Step = |event, stream| Kind::Wait { event, stream };
 
 /// Each with the places of its event and its stream.
-const STEPS: [(&str, usize, usize, Step); 8] = [
+const STEPS: [(&str, usize, usize, Step); 10] = [
     ("aclrtRecordEvent", 0, 1, RECORD),
     ("aclrtRecordEventWithFlag", 0, 1, RECORD),
     ("aclrtResetEvent", 0, 1, |event, stream| Kind::Reset { event, stream }),
@@ -49,7 +50,21 @@ const STEPS: [(&str, usize, usize, Step); 8] = [
     ("aclrtStreamWaitEventWithFlag", 1, 0, WAIT),
     ("aclrtRecordNotify", 0, 1, RECORD),
     ("aclrtWaitAndResetNotify", 0, 1, WAIT),
+    ("aclrtCntNotifyRecord", 0, 1, RECORD),
+    ("aclrtCntNotifyWaitWithTimeout", 0, 1, WAIT),
 ];
+
+/// What a call shows about an event whose creation was not seen, or did not tell.
+fn implied_kind(name: &str, call: &Hit) -> Option<EventKind> {
+    match name {
+        "aclrtRecordNotify" | "aclrtWaitAndResetNotify" => Some(EventKind::Notify),
+        // Which record ends a wait depends on a count, or on when a graph runs.
+        "aclrtCntNotifyRecord" | "aclrtCntNotifyWaitWithTimeout" => Some(EventKind::Shared),
+        "aclrtRecordEventWithFlag" if call.arg32(2) != 0 => Some(EventKind::Shared),
+        "aclrtStreamWaitEventWithFlag" if call.arg32(3) != 0 => Some(EventKind::Shared),
+        _ => None,
+    }
+}
 
 pub fn sites(table: &mut Table) {
     let site = |name, arguments| Site::cann(name, arguments).stake(Stake::Ordering);
@@ -71,12 +86,13 @@ pub fn sites(table: &mut Table) {
         }));
     }
     for (name, event, stream, step) in STEPS {
-        table.check(site(name, 2).with(STACK).on_success(move |cx, call, _| {
+        table.check(site(name, 4).with(STACK).on_success(move |cx, call, _| {
             let Some(stream) = own_stream(cx, call, event, stream) else { return };
             let event = EventId(call.arg(event));
-            // One that was created before the cut must not be taken for an ordinary event.
-            if name.ends_with("Notify") && cx.program.notifies.get(&event.0).is_none() {
-                created(cx, event, EventKind::Notify);
+            if let Some(kind) = implied_kind(name, call)
+                && cx.program.notifies.get(&event.0).is_none()
+            {
+                created(cx, event, kind);
             }
             let kind = step(event, stream);
             let records = matches!(kind, Kind::Record { .. });
@@ -102,7 +118,9 @@ pub fn sites(table: &mut Table) {
 }
 
 fn created(cx: &mut Cx, event: EventId, kind: EventKind) {
-    if matches!(kind, EventKind::Notify | EventKind::Shared) {
+    if kind == EventKind::Latest {
+        cx.program.notifies.remove(&event.0);
+    } else {
         cx.program.notifies.insert(event.0, ());
     }
     cx.emit(Kind::EventCreated { event, kind });
@@ -112,5 +130,8 @@ fn created(cx: &mut Cx, event: EventId, kind: EventKind) {
 fn own_stream(cx: &mut Cx, call: &Hit, subject: usize, stream: usize) -> Option<StreamId> {
     let handle = call.arg(stream);
     cx.thread.drives_streams = true;
+    if cx.enclosed {
+        atb::ordered(cx);
+    }
     queue::carried_out(cx, handle, call.arg(subject)).is_none().then(|| cx.stream(handle))
 }

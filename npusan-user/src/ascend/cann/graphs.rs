@@ -5,7 +5,7 @@
 
 use npusan_common::plan::{ALWAYS, STACK};
 
-use super::callbacks;
+use super::{atb, callbacks};
 use crate::activity::{GraphId, GroupId, Kind, LaunchKind, Metric, Replay, Scope, StreamId};
 use crate::ascend::context::{Cx, Work};
 use crate::ascend::program::Note;
@@ -17,6 +17,8 @@ use crate::capture::{Hit, Read, arg};
 pub struct State {
     /// The streams on which a capture began.
     capturing: Vec<StreamId>,
+    /// The streams that are bound to a model that is being built.
+    bound: Vec<(GraphId, StreamId)>,
     captures: u64,
     replays: u64,
 }
@@ -26,7 +28,12 @@ impl State {
         !self.capturing.is_empty()
     }
 
+    pub fn is_captured(&self, stream: StreamId) -> bool {
+        self.capturing.contains(&stream)
+    }
+
     pub fn forget_captures(&mut self) {
+        self.bound.clear();
         self.capturing.clear();
     }
 
@@ -37,12 +44,16 @@ impl State {
 
 pub fn sites(table: &mut Table) {
     let site = |name| Site::cann(name, 2).stake(Stake::Ordering).with(ALWAYS | STACK);
-    table.check(site("aclmdlRICaptureBegin").on_success(|cx, call, _| {
-        let stream = cx.stream(call.arg(0));
-        cx.program.graphs.capturing.push(stream);
-        cx.program.graphs.captures += 1;
-        awake(cx, Kind::CaptureBegin { stream });
-    }));
+    // The second captures the body of a conditional node, which is never replayed by itself.
+    for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
+        table.check(site(name).on_success(|cx, call, _| {
+            let stream = cx.stream(call.arg(0));
+            cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
+            cx.program.graphs.capturing.push(stream);
+            cx.program.graphs.captures += 1;
+            awake(cx, Kind::CaptureBegin { stream });
+        }));
+    }
     let mut end = site("aclmdlRICaptureEnd");
     let model = end.at_return().read(Read::new(arg(1), 8));
     table.check(end.on_return(move |cx, call, exit| {
@@ -56,11 +67,21 @@ pub fn sites(table: &mut Table) {
             _ => awake(cx, Kind::CaptureEnd { stream, graph }),
         }
     }));
-    table.check(site("aclmdlRIDestroy").on_entry(|cx, call| {
-        let graph = GraphId(call.arg(0));
-        cx.program.callbacks.forget_graph(graph);
-        cx.emit(Kind::GraphDestroyed { graph });
+    // The second applies edits that were not seen, so the graph is opaque from then on.
+    for name in ["aclmdlRIDestroy", "aclmdlRIUpdate"] {
+        table.check(site(name).on_entry(|cx, call| {
+            let graph = GraphId(call.arg(0));
+            cx.program.callbacks.forget_graph(graph);
+            cx.emit(Kind::GraphDestroyed { graph });
+        }));
+    }
+    // Its parameters are too large for registers: x86_64 passes them apart, aarch64 by address.
+    let stream = usize::from(cfg!(target_arch = "aarch64"));
+    table.check(Site::cann("aclmdlRIAddCondTask", 2).with(STACK).on_success(move |cx, call, _| {
+        let (name, stream) = (cx.name("(conditional node)"), cx.stream(call.arg(stream)));
+        cx.launch(LaunchKind::Model, name, stream, Work::unseen());
     }));
+    building_sites(table);
 
     let grouping = |name| Site::cann(name, 2).stake(Stake::Ordering);
     table.check(grouping("aclmdlRICaptureTaskGrpBegin").on_success(|cx, call, _| {
@@ -93,6 +114,10 @@ pub fn sites(table: &mut Table) {
     table.add(
         replay("aclmdlRIExecuteAsync")
             .on_entry(|cx, call| {
+                // ATB replays graphs of its own, with addresses that it changes unseen.
+                if cx.enclosed {
+                    return atb::launched(cx, call.arg(1));
+                }
                 let stream = cx.stream(call.arg(1));
                 replayed(cx, call, stream);
             })
@@ -112,6 +137,25 @@ pub fn sites(table: &mut Table) {
                 cx.time(Metric::Replay, call, exit);
             }),
     );
+}
+
+/// Work given to a stream that is bound to a model does not run. The model itself stays opaque.
+fn building_sites(table: &mut Table) {
+    let site = |name| Site::cann(name, 2).stake(Stake::Ordering);
+    table.check(site("aclmdlRIBindStream").on_success(|cx, call, _| {
+        let stream = cx.stream(call.arg(1));
+        let bound = &mut cx.program.graphs.bound;
+        bound.retain(|(_, known)| *known != stream);
+        bound.push((GraphId(call.arg(0)), stream));
+        cx.emit(Kind::CaptureBegin { stream });
+    }));
+    table.check(site("aclmdlRIBuildEnd").on_entry(|cx, call| {
+        let built = |(graph, _): &mut (GraphId, StreamId)| graph.0 == call.arg(0);
+        let ended: Vec<_> = cx.program.graphs.bound.extract_if(.., built).collect();
+        for (_, stream) in ended {
+            cx.emit(Kind::CaptureEnd { stream, graph: None });
+        }
+    }));
 }
 
 /// No real stream has this handle.

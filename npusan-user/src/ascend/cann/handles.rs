@@ -8,7 +8,7 @@ use crate::ascend::context::Cx;
 use crate::ascend::operands::Tensor;
 use crate::ascend::program::Handles;
 use crate::ascend::site::{Site, Table};
-use crate::capture::{Chunk, Hit, Read, arg};
+use crate::capture::{Chunk, Hit, Read, Reads, arg};
 
 /// A list is read in two parts of this many handles.
 const LIST_PART: i32 = 500;
@@ -35,6 +35,10 @@ impl State {
         }
     }
 
+    pub fn tensor(&self, handle: u64) -> Option<&Tensor> {
+        self.tensors.get(&handle).map(|(tensor, _)| tensor)
+    }
+
     pub fn member(&self, list: u64, index: u64) -> Option<u64> {
         self.lists.get(&list)?.get(usize::try_from(index).ok()?).copied()
     }
@@ -52,16 +56,20 @@ impl State {
 
 pub fn sites(table: &mut Table) {
     let mut create = Site::export("aclCreateTensor", 9);
-    let arrays = [(0, 1), (3, 1), (6, 7)].map(|(array, rank)| {
-        create.entry.read(Read::new(arg(array), arg(rank).times(8)).at_most(512))
-    });
+    let arrays = read_arrays(&mut create.entry, 0);
     table.check(create.on_return(move |cx, call, exit| {
-        let tensor = describe(call, arrays).map_or(Tensor::Unreadable, Tensor::Device);
-        cx.program.memory.note_device_address(call.arg(8));
+        let tensor = describe(call, 0, arrays).map_or(Tensor::Unreadable, Tensor::Device);
         cx.program.handles.tensors.insert(exit.result(), (tensor.clone(), call.arg(8)));
         if !cx.enclosed {
             cx.thread.operands.created(tensor);
         }
+    }));
+    // It gives a handle another meaning, by the same arguments.
+    let mut reuse = Site::export("aclInitTensor", 10);
+    let arrays = read_arrays(&mut reuse.entry, 1);
+    table.check(reuse.on_entry(move |cx, call| {
+        let tensor = describe(call, 1, arrays).map_or(Tensor::Unreadable, Tensor::Device);
+        cx.program.handles.tensors.insert(call.arg(0), (tensor, call.arg(9)));
     }));
 
     let mut list = Site::export("aclCreateTensorList", 2);
@@ -90,12 +98,20 @@ fn listed(cx: &mut Cx, call: &Hit, parts: [Chunk; 2], list: u64) {
     cx.program.handles.lists.insert(list, members);
 }
 
-fn describe(call: &Hit, [sizes, strides, storage]: [Chunk; 3]) -> Option<Region> {
-    let (dtype, item_size) = dtypes::acl(call.arg32(2))?;
-    let (rank, data) = (call.arg(1), call.arg(8));
+/// The sizes, strides and storage sizes of a description that starts at argument `first`.
+fn read_arrays(reads: &mut Reads, first: usize) -> [Chunk; 3] {
+    [(0, 1), (3, 1), (6, 7)].map(|(array, rank)| {
+        reads.read(Read::new(arg(first + array), arg(first + rank).times(8)).at_most(512))
+    })
+}
+
+fn describe(call: &Hit, first: usize, [sizes, strides, storage]: [Chunk; 3]) -> Option<Region> {
+    let (arg, arg32) = (|at| call.arg(first + at), |at| call.arg32(first + at));
+    let (dtype, item_size) = dtypes::acl(arg32(2))?;
+    let (rank, data) = (arg(1), arg(8));
     let mut dims: SmallVec<[Dim; 3]> =
         call.words(sizes, rank)?.map(|size| Dim { size, stride: 1 }).collect();
-    if call.arg(3) == 0 {
+    if arg(3) == 0 {
         for index in (1..dims.len()).rev() {
             dims[index - 1].stride = dims[index].stride.checked_mul(dims[index].size)?;
         }
@@ -104,10 +120,10 @@ fn describe(call: &Hit, [sizes, strides, storage]: [Chunk; 3]) -> Option<Region>
             .zip(call.words(strides, rank)?)
             .for_each(|(dim, stride)| dim.stride = stride);
     }
-    let start = call.arg(4).checked_mul(item_size.into())?.checked_add(data)?;
+    let start = arg(4).checked_mul(item_size.into())?.checked_add(data)?;
     let region = Region { start, item_size, dtype, dims };
-    if dtypes::is_private_format(call.arg32(5) as i32) {
-        let len = call.words(storage, call.arg(7))?.try_fold(item_size.into(), u64::checked_mul)?;
+    if dtypes::is_private_format(arg32(5) as i32) {
+        let len = call.words(storage, arg(7))?.try_fold(item_size.into(), u64::checked_mul)?;
         return Some(dtypes::whole_storage(Span { start: data, len }, &region));
     }
     // Negative sizes and strides, and tensors that have no memory yet.

@@ -2,7 +2,7 @@
 
 use npusan_common::plan::STACK;
 
-use super::dtypes;
+use super::{atb, dtypes};
 use crate::activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, Region};
 use crate::ascend::context::{Cx, Work};
 use crate::ascend::program::Handles;
@@ -49,10 +49,11 @@ enum Use {
 type Buffer = (usize, usize, Count, Use);
 
 /// Each with the position of its communicator, which its stream follows.
-const CALLS: [(&str, usize, &[Buffer]); 12] = {
+const CALLS: [(&str, usize, &[Buffer]); 13] = {
     use Count::{Own, PerRank, Varying};
     use Use::{Read, RootReads, RootReadsOthersWrite, RootWrites, Write};
     [
+        ("HcclBarrier", 0, &[]),
         ("HcclAllReduce", 5, &[(0, 3, Own(2), Read), (1, 3, Own(2), Write)]),
         ("HcclReduce", 6, &[(0, 3, Own(2), Read), (1, 3, Own(2), RootWrites(5))]),
         ("HcclBroadcast", 4, &[(0, 2, Own(1), RootReadsOthersWrite(3))]),
@@ -129,16 +130,32 @@ pub fn sites(table: &mut Table) {
             }
         }));
     }
+    // These serve a communicator that was made in another way, or before the cut.
+    type Learn = fn(&mut Communicator, u32);
+    for (name, learn) in [
+        ("HcclGetRankSize", (|known, size| known.size = Some(size.into())) as Learn),
+        ("HcclGetRankId", |known, rank| known.rank = Some(rank)),
+    ] {
+        let mut get = Site::cann(name, 2).may_throw();
+        let answer = get.at_return().read(Read::new(arg(1), 4));
+        table.check(get.on_success(move |cx, call, exit| {
+            let communicators = &mut cx.program.hccl.communicators;
+            let mut known = communicators.remove(&call.arg(0)).unwrap_or_default();
+            exit.u32(answer, 0).into_iter().for_each(|answer| learn(&mut known, answer));
+            communicators.insert(call.arg(0), known);
+        }));
+    }
     table.check(Site::export("HcclCommDestroy", 1).on_entry(|cx, call| {
         cx.program.hccl.communicators.remove(&call.arg(0));
     }));
 }
 
 fn launch(cx: &mut Cx, name: &str, stream: u64, work: Work) {
-    if !cx.enclosed {
-        let (name, stream) = (cx.name(name), cx.stream(stream));
-        cx.launch(LaunchKind::Collective, name, stream, work);
+    if cx.enclosed {
+        return atb::launched(cx, stream);
     }
+    let (name, stream) = (cx.name(name), cx.stream(stream));
+    cx.launch(LaunchKind::Collective, name, stream, work);
 }
 
 /// With the communicator's size unknown, adds what is touched at any size.
@@ -170,6 +187,10 @@ fn add(
     let (dtype, ranks) = (dtypes::hccl(call.arg32(dtype))?, known.size.unwrap_or(1));
     let mut touch = |first: u64, count: u64| {
         let start = first.checked_mul(dtype.1.into())?.checked_add(call.arg(address))?;
+        // A buffer that is read or written conflicts with a write either way.
+        if mode == Mode::Unknown {
+            push(work, Mode::Read, dtypes::items(start, count, dtype));
+        }
         push(work, mode, dtypes::items(start, count, dtype));
         Some(())
     };

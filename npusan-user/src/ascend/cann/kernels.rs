@@ -5,7 +5,7 @@
 
 use npusan_common::plan::STACK;
 
-use super::aclnn;
+use super::{aclnn, atb};
 use crate::activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, NameId, Region, Span};
 use crate::ascend::context::{Cx, Work};
 use crate::ascend::operators::{Effect, KernelArgument};
@@ -65,9 +65,10 @@ const LAUNCHES: [(&str, usize, usize, Arguments); 16] = [
 pub fn sites(table: &mut Table) {
     for (name, blocks, stream, arguments) in LAUNCHES {
         let mut site = Site::cann(name, 6).owns_work().with(STACK);
-        // Every aclnn operator ends in both of these, so each would cost it a further hit.
-        if name == "rtsLaunchKernelWithHostArgs" {
-            site = site.instead_of("aclrtLaunchKernelWithHostArgs", name);
+        // Every aclnn operator passes through both of these. The inner one sees all that the
+        // outer one does, and saves it two hits.
+        if name == "aclrtLaunchKernelWithHostArgs" {
+            site = site.instead_of("rtsLaunchKernelWithHostArgs", name);
         }
         let reads = &mut site.entry;
         let (header, block) = match arguments {
@@ -81,7 +82,7 @@ pub fn sites(table: &mut Table) {
             Arguments::Appended(_) | Arguments::Unseen => (None, None),
         };
         let site = site.on_entry(move |cx, call| {
-            if cx.enclosed || is_operator(cx, call.arg(stream)) {
+            if is_part(cx, call.arg(stream)) {
                 return;
             }
             let words = match arguments {
@@ -102,8 +103,8 @@ pub fn sites(table: &mut Table) {
     let mut on_cpu = Site::cann("rtAicpuKernelLaunchExWithArgs", 6).owns_work().with(STACK);
     let name = on_cpu.entry.text(arg(1));
     let on_cpu = on_cpu.on_entry(move |cx, call| {
-        if !cx.enclosed && !is_operator(cx, call.arg(5)) {
-            let name = cx.name(call.text(name).unwrap_or(b"(AI CPU kernel)"));
+        if !is_part(cx, call.arg(5)) {
+            let name = cx.named(call, name, call.arg(1), "(AI CPU kernel)");
             launch(cx, name, call.arg(5), call.arg32(2), None);
         }
     });
@@ -114,19 +115,24 @@ pub fn sites(table: &mut Table) {
 }
 
 fn naming_sites(table: &mut Table) {
-    let mut register = Site::export("rtFunctionRegister", 3);
-    let name = register.entry.text(arg(2));
-    table.add(register.on_entry(move |cx, call| named(cx, Some(call.arg(1)), call.text(name))));
+    let mut register = Site::export("rtFunctionRegister", 4);
+    let names = [2, 3].map(|at| (at, register.entry.text(arg(at))));
+    table.add(register.on_entry(move |cx, call| {
+        // A stub's name must be unique, so launchers add a number to the kernel's own.
+        let [stub, own] = names.map(|(at, name)| cx.text(call, name, call.arg(at)));
+        let own = own.filter(|own| stub.as_ref().is_some_and(|stub| stub.starts_with(own)));
+        named(cx, Some(call.arg(1)), own.or(stub).as_deref());
+    }));
 
     for (site, name_at) in
         [("aclrtBinaryGetFunction", 1), ("rtsFuncGetByName", 1), ("aclrtBinaryLoadFromFile", 0)]
     {
         let mut site = Site::export(site, 3);
-        let name = site.entry.text(arg(name_at));
+        let name = site.at_return().text(arg(name_at));
         let handle = site.at_return().read(Read::new(arg(2), 8));
-        table.add(site.on_success(move |cx, call, exit| {
+        table.add(site.on_success(move |cx, _, exit| {
             let file_name =
-                call.text(name).and_then(|path| path.rsplit(|byte| *byte == b'/').next());
+                exit.text(name).and_then(|path| path.rsplit(|byte| *byte == b'/').next());
             named(cx, exit.u64(handle, 0), file_name);
         }));
     }
@@ -184,6 +190,14 @@ fn kernel_name(cx: &mut Cx, handle: u64) -> NameId {
     registered.or(queued).unwrap_or_else(|| cx.name(format!("kernel {handle:#x}")))
 }
 
+/// Whether the kernel is part of something that is counted in its place.
+fn is_part(cx: &mut Cx, stream: u64) -> bool {
+    if cx.enclosed {
+        atb::launched(cx, stream);
+    }
+    cx.enclosed || is_operator(cx, stream)
+}
+
 /// Where libnnopbase's run functions are not probed, a kernel is the first sight of an operator's
 /// launch. Emits that operator, and tells whether the kernel is part of one.
 fn is_operator(cx: &mut Cx, stream: u64) -> bool {
@@ -216,7 +230,9 @@ fn launch(cx: &mut Cx, name: NameId, stream: u64, blocks: u32, words: Option<Vec
     let mut work = Work::unseen();
     if let Some(mut pointers) = words {
         pointers.retain(|word| cx.could_be_pointer(*word));
-        let described = cx.shared.operators.kernel(cx.shared.names.text(name));
+        // One scalar among them would move every role to the wrong pointer.
+        let sure = pointers.iter().all(|word| cx.is_allocated(*word) || !is_round(*word >> 32));
+        let described = cx.shared.operators.kernel(cx.shared.names.text(name)).filter(|_| sure);
         work =
             described.and_then(|arguments| describe(&pointers, arguments)).unwrap_or_else(|| {
                 let accesses = pointers
@@ -231,6 +247,11 @@ fn launch(cx: &mut Cx, name: NameId, stream: u64, blocks: u32, words: Option<Vec
     }
     let stream = cx.stream(stream);
     cx.launch(LaunchKind::Kernel, name, stream, Work { blocks, ..work });
+}
+
+/// As the sizes are that can pass for the high half of a pointer, such as 4096 and 5120.
+fn is_round(number: u64) -> bool {
+    number.is_multiple_of(256)
 }
 
 /// The user's description covers the last pointers: any before them are the hidden ones.

@@ -1,8 +1,10 @@
 //! The runtime's own memory: on the device, and pinned on the host.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use npusan_common::plan::STACK;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::syncs;
@@ -14,9 +16,9 @@ use crate::capture::{Read, arg};
 
 /// Past this, memory is treated as if it had been allocated before the cut.
 const MAX_ALLOCATIONS: usize = 1 << 18;
-/// The device's addresses lie within a few windows of this size.
-const WINDOW_BITS: u32 = 40;
-const MAX_WINDOWS: usize = 64;
+/// Where the driver maps all that it allocates. Nothing pageable is there.
+const DRIVER_ADDRESSES: Range<u64> = 0x1000_0000_0000..0x1800_0000_0000;
+const MAX_GRANULES: usize = 4096;
 
 const POOL_IS_OPAQUE: &str = "a CANN memory pool orders its own reuse unseen, so each \
     aclrtMemPoolFreeAsync counts as a sync of its stream";
@@ -25,21 +27,21 @@ const POOL_IS_OPAQUE: &str = "a CANN memory pool orders its own reuse unseen, so
 pub struct State {
     allocations: BTreeMap<u64, Allocation>,
     overflowed: bool,
-    windows: SmallVec<[u64; 4]>,
+    /// Those in which anything has ever been allocated.
+    granules: FxHashSet<u32>,
 }
 
 struct Allocation {
     len: u64,
-    origin: Origin,
+    time: u64,
     /// A queue thread's workspace, which no launch is seen to touch.
     private: bool,
 }
 
 impl State {
     pub fn note_device_address(&mut self, address: u64) {
-        let window = address >> WINDOW_BITS;
-        if !self.windows.contains(&window) && self.windows.len() < MAX_WINDOWS {
-            self.windows.push(window);
+        if self.granules.len() < MAX_GRANULES {
+            self.granules.insert(granule(address));
         }
     }
 
@@ -54,38 +56,41 @@ impl Cx<'_> {
         self.program.cut_at.is_none() && self.shared.needs.checks && !self.program.memory.overflowed
     }
 
-    /// `None` if it could have been pinned unseen.
+    /// Whether the device can reach it, pinned or its own. `None` if it could have been pinned
+    /// unseen.
     pub fn is_pinned(&self, address: u64) -> Option<bool> {
-        match self.program.memory.holding(address) {
-            Some(allocation) => Some(allocation.origin == Origin::Pinned),
-            None => self.saw_every_allocation().then_some(false),
+        if self.is_runtime_memory(address) {
+            return Some(true);
         }
+        self.saw_every_allocation().then_some(false)
     }
 
-    pub fn is_device(&self, address: u64) -> bool {
-        self.program
-            .memory
-            .holding(address)
-            .is_some_and(|allocation| allocation.origin != Origin::Pinned)
+    pub fn is_runtime_memory(&self, address: u64) -> bool {
+        DRIVER_ADDRESSES.contains(&address) || self.is_allocated(address)
     }
 
-    /// Whether a word of a kernel's arguments could point at device memory, freed or not.
+    pub fn is_allocated(&self, address: u64) -> bool {
+        self.program.memory.holding(address).is_some()
+    }
+
+    /// Whether a word of a kernel's arguments could point at the runtime's memory, freed or not.
     pub fn could_be_pointer(&self, word: u64) -> bool {
-        let windows = &self.program.memory.windows;
-        let near = |window: &u64| window.abs_diff(word >> WINDOW_BITS) <= 1;
-        if windows.is_empty() {
-            (1 << 44..1 << 48).contains(&word)
-        } else {
-            word >> 32 != 0 && windows.iter().any(near)
-        }
+        let near_one = word >> 32 != 0 && self.program.memory.granules.contains(&granule(word));
+        near_one || !self.saw_every_allocation() && DRIVER_ADDRESSES.contains(&word)
     }
 }
 
-const ALLOCATORS: [(&str, Origin); 6] = [
+/// A word's high half. Two 32-bit scalars pass for a pointer only if the second is one in use.
+fn granule(address: u64) -> u32 {
+    (address >> 32) as u32
+}
+
+const ALLOCATORS: [(&str, Origin); 7] = [
     ("aclrtMalloc", Origin::Device),
     ("aclrtMallocAlign32", Origin::Device),
     ("aclrtMallocCached", Origin::Device),
     ("aclrtMallocWithCfg", Origin::Device),
+    ("aclrtMemPoolMallocAsync", Origin::Device),
     ("aclrtMallocHost", Origin::Pinned),
     ("aclrtMallocHostWithCfg", Origin::Pinned),
 ];
@@ -136,10 +141,12 @@ pub fn sites(table: &mut Table) {
 
 fn allocated(cx: &mut Cx, span: Span, origin: Origin) {
     let memory = &mut cx.program.memory;
-    let private = cx.on_queue && origin == Origin::Device;
-    memory.note_device_address(span.start);
+    let (time, private) = (cx.origin.time, cx.on_queue && origin == Origin::Device);
+    for granule in granule(span.start)..=granule(span.end()) {
+        memory.note_device_address(u64::from(granule) << 32);
+    }
     if memory.allocations.len() < MAX_ALLOCATIONS {
-        memory.allocations.insert(span.start, Allocation { len: span.len, origin, private });
+        memory.allocations.insert(span.start, Allocation { len: span.len, time, private });
     } else {
         memory.overflowed = true;
     }
@@ -149,12 +156,17 @@ fn allocated(cx: &mut Cx, span: Span, origin: Origin) {
 }
 
 fn freed(cx: &mut Cx, start: u64, origin: Origin, waits: bool) {
+    if start == 0 {
+        return;
+    }
     let known = cx.program.memory.allocations.remove(&start);
     // A queue thread has synced first, but its syncs are otherwise left out.
     if waits || cx.on_queue && !known.as_ref().is_some_and(|known| known.private) {
         let scope = syncs::current_context(cx);
         syncs::completed(cx, scope);
     }
+    // One from before a cut may have been freed unseen, and a shorter one made in its place.
+    let known = known.filter(|known| cx.program.cut_at.is_none_or(|cut| cut < known.time));
     let span = Span { start, len: known.map_or(0, |known| known.len) };
     let block = Block { span, origin, device: None };
     cx.emit_now(Kind::Free { block, guards: Guards::Known(SmallVec::new()) });

@@ -4,6 +4,7 @@
 //! call owns its memory accesses; the records and waits of every layer count.
 
 pub mod aclnn;
+mod atb;
 pub mod callbacks;
 pub mod copies;
 mod devices;
@@ -18,14 +19,17 @@ pub mod memory;
 pub mod models;
 mod mstx;
 mod syncs;
+mod text;
 
 use super::site::Table;
 
 pub fn sites(table: &mut Table) {
     aclnn::sites(table);
+    atb::sites(table);
     callbacks::sites(table);
     copies::sites(table);
     devices::sites(table);
+    errors::sites(table);
     events::sites(table);
     graphs::sites(table);
     handles::sites(table);

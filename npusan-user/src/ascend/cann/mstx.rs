@@ -18,7 +18,8 @@ pub fn sites(table: &mut Table) {
         let mut site = Site::export(start, 2);
         let text = site.entry.text(arg(first));
         table.add(site.on_return(move |cx, call, exit| {
-            begin_range(cx, call.text(text).unwrap_or(b"?"), exit.result() | MSTX)
+            let text = cx.text(call, text, call.arg(first));
+            begin_range(cx, text.as_deref().unwrap_or(b"?"), exit.result() | MSTX)
         }));
         table.add(
             Site::export(end, 2).on_entry(move |cx, call| end_range(cx, call.arg(first) | MSTX)),

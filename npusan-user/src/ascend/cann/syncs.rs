@@ -27,11 +27,18 @@ const SYNCS: [(&str, Subject); 6] = [
 ];
 
 /// Each with the status that means "done".
-const QUERIES: [(&str, Subject, u32); 3] = [
+const QUERIES: [(&str, Subject, u32); 4] = [
     ("aclrtStreamQuery", Subject::Stream, 0),
     ("aclrtQueryEventStatus", Subject::Event, 1),
     ("aclrtQueryEvent", Subject::Event, 0),
+    // The waits for the event are over, so its record is too.
+    ("aclrtQueryEventWaitStatus", Subject::Event, 0),
 ];
+
+/// Launchers that call libruntime for their kernels, as Triton's does, also sync there. torch_npu
+/// never reaches these.
+const DIRECT_SYNCS: [(&str, Subject); 2] =
+    [("rtStreamSynchronize", Subject::Stream), ("rtDeviceSynchronize", Subject::Device)];
 
 pub fn sites(table: &mut Table) {
     for (name, subject) in SYNCS {
@@ -41,6 +48,20 @@ pub fn sites(table: &mut Table) {
             end(cx, subject, call, exit.status() == 0);
             cx.note.name = cx.name(name.trim_end_matches("WithTimeout"));
             cx.time(Metric::Sync, call, exit);
+        }));
+    }
+    for (name, subject) in DIRECT_SYNCS {
+        let site = Site::export(name, 1).stake(Stake::Ordering);
+        let is_direct = |cx: &Cx| cx.thread.open.is_empty();
+        let site = site.on_entry(move |cx, call| {
+            if is_direct(cx) {
+                begin(cx, subject, call);
+            }
+        });
+        table.check(site.on_return(move |cx, call, exit| {
+            if is_direct(cx) {
+                end(cx, subject, call, exit.status() == 0);
+            }
         }));
     }
     for (name, subject, done) in QUERIES {
