@@ -293,6 +293,10 @@ impl Session {
 
     pub fn release_all(&mut self, sink: &mut dyn Sink) {
         self.disarm_all();
+        // No process should pay for its busy probes while another's idle ones are removed.
+        for watched in self.watched.values_mut() {
+            watched.remove_windowed(&mut self.tools);
+        }
         while let Some((&pid, watched)) = self.watched.first_key_value() {
             self.release(pid, !watched.process.alive(), sink);
         }

@@ -228,10 +228,15 @@ impl Watched {
     fn close_window(&mut self, tools: &mut Tools) -> Result<()> {
         self.seat.process.window = self.seat.process.window.wrapping_add(1);
         self.set_state(tools, DOZING)?;
+        self.remove_windowed(tools);
+        Ok(())
+    }
+
+    /// Removes the probes that cost anything between windows.
+    pub fn remove_windowed(&mut self, tools: &mut Tools) {
         let fired = |site| tools.decoder.fired(self.id, site);
         let links = self.attachment.take_windowed(!tools.probes.multi_attach(), fired);
         tools.reaper.remove(links, &self.removals);
-        Ok(())
     }
 
     /// Probes the host callbacks that it has named since the last call.
