@@ -117,7 +117,14 @@ def test_a_full_disk_keeps_the_findings(npusan, tmp_path, worker_program):
     disk.mkdir()
     script = 'mount -t tmpfs -o size=8k none "$0" && exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, disk, npusan.path, "run", "--json", report]
-    command += ["--record", disk / "run.npusan", "--no-stacks", worker_program, "racy", "steps=1000"]
+    command += [
+        "--record",
+        disk / "run.npusan",
+        "--no-stacks",
+        worker_program,
+        "racy",
+        "steps=1000",
+    ]
     done = subprocess.run(command, input="", capture_output=True, text=True)
     assert done.returncode == 1 and "No space left" in done.stderr, done.stderr
     assert done.stdout == "ready\n"

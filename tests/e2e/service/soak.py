@@ -1,6 +1,6 @@
 """Prints npusan's memory after each million operators of a worker, and fails unless it is flat.
 
-cargo xtask exec -- python tests/e2e/service/soak.py NPUSAN [MILLIONS]
+cargo xtask exec -- python tests/e2e/service/soak.py [sudo] NPUSAN
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-LIMIT_MB, FLAT_MB = 200, 2
+MILLIONS, LIMIT_MB, FLAT_MB = 10, 200, 2
 
 
 def megabytes(pid, field):
@@ -18,22 +18,28 @@ def megabytes(pid, field):
     return int(line.split()[1]) / 1024
 
 
-def soak(npusan, millions, folder):
+def find_npusan(pid):
+    while Path(f"/proc/{pid}/comm").read_text() == "sudo\n":
+        pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    return pid
+
+
+def soak(npusan, folder):
     flags = ["-I", os.environ["NPUSAN_SIM_INCLUDE"], "-L", os.environ["NPUSAN_SIM_LIB"], "-pthread"]
     flags += ["-lopapi", "-lnnopbase", "-lascendcl", "-lruntime", "-o", f"{folder}/worker"]
     subprocess.run(["cc", Path(__file__).with_name("worker.c"), *flags], check=True)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = {**os.environ, "NPUSAN_SIM_MODE": "noop"}
-    command = [npusan, "run", "--json", "-", f"{folder}/worker"]
+    command = [*npusan, "run", "--json", "-", f"{folder}/worker"]
     run = subprocess.Popen(command, env=environment, **pipes)
     assert run.stdout.readline() == "ready\n"
-    sizes = []
-    for million in range(1, millions + 1):
+    pid, sizes = find_npusan(run.pid), []
+    for million in range(1, MILLIONS + 1):
         print("steps=10000 flood=980000", file=run.stdin, flush=True)
         assert run.stdout.readline().startswith("done")
-        sizes.append(megabytes(run.pid, "VmRSS"))
+        sizes.append(megabytes(pid, "VmRSS"))
         print(f"{million} million operators: {sizes[-1]:.1f} MB", flush=True)
-    peak = megabytes(run.pid, "VmHWM")
+    peak = megabytes(pid, "VmHWM")
     coverage = json.loads(run.communicate()[0])["coverage"]
     print(f"peak {peak:.1f} MB, {coverage['checked']} checked, {coverage['lost_records']} lost")
     # A loss empties the checker's tables, which would hide their growth.
@@ -43,4 +49,4 @@ def soak(npusan, millions, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        soak(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 10, folder)
+        soak(sys.argv[1:], folder)
