@@ -187,6 +187,9 @@ pub enum Kind {
     },
     /// The data that a blocking copy brought to the host. Follows that copy's accesses.
     Download(Box<Download>),
+
+    /// The program's own work is over. The framework's exit handler follows, and syncs everything.
+    ShuttingDown,
 }
 
 pub type Accesses = SmallVec<[Access; 3]>;

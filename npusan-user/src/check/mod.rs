@@ -76,6 +76,7 @@ impl Checker {
                 }
                 return;
             }
+            Kind::ShuttingDown if !self.options.check_live => return,
             Kind::Cut(cut) => self.ledger.coverage.count_cut(*cut),
             Kind::Blind(blindness) => self.ledger.coverage.note_blind(activity.process, blindness),
             _ => {}

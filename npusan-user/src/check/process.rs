@@ -133,6 +133,8 @@ impl Process {
                 self.order.close(stream);
             }
             Kind::Cut(cut) => self.cut(cut, out),
+            // Only under `check_live`. The syncs that follow would hide every use.
+            Kind::ShuttingDown => self.check_live(true, out),
             Kind::Blind(ref blindness) => {
                 self.races_off |= blindness.off && blindness.check == Check::Races;
                 self.lifetimes_off |= blindness.off && blindness.check == Check::Lifetimes;

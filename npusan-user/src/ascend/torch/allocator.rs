@@ -78,8 +78,12 @@ pub fn sites(table: &mut Table) {
         }));
     }
 
-    // It is called twice for each record and wait, so it is probed only where it must be.
     if table.needs.live_blocks {
+        // Only torch_npu's exit handler calls this.
+        let shutdown = Site::export("_ZN7c10_npu25npuSynchronizeUsedDevicesEb", 0);
+        table.check(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
+
+        // It is called twice for each record and wait, so it is probed only where it must be.
         let mut set = Site::export("_ZN7c10_npu19setCurrentNPUStreamENS_9NPUStreamE", 1);
         let stream = set.entry.read(Read::new(arg(0), 16));
         table.check(

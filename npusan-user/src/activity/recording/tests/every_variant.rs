@@ -111,6 +111,7 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         RangeEnd { name: NAME },
         Failure { call: NAME, code: -4, meaning: NameId(5), stream: Some(STREAM) },
         Download(Box::new(Download { source: SPAN, data: vec![4, 200] })),
+        ShuttingDown,
     )
 }
 
