@@ -72,6 +72,13 @@ pub fn writes_host_unseen(launch: &Launch) -> bool {
     is_callback(launch.kind) || (launch.kind == LaunchKind::Copy && launch.gap.is_some())
 }
 
+/// A launch's first conflict is the one described, and work in place is best shown as a write.
+pub fn writes_first(launch: &Launch) -> impl Iterator<Item = &Access> {
+    let is_write = |access: &&Access| access.mode == Mode::Write;
+    let others = launch.accesses.iter().filter(move |access| !is_write(access));
+    launch.accesses.iter().filter(is_write).chain(others)
+}
+
 impl Process {
     pub(super) fn source(&self, op: NameId, stream: Option<StreamId>) -> Source {
         Source { op, stream, at: self.now, range: self.ranges.innermost(self.now.thread) }
@@ -120,12 +127,9 @@ impl Process {
             self.uploads.distrust_until(stamp);
         }
         let mut shown: Option<Touch> = None;
-        for access in &launch.accesses {
+        for access in writes_first(launch) {
             let Some(touch) = self.touch(access, out) else { continue };
-            if shown.as_ref().is_none_or(|one| one.mode != Mode::Write && touch.mode == Mode::Write)
-            {
-                shown = Some(touch.clone());
-            }
+            shown.get_or_insert_with(|| touch.clone());
             let new = Use::new(stamp, touch, source);
             if sample && access.mode == Mode::Read {
                 self.compare_sample(&new, out);

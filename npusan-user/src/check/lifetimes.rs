@@ -76,12 +76,18 @@ impl Process {
 
     fn free_to_pool(&mut self, span: Span, owner: StreamId, guards: &Guards, out: &mut Ledger) {
         self.has_pool = true;
-        let (private, allocated, record_streams) = match self.blocks.take_pool_block(span) {
+        let (private, allocated, mut record_streams) = match self.blocks.take_pool_block(span) {
             Ok(block) => (block.private.is_some(), Some(block.allocated), block.record_streams),
             Err(record_streams) => (self.stream(owner).has_captured, None, record_streams),
         };
         if self.lifetimes_off {
             return self.shadow.forget(span);
+        }
+        // A call does not always show which stream it names, but a sole guard can be no other.
+        if let (Guards::Known(guards), [(named @ None, _)]) = (guards, &mut record_streams[..])
+            && let [guard] = guards[..]
+        {
+            *named = Some(guard);
         }
         // Only a capture can be given it again; meanwhile it is still its graph's.
         if private {

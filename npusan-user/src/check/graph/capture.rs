@@ -10,7 +10,7 @@ use crate::activity::{EventId, GroupId, Launch, StreamId};
 use crate::check::Allocation;
 use crate::check::clock::{Clock, Gate, Lane, Opener, Seq, Stamp};
 use crate::check::events::Ordering;
-use crate::check::launches::writes_host_unseen;
+use crate::check::launches::{writes_first, writes_host_unseen};
 use crate::check::ledger::Ledger;
 use crate::check::order::Mark;
 use crate::check::process::Process;
@@ -263,7 +263,7 @@ impl Process {
     pub(in crate::check) fn capture_launch(&mut self, launch: &Launch, out: &mut Ledger) {
         let seq = self.tick();
         let mut touches = Vec::new();
-        for access in &launch.accesses {
+        for access in writes_first(launch) {
             if let Some(touch) = self.touch(access, out) {
                 let private = self.blocks.private_block(touch.start);
                 touches.push(NodeTouch { node: 0, touch, private, freed: Cell::new(0) });

@@ -97,7 +97,8 @@ impl Advisor<'_> {
             );
         }
         if second.stream.is_host() {
-            let message = format!("wait for {} before (2)", first.stream);
+            let message =
+                format!("wait for {} before (2){}", first.stream, self.legend(first, site));
             return self.synchronize(message, &first.stream, site);
         }
         if let (Some(a), Some(b)) = (&first.graph, &second.graph)

@@ -150,10 +150,15 @@ fn unordered(first: &Access, second: &Access, finding: &Finding) -> String {
                 a.number, a.node, b.node
             )
         }
-        _ if second.stream.is_host() => format!(
-            "a blocking copy waits for no stream, and the host had not waited for {} since (1)",
-            first.stream
-        ),
+        _ if second.stream.is_host() => {
+            // torch_npu syncs before it copies.
+            let in_python = second.site.frame().is_some_and(|frame| !frame.native);
+            let awaited = if in_python { "the current stream only" } else { "no stream" };
+            format!(
+                "a blocking copy waits for {awaited}, and the host had not waited for {} since (1)",
+                first.stream
+            )
+        }
         _ => {
             format!("nothing makes {} wait for {} between (1) and (2)", second.stream, first.stream)
         }
