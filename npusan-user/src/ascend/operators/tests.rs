@@ -91,7 +91,7 @@ fn only_the_partly_touched_tensor_is_indexed() {
         ("Index", "Rrrw"),
         ("InplaceScatter", "Wrr"),
         ("ScatterAdd", "RrrW"),
-        ("InplaceMaskedFillScalar", "Wr"),
+        ("InplaceMaskedFillScalar", "wr"),
         ("GroupedMatmulV5", "rRrw"),
     ]);
 }
