@@ -9,7 +9,7 @@ use super::cann::{aclnn, callbacks, graphs, handles, hccl, kernels, memory, mode
 use super::operands::Operands;
 use super::order::Order;
 use super::streams::{Context, Streams};
-use super::torch::{allocator, queue, tensors};
+use super::torch::{allocator, groups, queue, tensors};
 use crate::activity::{NameId, ProcessId, StackId};
 
 /// Who asked for something, and when.
@@ -78,6 +78,8 @@ pub struct Thread {
     pub context: Option<Context>,
     /// torch_npu's id of its current stream, where known.
     pub current_stream: Option<allocator::TorchStream>,
+    /// The process group of its latest collective.
+    pub group: Option<groups::Group>,
     /// It has launched or awaited work itself, which a runtime's callback thread never does.
     pub drives_streams: bool,
     pub ranges: Vec<(NameId, u64)>,

@@ -58,6 +58,14 @@ impl Cx<'_> {
         stream
     }
 
+    /// As `stream`, for one that the thread gives an operator to, and so is on its current device.
+    pub fn stream_here(&mut self, handle: u64) -> StreamId {
+        match self.thread.context {
+            Some(Context { handle: 0, device }) => self.stream_on(handle, device),
+            _ => self.stream(handle),
+        }
+    }
+
     /// A stream that the thread has just created.
     pub fn created_stream(&mut self, handle: u64, unsynced: bool) {
         self.new_stream(StreamInfo { unsynced, ..self.in_current_context(handle) });

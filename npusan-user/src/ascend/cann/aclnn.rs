@@ -217,7 +217,7 @@ fn ran(cx: &mut Cx, call: &Hit, run: Run) {
         _ => Operands::default(),
     };
     let workspace = Span { start: call.arg(run.workspace), len: call.arg(run.size) };
-    let stream = cx.stream(call.arg(run.stream));
+    let stream = cx.stream_here(call.arg(run.stream));
     let name = caller.unwrap_or(operands.name);
     launch(
         cx,

@@ -1,12 +1,13 @@
 //! Collectives and point-to-point calls. Their stream is HCCL's own, whichever one was queued on.
 
-use npusan_common::plan::STACK;
+use npusan_common::plan::{FRAME, STACK};
 
 use super::{atb, dtypes};
 use crate::activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, Region};
 use crate::ascend::context::{Cx, Work};
 use crate::ascend::program::Handles;
 use crate::ascend::site::{Site, Table};
+use crate::ascend::torch::groups;
 use crate::capture::{Chunk, Hit, Read, arg};
 
 /// Arrays of counts are read for up to this many ranks.
@@ -23,6 +24,17 @@ pub struct State {
 struct Communicator {
     size: Option<u64>,
     rank: Option<u32>,
+}
+
+impl Communicator {
+    fn of(cx: &Cx, call: &Hit, handle: u64) -> Self {
+        let seen = cx.program.hccl.communicators.get(&handle).copied().unwrap_or_default();
+        let group = groups::of(cx, call);
+        Self {
+            size: seen.size.or(group.map(|group| group.size.into())),
+            rank: seen.rank.or(group.map(|group| group.rank)),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +89,8 @@ const CREATORS: [(&str, usize, usize, usize); 3] = [
 ];
 
 pub fn sites(table: &mut Table) {
-    let site = |name, arguments| Site::cann(name, arguments).owns_work().may_throw().with(STACK);
+    let site =
+        |name, arguments| Site::cann(name, arguments).owns_work().may_throw().with(STACK | FRAME);
     let timed =
         |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Collective, call, exit));
     for (name, communicator, buffers) in CALLS {
@@ -90,13 +103,7 @@ pub fn sites(table: &mut Table) {
         };
         let arrays: Vec<_> = buffers.iter().map(&mut arrays).collect();
         table.add(timed(site.on_entry(move |cx, call| {
-            let known = cx
-                .program
-                .hccl
-                .communicators
-                .get(&call.arg(communicator))
-                .copied()
-                .unwrap_or_default();
+            let known = Communicator::of(cx, call, call.arg(communicator));
             let mut work = Work::default();
             for (buffer, arrays) in buffers.iter().zip(&arrays) {
                 if add(&mut work, call, *buffer, *arrays, known).is_none() {

@@ -201,7 +201,9 @@ fn is_part(cx: &mut Cx, stream: u64) -> bool {
 /// Where libnnopbase's run functions are not probed, a kernel is the first sight of an operator's
 /// launch. Emits that operator, and tells whether the kernel is part of one.
 fn is_operator(cx: &mut Cx, stream: u64) -> bool {
-    if cx.program.sees_runs {
+    // A library that has only just been loaded runs unprobed for a moment.
+    let awaits_launch = cx.thread.task.as_ref().is_some_and(|task| !task.launched);
+    if cx.program.sees_runs && !awaits_launch {
         return false;
     }
     let name = if cx.on_queue { cx.thread.dequeued } else { cx.thread.operands.name };

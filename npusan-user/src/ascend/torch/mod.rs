@@ -1,6 +1,7 @@
 //! The sites in torch_npu and torch. All are entry probes: these functions throw.
 
 pub mod allocator;
+pub mod groups;
 pub mod queue;
 mod ranges;
 pub mod tensors;
@@ -11,6 +12,7 @@ use super::site::Table;
 
 pub fn sites(table: &mut Table) {
     allocator::sites(table);
+    groups::sites(table);
     queue::sites(table);
     ranges::sites(table);
     tensors::sites(table);

@@ -8,6 +8,7 @@ use npusan_common::plan::{QUEUE, STACK};
 use rustc_hash::FxHashMap;
 
 use super::allocator;
+use super::groups::Group;
 use crate::activity::{
     Condition, EventId, Kind, Launch, LaunchKind, Metric, NameId, StreamId, Timing,
 };
@@ -48,6 +49,7 @@ pub struct Task {
     pub name: NameId,
     /// What the queueing thread saw of its tensors.
     pub operands: Operands,
+    pub group: Option<Group>,
     id: u64,
 }
 
@@ -124,6 +126,7 @@ fn enqueued(cx: &mut Cx, hit: &Hit, chunks: Chunks) -> Option<()> {
         return Some(());
     }
 
+    let stream = cx.stream_here(handle);
     cx.program.launches += 1;
     let task = Task {
         ticket: cx.program.order.reserve(),
@@ -134,6 +137,7 @@ fn enqueued(cx: &mut Cx, hit: &Hit, chunks: Chunks) -> Option<()> {
         launched: false,
         name: NameId::NONE,
         operands: std::mem::take(&mut cx.thread.operands),
+        group: cx.thread.group,
         id,
     };
     let queue = &mut cx.program.queue;
