@@ -1,0 +1,39 @@
+"""What the programs share. `verdicts.py` explains the comments that state their verdicts."""
+
+import ctypes
+import threading
+
+import torch
+import torch_npu  # noqa: F401
+
+npu = torch.npu
+on, sync = npu.stream, npu.synchronize
+main, side, third = npu.current_stream(), npu.Stream(), npu.Stream()
+simulator = ctypes.CDLL("libruntime.so")
+
+
+def idle(*shape, dtype=torch.float32, device="npu"):
+    """A tensor of the current stream, with no work pending anywhere on its device."""
+    tensor = torch.ones(shape or (32,), dtype=dtype, device=device)
+    sync(tensor.device)
+    return tensor
+
+
+def pinned(*shape):
+    return torch.zeros(shape or (32,)).pin_memory()
+
+
+def reallocate(address, items=32):
+    """A new tensor at a freed address. The allocator may offer other blocks first."""
+    offered = []
+    while len(offered) * max(items, 128) < 1 << 25:
+        offered.append(torch.empty(items, device="npu"))
+        if offered[-1].data_ptr() == address:
+            return offered[-1]
+    raise AssertionError("the block was not handed out again")
+
+
+def in_thread(work):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()

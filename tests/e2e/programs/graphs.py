@@ -1,0 +1,117 @@
+"""Captured graphs among eager work. TASK_QUEUE_ENABLE=2 cannot capture."""
+
+from common import idle, main, npu, on, side, sync
+
+
+def a_replay_is_not_awaited():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        x.mul_(3)  # data_race: aclnnInplaceMuls writes
+    graph.replay()
+    with on(side):
+        x.neg()  # data_race: aclnnNeg reads
+    sync()
+
+
+def an_input_is_loaded_on_another_stream():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        x.neg()  # data_race: aclnnNeg reads
+    with on(side):
+        x.zero_()  # data_race: aclnnInplaceZero writes
+    graph.replay()
+    sync()
+
+
+def an_output_is_overwritten_by_the_next_replay():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        y = x.neg()  # data_race: aclnnNeg writes
+    for _ in range(2):
+        graph.replay()
+        side.wait_stream(main)
+        with on(side):
+            y.abs()  # data_race: aclnnAbs reads
+    sync()
+
+
+def a_serving_loop():
+    x, graph = idle(8, 8), npu.NPUGraph()
+    with npu.graph(graph):
+        y = (x @ x + 1).relu().sum(0)
+    for step in range(3):
+        with on(side):
+            x.fill_(step)
+        main.wait_stream(side)
+        graph.replay()
+        side.wait_stream(main)
+        with on(side):
+            y.abs()
+    sync()
+
+
+def capturing_runs_nothing():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        x.mul_(3)
+    with on(side):
+        x.neg()
+    sync()
+
+
+def branches_that_race():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        side.wait_stream(npu.current_stream())
+        x.mul_(3)  # data_race: aclnnInplaceMuls writes
+        with on(side):
+            x.add_(1)  # data_race: aclnnInplaceAdds writes
+        npu.current_stream().wait_stream(side)
+    graph.replay()
+    sync()
+
+
+def branches_that_share_nothing():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        side.wait_stream(npu.current_stream())
+        x[:16].mul_(3)
+        with on(side):
+            x[16:].add_(1)
+        npu.current_stream().wait_stream(side)
+        x.neg()
+    graph.replay()
+    sync()
+
+
+def two_graphs_on_two_streams():
+    x, first, second = idle(), npu.NPUGraph(), npu.NPUGraph()
+    with npu.graph(first):
+        x.mul_(3)  # data_race: aclnnInplaceMuls writes
+    with npu.graph(second):
+        x.neg()  # data_race: aclnnNeg reads
+    first.replay()
+    with on(side):
+        second.replay()
+    sync()
+
+
+def two_graphs_share_a_pool():
+    x, first, second = idle(), npu.NPUGraph(), npu.NPUGraph()
+    with npu.graph(first):
+        y = (x + 1) * 2
+    with npu.graph(second, pool=first.pool()):
+        z = (y + 1) * 2
+    for _ in range(2):
+        first.replay()
+        second.replay()
+    z.cpu()
+
+
+def a_captured_input_is_freed():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        x.neg()  # use_after_free: aclnnNeg reads
+    del x
+    graph.replay()
+    sync()

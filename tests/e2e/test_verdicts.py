@@ -1,0 +1,125 @@
+"""Every program under `programs/` gets the verdict in its comments, at the lines that they name."""
+
+import os
+
+import pytest
+import verdicts
+from verdicts import PROGRAMS, Job, program, programs_of
+
+EAGER = ["ordering", "extents", "operators", "lifetimes", "transfers"]
+AT_SYNC = {"NPUSAN_SIM_MODE": "at-sync"}
+#: By queue mode: a program that proves it, and the modules that only some modes can run.
+MODES = {
+    "0": ("settings.no_queue", ["graphs", "failures"]),
+    "1": ("settings.a_queue_for_each_device", ["graphs", "failures"]),
+    "2": ("settings.queue_mode_2", []),
+}
+# Whether it writes its running statistics depends on a flag that npusan cannot see.
+UNCHECKED = {"aclnnBatchNorm"}
+
+
+def job(*names, **env):
+    """A name is a program's, or a module's."""
+    programs = [[program(name)] if "." in name else programs_of(name) for name in names]
+    return Job(sum(programs, []), env)
+
+
+@pytest.fixture(params=["run", "attach"])
+def watch(request, npusan, start_torch):
+    """watch(jobs, *options, env=None) gives the result, once its findings are seen to be right."""
+
+    def watch(jobs, *options, env=None):
+        if request.param == "run":
+            result = verdicts.run(npusan, jobs, *options, env=env)
+        else:
+            result = verdicts.attach(npusan, start_torch, jobs, *options, env=env)
+        assert not (wrong := verdicts.mistakes(jobs, result)), "\n".join(wrong)
+        return result
+
+    return watch
+
+
+def unchecked(result):
+    rows = result.report["coverage"]["unchecked"]
+    return {row["name"] for row in rows if row["gap"] != "indexed"}
+
+
+def assert_thorough(result):
+    """Nothing else would have kept a correct program from exiting with 0."""
+    coverage = result.report["coverage"]
+    assert (result.status, coverage["incomplete"], coverage["dropped"]) == (66, [], {})
+    assert unchecked(result) <= UNCHECKED, coverage["unchecked"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_queue_mode(watch, mode):
+    proof, modules = MODES[mode]
+    jobs = [
+        job(proof, *EAGER, *modules, TASK_QUEUE_ENABLE=mode),
+        job("collectives", TASK_QUEUE_ENABLE=mode, **AT_SYNC),
+    ]
+    assert_thorough(watch(jobs))
+
+
+def test_other_ways_to_launch(watch):
+    launching = ["ordering", "operators", "lifetimes"]
+    jobs = [
+        job(*launching, "transfers", "settings.a_queue_for_each_stream", PER_STREAM_QUEUE="1"),
+        job("operators", "extents", DISABLE_L2_CACHE="1"),
+        job("operators", DISABLE_L2_CACHE="1", TASK_QUEUE_ENABLE="2"),
+    ]
+    assert_thorough(watch(jobs))
+
+
+def test_other_ways_to_reuse_memory(watch):
+    expandable = {"PYTORCH_NPU_ALLOC_CONF": "expandable_segments:True"}
+    jobs = [job("lifetimes", "settings.expandable_segments", **expandable)]
+    jobs += [job("collectives", MULTI_STREAM_MEMORY_REUSE=mode, **AT_SYNC) for mode in "023"]
+    assert_thorough(watch(jobs))
+
+
+def test_blocking_launches_order_every_operator(watch):
+    names = ["ordering.read_after_write", "lifetimes.an_old_tensor_is_freed", "settings.no_queue"]
+    jobs = [job(*names, ASCEND_LAUNCH_BLOCKING="1").without_bugs()]
+    assert watch(jobs).status == 0
+
+
+def test_without_libnnopbase_s_internals(watch):
+    jobs = [job("ordering", "extents", "lifetimes", TASK_QUEUE_ENABLE=mode) for mode in "01"]
+    result = watch(jobs, env={"LD_LIBRARY_PATH": os.environ["NPUSAN_SIM_LIB_HIDDEN"]})
+    assert result.report["coverage"]["incomplete"] == []
+
+
+def test_correct_programs_and_warnings_exit_with_0(watch):
+    programs = job("operators", "unknown").programs
+    programs = [one for one in programs if all(kind.endswith("?") for kind, *_ in one.expected)]
+    result = watch([Job(programs)])
+    assert (result.status, result.warnings) == (0, ["data_race", "data_race"])
+    assert "aclnnMatmulAbftVerify" in unchecked(result)
+
+
+def test_a_file_describes_operators(npusan, start_torch):
+    for name, options in [
+        ("unknown", []),
+        ("described", ["--operators", PROGRAMS / "described.toml"]),
+    ]:
+        result = verdicts.attach(npusan, start_torch, [job(name)], *options)
+        assert verdicts.mistakes([job(name)], result) == []
+        assert unchecked(result) == (set() if options else {"aclnnMatmulAbftVerify"})
+
+
+def test_a_pluggable_allocator_turns_off_only_the_lifetime_check(watch, compile_acl):
+    allocator = compile_acl(PROGRAMS / "pluggable.c", "-shared", "-fPIC")
+    result = watch([job("pluggable", ALLOCATOR=str(allocator))])
+    coverage = result.report["coverage"]
+    assert [(one["check"], one["off"]) for one in coverage["blind"]] == [("lifetimes", True)]
+    assert coverage["incomplete"] == ["the lifetime check could not run"]
+    assert "missing record_stream calls and the reuse of freed blocks" in " ".join(
+        result.text.split()
+    )
+
+
+def test_check_live(watch):
+    jobs = [Job([one]) for one in programs_of("alive")]
+    jobs += [job(f"alive.{name}", TASK_QUEUE_ENABLE="0") for name in ("exposed", "recorded")]
+    assert watch(jobs, "--check-live").status == 66
