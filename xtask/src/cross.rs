@@ -53,8 +53,12 @@ pub fn static_npusan(arch: Arch, release: bool) -> Result<PathBuf> {
     flags.extend(["-Ctarget-feature=+crt-static", "-Cstrip=debuginfo"].map(String::from));
     let mut cargo = cargo(arch, flags)?;
     cargo.args(["build", "--locked", "--package", "npusan", "--profile", profile]);
-    cargo.args(["--target", &arch.triple()]).run()?;
-    Ok(shell::target().join(arch.triple()).join(directory).join("npusan"))
+    // Parsing the kernel's type information would otherwise take most of a guest's time.
+    cargo.arg("--config=profile.dev.package.aya-obj.opt-level=2");
+    // In a shared directory, building the standard library would outdate every procedural macro.
+    let target = shell::target().join(format!("static-{}", arch.name()));
+    cargo.args(["--target", &arch.triple(), "--target-dir"]).arg(&target).run()?;
+    Ok(target.join(arch.triple()).join(directory).join("npusan"))
 }
 
 /// Builds the simulated CANN, and gives the directory of its libraries.

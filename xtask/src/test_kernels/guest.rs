@@ -55,7 +55,7 @@ impl Kernel {
         };
         let emulator = shell::on_path(&format!("qemu-system-{}", self.arch.name()))
             .with_context(|| format!("qemu is needed: install Debian's qemu-system-{package}"))?;
-        let (memory, limit) = if torch { ("6G", "60m") } else { ("2G", "10m") };
+        let (memory, limit) = if torch { ("6G", "60m") } else { ("2G", "20m") };
         shell::progress(format!("booting {self}; its console is in {}", log.display()));
 
         let mut qemu = Command::new("timeout");

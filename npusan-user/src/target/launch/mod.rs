@@ -6,6 +6,7 @@
 //! never wait for npusan, and npusan's death or stall only sets the command free.
 
 mod link;
+mod patience;
 mod spawn;
 mod sudo;
 mod supervisor;

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
@@ -14,13 +13,9 @@ use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
 use super::link::{Event, Link, Received, Ticket};
+use super::patience::Patience;
 use super::tracee::{self, Resume, Stop};
-use crate::target::procfs::Stat;
 
-/// How long npusan may go without an answer. Analysing a large library under emulation is slow.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// The same, when npusan is stopped and so not working on one.
-const PATIENCE_IF_STOPPED: Duration = Duration::from_millis(500);
 const TICK_MS: u8 = 100;
 /// The most events kept for an npusan that is not reading. Holds have lapsed long before.
 const MAX_UNSENT: usize = 1 << 16;
@@ -35,7 +30,7 @@ pub struct Supervisor<'a> {
     held: FxHashMap<u64, (u32, Resume)>,
     unsent: VecDeque<Event>,
     serial: u64,
-    waiting_since: Instant,
+    patience: Patience,
     /// npusan has stalled, so nothing is held until it answers again.
     lapsed: bool,
     status: Option<u8>,
@@ -52,7 +47,7 @@ impl<'a> Supervisor<'a> {
             held: FxHashMap::default(),
             unsent: VecDeque::new(),
             serial: 0,
-            waiting_since: Instant::now(),
+            patience: Patience::default(),
             lapsed: false,
             status: None,
         }
@@ -66,7 +61,7 @@ impl<'a> Supervisor<'a> {
             while let Some((thread, stop)) = tracee::next_stop() {
                 self.handle(thread, stop);
             }
-            if !self.held.is_empty() && self.out_of_patience() {
+            if !self.held.is_empty() && self.patience.exhausted_by(self.npusan) {
                 self.lapse();
             }
             while self.unsent.pop_front_if(|event| self.link.try_send(event)).is_some() {}
@@ -92,7 +87,7 @@ impl<'a> Supervisor<'a> {
         loop {
             match self.link.receive::<Ticket>() {
                 Received::Message(ticket) => {
-                    (self.waiting_since, self.lapsed) = (Instant::now(), false);
+                    (self.patience, self.lapsed) = (Patience::default(), false);
                     if let Some((thread, how)) = self.held.remove(&ticket.serial) {
                         tracee::resume(thread, how);
                     }
@@ -144,7 +139,7 @@ impl<'a> Supervisor<'a> {
             return tracee::resume(thread, how);
         }
         if self.held.is_empty() {
-            self.waiting_since = Instant::now();
+            self.patience = Patience::default();
         }
         self.held.insert(self.serial, (thread, how));
     }
@@ -153,12 +148,6 @@ impl<'a> Supervisor<'a> {
         if self.unsent.len() < MAX_UNSENT {
             self.unsent.push_back(event);
         }
-    }
-
-    fn out_of_patience(&self) -> bool {
-        let stopped = || Stat::of(self.npusan).is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
-        let waited = self.waiting_since.elapsed();
-        waited > PATIENCE || (waited > PATIENCE_IF_STOPPED && stopped())
     }
 
     fn lapse(&mut self) {
