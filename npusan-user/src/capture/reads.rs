@@ -114,10 +114,17 @@ impl Reads {
         Chunk(index as u8 + 1)
     }
 
-    /// Reads a C string. Where it ends is not known, and a read fails whole if it runs off its
-    /// mapping, so a short one backs up the long one.
+    /// Reads a C string.
     pub fn text(&mut self, address: Number) -> [Chunk; 2] {
-        [self.read(Read::new(address, 256)), self.read(Read::new(address, 48))]
+        self.unbounded(address, 256)
+    }
+
+    /// Reads up to `len` bytes of something whose end is not known. A read that runs off its
+    /// mapping fails whole, so a second one stops at a multiple of 256, which no page crosses.
+    pub fn unbounded(&mut self, address: Number, len: i32) -> [Chunk; 2] {
+        let low_byte = Number::field(Field { bytes: 1, ..address.0.base });
+        let within_page = Number::from(256).plus_scaled(low_byte, -1, 0);
+        [self.read(Read::new(address, len)), self.read(Read::new(address, within_page))]
     }
 
     /// Reads far more than a step can, at a return.

@@ -1,5 +1,9 @@
 /* Every HCCL call, as rank 1 of 4. Each bug touches the last item that the call does, and its twin
  * the item after. */
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "twins.h"
 
 enum { RANKS = 4, RANK = 1, COUNT = 4, ALL = RANKS * COUNT, F32 = HCCL_DATA_TYPE_FP32 };
@@ -27,7 +31,12 @@ enum { CALLS = 13 };
 
 static struct extents call(int which, HcclComm comm) {
     /* The last rank's two items end at 22. */
-    static const uint64_t counts[RANKS] = {1, 3, 0, 2}, firsts[RANKS] = {0, 4, 12, 20};
+    static const uint64_t sizes[RANKS] = {1, 3, 0, 2}, firsts[RANKS] = {0, 4, 12, 20};
+    /* Nothing can be read after this array, as can happen on the heap. */
+    size_t page = sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(pages + page, page, PROT_NONE);
+    const uint64_t *counts = memcpy(pages + page - sizeof sizes, sizes, sizeof sizes);
     HcclSendRecvItem items[] = {{0, x, COUNT, F32, 0}, {1, y, 2 * COUNT, F32, 2}};
 #define SPANS(index, call, ...)                                                                    \
     if (which == index) {                                                                          \

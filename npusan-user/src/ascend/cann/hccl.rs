@@ -96,9 +96,9 @@ pub fn sites(table: &mut Table) {
     for (name, communicator, buffers) in CALLS {
         let mut site = site(name, communicator + 2);
         let mut arrays = |(.., count, _): &Buffer| match *count {
-            Count::Varying(at) => Some(
-                [at, at + 1].map(|array| site.entry.read(Read::new(arg(array), MAX_RANKS * 8))),
-            ),
+            Count::Varying(at) => {
+                Some([at, at + 1].map(|array| site.entry.unbounded(arg(array), MAX_RANKS * 8)))
+            }
             _ => None,
         };
         let arrays: Vec<_> = buffers.iter().map(&mut arrays).collect();
@@ -170,7 +170,7 @@ fn add(
     work: &mut Work,
     call: &Hit,
     buffer: Buffer,
-    arrays: Option<[Chunk; 2]>,
+    arrays: Option<[[Chunk; 2]; 2]>,
     known: Communicator,
 ) -> Option<()> {
     let (address, dtype, count, usage) = buffer;
@@ -205,7 +205,8 @@ fn add(
         Count::Own(at) => touch(0, call.arg(at)),
         Count::PerRank(at) => touch(0, call.arg(at).checked_mul(ranks)?),
         Count::Varying(_) => {
-            let [counts, firsts] = arrays?.map(|array| call.words(array, ranks));
+            let [counts, firsts] =
+                arrays?.map(|reads| reads.into_iter().find_map(|read| call.words(read, ranks)));
             firsts?.zip(counts?).try_for_each(|(first, count)| touch(first, count))
         }
     }

@@ -21,7 +21,9 @@ impl Cx<'_> {
         chunks: [Chunk; N],
         address: u64,
     ) -> Option<Cow<'a, [u8]>> {
-        if chunks.iter().any(|chunk| hit.chunk(*chunk).is_some()) {
+        // A short read may have stopped inside the string.
+        let whole = |bytes: &[u8]| bytes.is_empty() || bytes.contains(&0) || bytes.len() >= MAX_LEN;
+        if chunks.iter().any(|chunk| hit.chunk(*chunk).is_some_and(whole)) {
             return hit.text(chunks).map(Cow::Borrowed);
         }
         let memory = File::open(format!("/proc/{}/mem", self.program.pid)).ok()?;

@@ -198,6 +198,7 @@ fn other_elementwise(name: &str) -> Option<(&'static str, Kernel)> {
         "InplaceMaskedFillScalar" => ("rts", MASKED_FILL),
         "InplaceMaskedFillTensor" => ("rtt", MASKED_FILL),
         "InplaceNormal" => ("Rffii", Whole(random::normal)),
+        "InplaceBernoulliTensor" => ("Rtii", Nothing),
         "InplaceUniform" => ("Rddii", Whole(|call| random::uniform(call, false))),
         "InplaceRandom" => ("Riiii", Whole(|call| random::uniform(call, true))),
         // Every element is kept, as if the probability were 0.
@@ -236,6 +237,7 @@ fn structured(name: &str) -> Option<(&'static str, Kernel)> {
         "Matmul" | "Mm" | "Mv" | "BatchMatMul" => ("ttob", Whole(layers::matmul)),
         "Dot" => ("tto", Whole(layers::matmul)),
         "Addmm" => ("tttssob", Whole(layers::addmm)),
+        "Convolution" => ("tttsssbsiob", Nothing),
         "LayerNorm" => ("tsttdooo", Whole(layers::layer_norm)),
         "RmsNorm" => ("ttdOO", Whole(layers::rms_norm)),
         "FlashAttentionScore" => ("tttttttsddiiixiiOOOO", Nothing),
