@@ -35,9 +35,9 @@ def gpt2() -> Step:
     with torch.no_grad():
         cache = model(prompt).past_key_values
 
-    @torch.no_grad()
     def step() -> None:
-        model(prompt[:, :1], past_key_values=cache)
+        with torch.no_grad():
+            model(prompt[:, :1], past_key_values=cache)
         cache.crop(-1)
 
     return step
