@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import shutil
 from collections.abc import Callable
 
 import budget
@@ -27,6 +28,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60, help="of work under the budget")
     args = parser.parse_args()
 
+    if "latency" in args.only and not shutil.which("bpftrace"):
+        parser.error("the latency benchmark needs bpftrace: install it, or choose others by --only")
     print(f"{platform.machine()}, {os.cpu_count()} cores, Linux {platform.release()}.")
     print("CANN is simulated. Figures are medians, with the least and the most in brackets.")
     for name in args.only:

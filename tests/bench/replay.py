@@ -52,7 +52,7 @@ def peer_launches_per_second() -> float:
 
 
 def run(rounds: int) -> None:
-    rows, seconds = [], {}
+    rows, seconds, each = [], {}, {}
     with Worker() as worker, tempfile.TemporaryDirectory() as folder:
         for name, (workload, per_step) in RECORDINGS.items():
             recording = Path(folder, workload)
@@ -62,6 +62,7 @@ def run(rounds: int) -> None:
             lost = tracer.stop().report["coverage"]["lost_records"]
             runs = [replay(recording) for _ in range(rounds)]
             seconds[workload] = statistics.median(took for _, took in runs)
+            each[workload] = seconds[workload] / runs[0][0]
             speeds = spread((count / took / 1e6 for count, took in runs), 2)
             size = f"{recording.stat().st_size / runs[0][0]:.1f}"
             rows.append([name, speeds, size, lost])
@@ -71,3 +72,6 @@ def run(rounds: int) -> None:
     theirs = statistics.median(peer_launches_per_second() for _ in range(rounds))
     print(f"\nThe add loop: {ours:,.0f} launches a second, {ours / theirs:.0f} times as many as")
     print(f"torch.cuda._sanitizer.EventHandler's {theirs:,.0f}.")
+    for what, workload in ("live tensors", "crowd:10000:3"), ("streams", "crowd:1000:30"):
+        growth = each[workload] / each["crowd:1000:3"]
+        print(f"At ten times the {what}, an activity takes {growth:.2f} times as long.")

@@ -59,6 +59,17 @@ def test_no_root(public, start_worker):
     assert doctor.returncode == 1 and "sudo" in doctor.stdout
 
 
+def test_a_kernel_without_uprobes(npusan, tmp_path, start_worker):
+    """Its list of event sources is hidden, in a mount namespace."""
+    script = 'mount -t tmpfs none /sys/bus/event_source/devices && exec "$@"'
+    unshare, before = Npusan("unshare", tmp_path), ["--mount", "sh", "-c", script, "-", npusan.path]
+    for words in ["attach", "--pid", start_worker().pid], ["run", "--", "touch", tmp_path / "ran"]:
+        assert "CONFIG_UPROBE_EVENTS" in refusal(unshare, tmp_path, *words, before=before)
+    assert not (tmp_path / "ran").exists()
+    doctor = unshare.call(*before, "doctor")
+    assert doctor.returncode == 1 and "CONFIG_UPROBE_EVENTS" in doctor.stdout
+
+
 def test_a_process_without_cann(npusan, tmp_path, start):
     line = refusal(npusan, tmp_path, "attach", "--pid", start(["cat"]).pid)
     assert "has not loaded CANN" in line and "--children" not in line

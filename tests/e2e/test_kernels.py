@@ -1,5 +1,7 @@
 """Raw kernels, launched directly and through torch_npu's queue."""
 
+import re
+
 import pytest
 from twins import ACL, COMMANDS, assert_verdicts, trace, unchecked
 
@@ -11,8 +13,10 @@ def test_each_bug_is_found_and_its_twin_is_clean(npusan, start, compile_acl, com
     assert_verdicts(trace(npusan, start, command, [compile_acl(ACL / "kernels.c")], *DESCRIBED))
 
 
-def test_each_launch_function_counts_once_under_its_registered_name(npusan, compile_acl):
-    result = npusan.run([compile_acl(ACL / "kernels.c"), "each_way_once"])
+def test_each_launch_function_counts_once_under_its_registered_name(npusan, compile_acl, tmp_path):
+    timeline = tmp_path / "timeline.json"
+    result = npusan.run([compile_acl(ACL / "kernels.c"), "each_way_once"], "--timeline", timeline)
+    assert re.findall(r'"blocks":(\d+)', timeline.read_text()) == ["8"] * 17
     rows = unchecked(result)
     assert rows.pop(("kernel", "mystery", "untyped_arguments")) == 10
     assert rows.pop(("kernel", "mystery", "unseen_tensors")) == 4

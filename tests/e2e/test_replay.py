@@ -6,11 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import SCHEMA
 from jsonschema import Draft202012Validator
 
 ROOT = Path(__file__).resolve().parents[2]
 TOUR = ROOT / "tests/fixtures/tour.npusan"
-SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
 
 def replay(*arguments, **streams):

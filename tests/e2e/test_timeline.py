@@ -22,6 +22,8 @@ def test_perfetto_finds_the_lanes_spans_arrows_and_markers(npusan, start_torch, 
     target.tell()
     result = tracer.wait(target.finish())
     assert result.kinds == ["data_race"], result.text
+    accesses = result.report["findings"][0]["accesses"]
+    assert [access["annotation"] for access in accesses] == ["step", "step"]
 
     rows = perfetto.query(
         file,

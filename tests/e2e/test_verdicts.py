@@ -1,5 +1,6 @@
 """Every program under `programs/` gets the verdict in its comments, at the lines that they name."""
 
+import json
 import os
 
 import pytest
@@ -65,6 +66,7 @@ def test_other_ways_to_launch(watch):
     launching = ["ordering", "operators", "lifetimes"]
     jobs = [
         job(*launching, "transfers", "settings.a_queue_for_each_stream", PER_STREAM_QUEUE="1"),
+        job("transfers", NPUSAN_SIM_IPC_EVENTS="1"),
         job("operators", "extents", DISABLE_L2_CACHE="1"),
         job("operators", DISABLE_L2_CACHE="1", TASK_QUEUE_ENABLE="2"),
     ]
@@ -119,7 +121,29 @@ def test_a_pluggable_allocator_turns_off_only_the_lifetime_check(watch, compile_
     )
 
 
-def test_check_live(watch):
+def live_jobs():
     jobs = [Job([one]) for one in programs_of("alive")]
-    jobs += [job(f"alive.{name}", TASK_QUEUE_ENABLE="0") for name in ("exposed", "recorded")]
-    assert watch(jobs, "--check-live").status == 66
+    return jobs + [job(f"alive.{name}", TASK_QUEUE_ENABLE="0") for name in ("exposed", "recorded")]
+
+
+def test_check_live_gives_findings_under_run(npusan):
+    result = verdicts.run(npusan, live_jobs(), "--check-live")
+    assert (verdicts.mistakes(live_jobs(), result), result.status) == ([], 66)
+
+
+def test_check_live_gives_warnings_under_attach(npusan, start_torch):
+    jobs = [one.as_warnings() for one in live_jobs()]
+    result = verdicts.attach(npusan, start_torch, jobs, "--check-live")
+    assert (verdicts.mistakes(jobs, result), result.status) == ([], 0)
+
+
+def test_check_live_can_be_chosen_at_replay(npusan, start_torch):
+    plain = verdicts.attach(npusan, start_torch, [job("alive.exposed"), job("alive.recorded")])
+    assert plain.kinds == plain.warnings == []
+    report = json.loads(
+        npusan.call("replay", plain.recording, "--check-live", "--json", "-").stdout
+    )
+    [*expected] = job("alive.exposed").as_warnings().programs[0].expected
+    found = set(map(verdicts.as_marked, report["warnings"]))
+    # The one that is left has a record_stream, whose stream was not probed.
+    assert found < set(expected) and len(found) == len(expected) - 1

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import re
 import shutil
 import signal
@@ -14,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 from observe import PROGRAMS, eventually, line_of
+from service import own_cgroup
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 POD = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "POD_NAME": "llm-0", "POD_NAMESPACE": "serving"}
@@ -36,16 +36,8 @@ def get(port, path, method="GET"):
 
 @pytest.fixture
 def cgroup():
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    roots = [Path(point) for _, point, kind, *_ in mounts if kind == "cgroup2"]
-    assert roots, "cgroup2 must be mounted"
-    cgroup = roots[0] / f"npusan-test-{os.getpid()}"
-    cgroup.mkdir()
-    yield cgroup
-    for pid in (cgroup / "cgroup.procs").read_text().split():
-        os.kill(int(pid), signal.SIGKILL)
-    eventually(lambda: "populated 0" in (cgroup / "cgroup.events").read_text())
-    cgroup.rmdir()
+    with own_cgroup() as path:
+        yield path
 
 
 @pytest.fixture

@@ -4,17 +4,14 @@ A window opens every ten seconds at best. So all the stories start together, eac
 test waits for its own.
 """
 
-import contextlib
-import os
 import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from harness import Target
-from service import HERE, patched, rest, until
+from service import HERE, own_cgroup, patched, rest, until
 
 BUDGET = ["--max-overhead", "0.5%"]
 #: Where findings are counted: a native stack can be left out under load, which splits a finding.
@@ -81,23 +78,8 @@ def captures_that_start_between_windows(npusan, start, program):
     return tracer.wait()
 
 
-@contextlib.contextmanager
-def cgroup():
-    mounts = [line.split() for line in open("/proc/mounts")]
-    top = next(mount[1] for mount in mounts if mount[2] == "cgroup2")
-    path = Path(top) / f"npusan-windows-{os.getpid()}"
-    path.mkdir()
-    try:
-        yield path
-    finally:
-        for pid in (path / "cgroup.procs").read_text().split():
-            os.kill(int(pid), signal.SIGKILL)
-        until(lambda: not (path / "cgroup.procs").read_text())
-        path.rmdir()
-
-
 def graph_captured_at_start_up(npusan, start, program):
-    with cgroup() as path:
+    with own_cgroup() as path:
         files = npusan.new_files()
         words = ["watch", "--cgroup", path, "--listen", "127.0.0.1:0", *BARE, *files.options]
         agent = start([npusan.path, *words], stderr_too=True)

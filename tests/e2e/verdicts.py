@@ -66,6 +66,12 @@ class Job:
     def without_bugs(self):
         return Job([replace(one, expected=frozenset()) for one in self.programs], self.env)
 
+    def as_warnings(self):
+        def warnings(one):
+            return frozenset((f"{kind}?", *parts) for kind, *parts in one.expected)
+
+        return Job([replace(one, expected=warnings(one)) for one in self.programs], self.env)
+
     def __str__(self):
         return json.dumps({"programs": [one.name for one in self.programs], "env": self.env})
 

@@ -17,6 +17,9 @@ pub struct Args {
     /// Test stacks on CPython 3.9 to 3.13, rather than on two of them
     #[arg(long)]
     all_pythons: bool,
+    /// Test this npusan, such as one that pip or `cargo install` has installed, and build none
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
     /// Run only end-to-end tests, with these arguments for pytest, such as `-k graph`
     #[arg(last = true)]
     pytest: Vec<OsString>,
@@ -25,7 +28,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let torch_npu = args.torch_npu.as_deref();
     let pythons = cpython::interpreters(args.all_pythons)?;
-    if args.pytest.is_empty() {
+    if args.pytest.is_empty() && args.binary.is_none() {
         shell::progress("unit tests");
         let mut cargo = shell::cargo();
         if !shell::is_root() {
@@ -40,7 +43,10 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     shell::progress("end-to-end tests");
-    let npusan = shell::npusan(true)?;
+    let npusan = match args.binary {
+        Some(binary) => std::path::absolute(binary)?,
+        None => shell::npusan(true)?,
+    };
     let mut pytest = exec::command("python", torch_npu)?;
     pytest.current_dir(shell::root().join("tests/e2e")).env("NPUSAN", npusan);
     pytest.env("NPUSAN_PYTHONS", pythons).env("PYTHONDONTWRITEBYTECODE", "1");

@@ -1,8 +1,9 @@
 //! The definitions seen so far, for whoever turns ids back into words.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Kind, NameId, ProcessId, ProcessInfo, StackId, StreamId, StreamInfo};
@@ -29,7 +30,9 @@ const MAX_STREAMS: usize = 1 << 19;
 #[derive(Default)]
 pub struct Catalog {
     names: Vec<Box<str>>,
-    stacks: Vec<Box<[Frame]>>,
+    stacks: Vec<Box<[Arc<Frame>]>>,
+    /// A deep program's stacks differ in few of their frames, so each frame is kept once.
+    frames: FxHashSet<Arc<Frame>>,
     processes: FxHashMap<ProcessId, ProcessInfo>,
     streams: FxHashMap<(ProcessId, StreamId), StreamInfo>,
     ended: VecDeque<ProcessId>,
@@ -42,7 +45,8 @@ impl Catalog {
                 self.names.push(text.clone());
             }
             Kind::Stack { id, frames } if id.0 as usize == self.stacks.len() + 1 => {
-                self.stacks.push(frames.clone());
+                let frames = frames.iter().map(|frame| self.share(frame)).collect();
+                self.stacks.push(frames);
             }
             Kind::Process(info) => {
                 self.processes.insert(activity.process, (**info).clone());
@@ -53,6 +57,14 @@ impl Catalog {
             Kind::End { .. } => self.note_end(activity.process),
             _ => {}
         }
+    }
+
+    fn share(&mut self, frame: &Frame) -> Arc<Frame> {
+        self.frames.get(frame).cloned().unwrap_or_else(|| {
+            let frame = Arc::new(frame.clone());
+            self.frames.insert(frame.clone());
+            frame
+        })
     }
 
     /// Forgets the older half at once, since that takes a pass over every stream.
@@ -71,8 +83,9 @@ impl Catalog {
     }
 
     /// Innermost first.
-    pub fn stack(&self, id: StackId) -> &[Frame] {
-        self.stacks.get((id.0 as usize).wrapping_sub(1)).map_or(&[], |frames| frames)
+    pub fn stack(&self, id: StackId) -> impl Iterator<Item = &Frame> {
+        let frames = self.stacks.get((id.0 as usize).wrapping_sub(1));
+        frames.into_iter().flatten().map(Arc::as_ref)
     }
 
     pub fn process(&self, id: ProcessId) -> Option<&ProcessInfo> {
@@ -85,11 +98,10 @@ impl Catalog {
 
     /// The frame that a user would call "the line": the innermost outside installed libraries.
     pub fn culprit(&self, id: StackId) -> Option<&Frame> {
-        let frames = self.stack(id);
+        let first = |wanted: fn(&Frame) -> bool| self.stack(id).find(|frame| wanted(frame));
         // On autograd's thread every frame is a library's, but one names the node being run.
-        let node =
-            || frames.iter().find(|frame| frame.native && frame.function.contains("Backward"));
-        frames.iter().find(|frame| !frame.is_library()).or_else(node).or(frames.first())
+        let node = || first(|frame| frame.native && frame.function.contains("Backward"));
+        first(|frame| !frame.is_library()).or_else(node).or_else(|| self.stack(id).next())
     }
 }
 

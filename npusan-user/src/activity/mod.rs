@@ -96,7 +96,7 @@ pub enum Kind {
     },
 
     // Ordering. Calls that failed are left out.
-    /// An event that was never announced is `EventKind::Latest`.
+    /// An event that was never announced is `EventKind::Latest`. Sent again if it becomes shared.
     EventCreated {
         event: EventId,
         kind: EventKind,

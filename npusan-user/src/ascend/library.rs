@@ -31,7 +31,7 @@ impl Library {
                 Place::Paired { local: other } => {
                     elf.function(site.name).filter(|_| local(other).is_some())
                 }
-                Place::Local { beside } => elf.function(beside).and_then(|_| local(site.name)),
+                Place::Prefixed { beside } => elf.function(beside).and_then(|_| local(site.name)),
                 Place::Torch(which) => {
                     let offset = torch.as_ref().and_then(|sites| sites.get(which).ok());
                     offset.map(|offset| Function { offset, size: 0 })

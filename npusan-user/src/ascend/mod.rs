@@ -14,6 +14,8 @@ mod program;
 mod site;
 mod streams;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod torch;
 
 pub use decoder::Decoder;

@@ -19,7 +19,7 @@ pub const WRITE: Role = Role { effect: Effect::Write, indexed: false };
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tensor {
     Absent,
-    /// A scalar on the host, which is uploaded to a temporary.
+    /// Present, but none of the program's device memory: a scalar that is uploaded to a temporary.
     Host,
     Unreadable,
     Device(Region),

@@ -88,6 +88,8 @@ pub struct Thread {
     /// The name of the last task that it took, even one that was queued before the cut.
     pub dequeued: NameId,
     pub freeing: Option<allocator::Freeing>,
+    /// torch_npu is about to begin a capture on it.
+    pub prepares_capture: bool,
     pub runs_callbacks: bool,
     pub callback: Option<callbacks::Running>,
     /// The bulk read that belongs to its next return.

@@ -13,10 +13,10 @@ use crate::locate::TorchSite;
 pub enum Place {
     /// A dynamic symbol of any library.
     Export,
-    /// As `Export`, if that library also has the `Local` function of this name.
+    /// As `Export`, if that library also has the `Prefixed` function of this name.
     Paired { local: &'static str },
-    /// A function of `.symtab` whose name starts so, in the library that exports `beside`.
-    Local { beside: &'static str },
+    /// A function, exported or not, whose name starts so, in the library that exports `beside`.
+    Prefixed { beside: &'static str },
     /// Found by analysing libtorch_npu.so.
     Torch(TorchSite),
     /// Probed only when the program names its address.

@@ -60,6 +60,8 @@ pub struct Blocks {
     runtime: SpanMap<Place>,
     /// Device memory that was freed and has not been allocated since.
     returned: SpanMap<Allocation>,
+    /// When `returned` last grew.
+    pub last_return: Seq,
     /// Oldest first.
     frees: VecDeque<Free>,
     /// The `record_stream` calls on blocks whose allocation was not seen.
@@ -124,7 +126,8 @@ impl Blocks {
         Allocation { span, owner: None, allocated, freed: Some(freed), record_streams: Vec::new() }
     }
 
-    pub fn note_returned(&mut self, allocation: Allocation, coverage: &mut Coverage) {
+    pub fn note_returned(&mut self, seq: Seq, allocation: Allocation, coverage: &mut Coverage) {
+        self.last_return = seq;
         self.returned.punch(allocation.span);
         if self.returned.len() >= MAX_RETURNED {
             coverage.count_dropped("freed device memory", self.returned.len());
@@ -138,6 +141,10 @@ impl Blocks {
             return None;
         }
         self.returned.holding(address).map(|(_, allocation)| allocation)
+    }
+
+    pub fn returned_within(&self, span: Span) -> impl Iterator<Item = Span> {
+        self.returned.overlapping(span).map(|(returned, _)| returned)
     }
 
     pub fn holds_pool(&self, span: Span) -> bool {

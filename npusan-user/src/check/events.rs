@@ -87,9 +87,11 @@ impl Process {
     }
 
     pub(super) fn create_event(&mut self, id: EventId, kind: EventKind) {
+        // An event becomes shared in mid-life, and a sync of it still covers its last record.
+        let latest = self.event(id).latest.take().filter(|_| kind == EventKind::Shared);
         self.destroy_event(id);
         let event = self.event(id);
-        event.kind = Some(kind);
+        (event.kind, event.latest) = (Some(kind), latest);
         if matches!(kind, EventKind::Flag | EventKind::Notify) {
             let signal = event.signal();
             self.signals.create(signal);

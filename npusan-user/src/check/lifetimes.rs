@@ -175,7 +175,7 @@ impl Process {
         self.forget_memory(span);
         // Pinned memory may come back as ordinary memory, with no allocation seen.
         if device {
-            self.blocks.note_returned(block.clone(), &mut out.coverage);
+            self.blocks.note_returned(at.seq, block.clone(), &mut out.coverage);
         }
         self.blocks.note_free(Free { seq: at.seq, allocation: block, guards: Guards::Unknown });
     }
@@ -221,7 +221,8 @@ impl Process {
         true
     }
 
-    /// The `record_stream` rule, as if every live block were freed now.
+    /// The `record_stream` rule, as if every live block were freed now. That is a fair demand only
+    /// of a program that was watched from its start to its exit.
     pub(super) fn check_live(&mut self, exited: bool, out: &mut Ledger) {
         self.restore_all_runs(out);
         let mut exposed = Vec::new();
@@ -240,7 +241,7 @@ impl Process {
             }
             exposed.extend(latest.into_iter().map(|last| (last, block.allocation(span), lane)));
         }
-        let doubt = (!exited).then_some(Doubt::StillAlive);
+        let doubt = (!exited || self.after_cut).then_some(Doubt::StillAlive);
         for (used, block, lane) in &exposed {
             // Each block is a hit of its own.
             out.next_activity();

@@ -40,7 +40,8 @@ pub struct Outputs {
     /// Write the rules that would hide this run's findings
     #[arg(long, value_name = "FILE")]
     pub gen_suppressions: Option<PathBuf>,
-    /// Also warn of tensors that are still alive at the end, and lack a record_stream
+    /// Also check the tensors that are still alive at the end for a missing record_stream. Under
+    /// `run` those are findings, and under `attach` warnings
     #[arg(long)]
     pub check_live: bool,
     /// Check nothing, and attach only the probes that time calls

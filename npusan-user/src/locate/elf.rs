@@ -184,7 +184,7 @@ impl Elf {
         self.bytes_from(address)?.get(..size as usize)
     }
 
-    pub(super) fn string(&self, address: u64) -> Option<&[u8]> {
+    pub fn string(&self, address: u64) -> Option<&[u8]> {
         string_at(self.bytes_from(address)?, 0)
     }
 

@@ -19,13 +19,13 @@ pub struct Site {
 
 impl Site {
     pub fn new(place: Place, catalog: &Catalog) -> Self {
-        let frames = catalog.stack(place.stack);
+        let frames = || catalog.stack(place.stack);
         let culprit = catalog.culprit(place.stack);
         Self {
             time_ns: place.time,
             thread: place.thread,
-            stack: frames.iter().map(Frame::new).collect(),
-            culprit: frames.iter().position(|frame| Some(frame) == culprit),
+            stack: frames().map(Frame::new).collect(),
+            culprit: frames().position(|frame| Some(frame) == culprit),
         }
     }
 

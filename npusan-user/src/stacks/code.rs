@@ -12,7 +12,7 @@ use super::versions::OBJECT_TYPE;
 use crate::target::Process;
 
 /// For one process. Past this, a stack ends at code that is new.
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 16 << 20;
 /// The most that is read of an object that the probe could not read.
 const MAX_OBJECT: u64 = 1 << 20;
 const UNKNOWN: &str = "?";

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sources::MAX_LINE;
 use crate::activity::{Frame, ProcessId, StackId};
 
 /// Keys over all processes. The probe itself remembers half as many.
 pub const MAX_KEYS: usize = 1 << 17;
-/// For all distinct stacks, as their frames will be handed out. Past this, a new one is unknown.
-pub const MAX_BYTES: usize = 512 << 20;
+/// For all distinct stacks and their frames, here and in the catalog that they are handed out to.
+/// Past this, a new one is unknown.
+const MAX_BYTES: usize = 64 << 20;
+/// What a stack, or a distinct frame, takes in tables and in the allocator's headers.
+const OVERHEAD: usize = 128;
 /// A key of a past era may still be in a record on its way, so this many of the newest are kept.
 const RECENT_KEYS: u64 = MAX_KEYS as u64 / 4;
 
@@ -23,6 +26,8 @@ pub struct Place {
     pub native: bool,
 }
 
+type Places = Arc<[Arc<Place>]>;
+
 struct Key {
     stack: u32,
     era: u64,
@@ -33,8 +38,9 @@ struct Key {
 pub struct Interner {
     keys: FxHashMap<(ProcessId, u64), Key>,
     /// The id is given when a stack is first asked for, so that ids come in order.
-    stacks: Vec<(StackId, Arc<[Place]>)>,
-    indices: FxHashMap<Arc<[Place]>, u32>,
+    stacks: Vec<(StackId, Places)>,
+    indices: FxHashMap<Places, u32>,
+    places: FxHashSet<Arc<Place>>,
     ids: u32,
     bytes: usize,
     /// How many keys have been offered, and how many had been at the last purge.
@@ -66,23 +72,40 @@ impl Interner {
     }
 
     fn intern(&mut self, places: Vec<Place>) -> Option<u32> {
-        if let Some(&index) = self.indices.get(&*places) {
+        let places: Places =
+            places.into_iter().map(|place| self.share(place)).collect::<Option<_>>()?;
+        if let Some(&index) = self.indices.get(&places) {
             return Some(index);
         }
-        let size = |it: &Place| size_of::<Frame>() + it.file.len() + it.function.len() + MAX_LINE;
-        let bytes = self.bytes + places.iter().map(size).sum::<usize>();
-        if places.is_empty() || bytes > MAX_BYTES {
+        if places.is_empty() || !self.take_room(OVERHEAD + 2 * size_of_val(&*places)) {
             return None;
         }
-        self.bytes = bytes;
-        let (index, places) = (self.stacks.len() as u32, Arc::<[Place]>::from(places));
+        let index = self.stacks.len() as u32;
         self.indices.insert(places.clone(), index);
         self.stacks.push((StackId::NONE, places));
         Some(index)
     }
 
+    fn share(&mut self, place: Place) -> Option<Arc<Place>> {
+        if let Some(known) = self.places.get(&place) {
+            return Some(known.clone());
+        }
+        let text = place.file.len() + place.function.len() + MAX_LINE;
+        self.take_room(OVERHEAD + size_of::<(Place, Frame)>() + text).then(|| {
+            let place = Arc::new(place);
+            self.places.insert(place.clone());
+            place
+        })
+    }
+
+    fn take_room(&mut self, bytes: usize) -> bool {
+        let fits = self.bytes + bytes <= MAX_BYTES;
+        self.bytes += if fits { bytes } else { 0 };
+        fits
+    }
+
     /// The places come with an id that is new.
-    pub fn resolve(&mut self, process: ProcessId, key: u64) -> (StackId, Option<&[Place]>) {
+    pub fn resolve(&mut self, process: ProcessId, key: u64) -> (StackId, Option<&[Arc<Place>]>) {
         let Some(key) = self.keys.get(&(process, key)) else { return (StackId::NONE, None) };
         let (id, places) = &mut self.stacks[key.stack as usize];
         if *id != StackId::NONE {

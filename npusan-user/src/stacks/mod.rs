@@ -136,7 +136,7 @@ impl Stacks {
         let (stack, places) = self.interner.resolve(id, key);
         let Some(places) = places else { return (stack, None) };
         let process = self.processes.get(&id).map(|watched| &watched.process);
-        let frame = |place: &Place| Frame {
+        let frame = |place: &Arc<Place>| Frame {
             file: (*place.file).into(),
             line: place.line,
             function: (*place.function).into(),
@@ -150,6 +150,11 @@ impl Stacks {
     /// The demangled name of the native function at an address.
     pub fn symbol(&self, id: ProcessId, address: u64) -> Option<String> {
         self.processes.get(&id)?.libraries.symbol(address)
+    }
+
+    /// The C string at an address, as its library's file has it.
+    pub fn literal(&self, id: ProcessId, address: u64) -> Option<&[u8]> {
+        self.processes.get(&id)?.libraries.literal(address)
     }
 
     /// To be called once the process's last record has been resolved.

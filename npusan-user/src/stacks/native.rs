@@ -36,6 +36,11 @@ impl Libraries {
         let (_, elf, offset) = find(&self.modules, address)?;
         elf.symbol_at(offset).map(demangle)
     }
+
+    pub fn literal(&self, address: u64) -> Option<&[u8]> {
+        let (_, elf, offset) = find(&self.modules, address)?;
+        elf.string(elf.address_of(offset)?)
+    }
 }
 
 fn find(modules: &[Loaded], address: u64) -> Option<(&Module, &Elf, u64)> {

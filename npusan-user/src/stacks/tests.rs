@@ -371,13 +371,28 @@ fn equal_stacks_share_an_id_and_ids_come_in_order() {
     for (key, line) in [((ID, 1), 10), ((ID, 2), 20), ((other, 1), 20)] {
         interner.define(key, 0, places(line), |_, _| true);
     }
-    assert_eq!(interner.resolve(ID, 2), (StackId(1), Some(&*places(20))));
+    let shared = |line| places(line).into_iter().map(Arc::new).collect::<Vec<_>>();
+    assert_eq!(interner.resolve(ID, 2), (StackId(1), Some(&*shared(20))));
     assert_eq!(interner.resolve(other, 1), (StackId(1), None));
-    assert_eq!(interner.resolve(ID, 1), (StackId(2), Some(&*places(10))));
+    assert_eq!(interner.resolve(ID, 1), (StackId(2), Some(&*shared(10))));
     assert_eq!(interner.resolve(other, 2), (StackId::NONE, None));
     interner.forget(ID);
     assert_eq!(interner.resolve(ID, 1).0, StackId::NONE);
     assert_eq!(interner.resolve(other, 1).0, StackId(1));
+}
+
+#[test]
+fn past_the_cap_a_new_stack_is_unknown_and_old_ones_stay() {
+    let mut interner = Interner::default();
+    let mut define = |key: u64, line| {
+        let file = "a".repeat(1 << 16).into();
+        let places = vec![Place { file, function: "f".into(), line, native: false }];
+        interner.define((ID, key), 0, places, |_, _| true);
+        interner.resolve(ID, key).0
+    };
+    let known = (1..2000).take_while(|&line| define(line.into(), line) != StackId::NONE).count();
+    assert!((1000..1024).contains(&known), "{known}");
+    assert_eq!(define(5000, 7), StackId(7));
 }
 
 #[test]

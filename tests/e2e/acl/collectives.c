@@ -27,7 +27,7 @@ struct extents {
     int read, written;
 };
 
-enum { CALLS = 13 };
+enum { CALLS = 14 };
 
 static struct extents call(int which, HcclComm comm) {
     /* The last rank's two items end at 22. */
@@ -37,6 +37,7 @@ static struct extents call(int which, HcclComm comm) {
     char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(pages + page, page, PROT_NONE);
     const uint64_t *counts = memcpy(pages + page - sizeof sizes, sizes, sizeof sizes);
+    static const uint64_t matrix[RANKS * RANKS] = {1, 4, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0, 9, 1, 9, 9};
     HcclSendRecvItem items[] = {{0, x, COUNT, F32, 0}, {1, y, 2 * COUNT, F32, 2}};
 #define SPANS(index, call, ...)                                                                    \
     if (which == index) {                                                                          \
@@ -57,6 +58,7 @@ static struct extents call(int which, HcclComm comm) {
     SPANS(10, HcclAlltoAllV(x, counts, firsts, F32, y, counts, firsts, F32, comm, a), 22, 22)
     SPANS(11, HcclAllGatherV(x, 3, y, counts, firsts, F32, comm, a), 3, 22)
     SPANS(12, HcclReduceScatterV(x, counts, firsts, y, 3, F32, 0, comm, a), 22, 3)
+    SPANS(13, HcclAlltoAllVC(x, matrix, F32, y, F32, comm, a), 10, 7)
     abort();
 }
 

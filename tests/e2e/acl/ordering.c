@@ -235,3 +235,29 @@ CASE(another_thread_syncs_the_wrong_stream, RACE) {
     CHECK(pthread_create(&thread, NULL, download_on_a_thread, NULL));
     CHECK(pthread_join(thread, NULL));
 }
+
+static aclrtEvent ipc_event(void) {
+    aclrtEvent event;
+    setenv("NPUSAN_SIM_IPC_EVENTS", "1", 1);
+    CHECK(aclrtCreateEventExWithFlag(&event, 0x40));
+    return event;
+}
+
+CASE(an_ipc_event_that_is_kept_is_an_ordinary_one, RACE) {
+    aclrtEvent event = ipc_event();
+    fill(x, a);
+    if (fixed) CHECK(aclrtRecordEvent(event, a));
+    CHECK(aclrtStreamWaitEvent(b, event));
+    fill(x, b);
+}
+
+CASE(another_process_may_record_an_exported_event, WARNING(RACE)) {
+    char key[64];
+    aclrtEvent event = ipc_event();
+    if (fixed) fill(x, a);
+    CHECK(aclrtRecordEvent(event, a));
+    if (!fixed) fill(x, a);
+    CHECK(aclrtIpcGetEventHandle(event, key));
+    CHECK(aclrtStreamWaitEvent(b, event));
+    fill(x, b);
+}

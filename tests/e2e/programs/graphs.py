@@ -1,6 +1,6 @@
 """Captured graphs among eager work. TASK_QUEUE_ENABLE=2 cannot capture."""
 
-from common import idle, main, npu, on, side, sync
+from common import idle, main, npu, on, side, sync, third
 
 
 def a_replay_is_not_awaited():
@@ -114,4 +114,37 @@ def a_captured_input_is_freed():
         x.neg()  # use_after_free: aclnnNeg reads
     del x
     graph.replay()
+    sync()
+
+
+def random_numbers_are_replayed_at_once():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        x.uniform_()
+    graph.replay()
+    sync()
+
+
+def captures_follow_each_other_on_two_streams():
+    graphs = [(stream, idle(), npu.NPUGraph()) for stream in (side, third)]
+    for stream, x, graph in graphs:
+        with on(stream):
+            graph.capture_begin()
+            x.neg_()
+            graph.capture_end()
+    sync()
+
+
+def an_input_goes_with_another_graph_s_pool():
+    x, first, second = idle(), npu.NPUGraph(), npu.NPUGraph()
+    with npu.graph(first):
+        y = x.abs()
+    with npu.graph(second):
+        y.neg()  # use_after_free: aclnnNeg reads
+    sync()
+    second.replay()
+    sync()
+    del first, y
+    npu.empty_cache()
+    second.replay()
     sync()

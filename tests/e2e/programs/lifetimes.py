@@ -352,3 +352,28 @@ def running_out_of_memory_is_survived():
     with on(side):
         x.neg()  # data_race: aclnnNeg reads
     sync()
+
+
+def frees_while_a_pool_puts_their_records_off():
+    x, y, z, pool = idle(), idle(), idle(), npu.MemPool()
+    for tensor, stream in (x, side), (y, side), (z, third):
+        with on(stream):
+            tensor.neg()
+        tensor.record_stream(stream)
+    del tensor
+    with npu.use_mem_pool(pool):
+        del x
+        third.wait_stream(main)
+        del y, z
+    # This allocation starts with the records of x.
+    torch.empty(32, device="npu")
+    sync()
+
+
+def a_pool_excuses_no_free():
+    x, pool = idle(), npu.MemPool()
+    with on(side):
+        x.neg()  # missing_record_stream: aclnnNeg reads
+    with npu.use_mem_pool(pool):
+        del x  # missing_record_stream: freed
+    sync()

@@ -241,6 +241,15 @@ def each_device_is_synced():
     sync(1)
 
 
+def a_copy_between_devices_waits_for_no_third_stream():
+    near = idle()
+    idle(device="npu:1")
+    with on(side):
+        near.mul_(3)  # data_race: aclnnInplaceMuls writes
+    near.to("npu:1")  # data_race: aclrtMemcpyAsync reads
+    sync(0), sync(1)
+
+
 def a_copy_between_devices():
     near = idle()
     near.mul_(3)

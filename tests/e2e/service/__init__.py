@@ -1,7 +1,10 @@
 """What the tests of a live service share: its worker, and ways to inspect a process."""
 
+import contextlib
 import os
 import shutil
+import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -75,3 +78,21 @@ def until(condition, seconds=TIMEOUT_S / 2):
 
 def children(pid):
     return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+@contextlib.contextmanager
+def own_cgroup():
+    """A new cgroup. What the test has put there is ended with it."""
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    roots = [point for _, point, kind, *_ in mounts if kind == "cgroup2"]
+    assert roots, "cgroup2 must be mounted"
+    path = Path(tempfile.mkdtemp(prefix="npusan-test-", dir=roots[0]))
+    try:
+        yield path
+    finally:
+        for pid in (path / "cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        # A process leaves the list before its last thread has left the cgroup.
+        until(lambda: "populated 0" in (path / "cgroup.events").read_text())
+        path.rmdir()

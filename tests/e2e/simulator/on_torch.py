@@ -38,6 +38,9 @@ ANY_TYPE = {
     "choose": lambda a, b: (torch.where(a > 0, a, b), a.masked_fill(a > 0, 5), a.clamp(-1, 2)),
     "index": lambda a, b: (a[:, b.long()], a[b.long() - 1], a.index_select(1, b.long())),
     "gather": lambda a, b: (a.gather(1, b.long()[None]), a.scatter(1, b.long()[None, :2], 9)),
+    "add_at": lambda a, b: (a.scatter_add(1, b.long()[None], a), a.index_add(1, b.long(), a)),
+    "copy_at": lambda a, b: (a.index_copy(0, b.long()[:1] - 1, b[None]),),
+    "shuffle": lambda a, b: (torch.randperm(9, device=a.device).sort()[0],),
     "mask": lambda a, b: (a[a > 0], (a > 0).nonzero(), a.masked_select(a < 0)),
     "shape": lambda a, b: (a.tril(), a.triu(1), a.flip(1), functional.pad(a, (1, -2, 0, 1))),
     "arange": lambda a, b: (torch.arange(1, 9, 2, dtype=a.dtype, device=a.device),),
@@ -46,6 +49,7 @@ FLOATS_ONLY = {
     "div": lambda a, b: (a / b, a / 4, a.clone().div_(b), a.mean(1), a.lerp(b, 0.25)),
     "unary": lambda a, b: (a.exp(), b.log(), b.sqrt(), a.tanh(), a.sigmoid(), a.relu()),
     "matmul": lambda a, b: (a @ a.t(), a @ b, a[None] @ a.t(), torch.addmm(b, a.t(), a)),
+    "batched": lambda a, b: (torch.baddbmm(b, a.t()[None], a[None], alpha=2),),
     "layers": lambda a, b: (a.softmax(1), a.log_softmax(0), functional.layer_norm(a, (6,), b, b)),
     "embedding": lambda a, b: (functional.embedding(b.long() - 1, a), a.norm(dim=1)),
     "foreach": lambda a, b: (

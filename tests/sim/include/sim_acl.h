@@ -142,6 +142,7 @@ int aclrtStreamQuery(aclrtStream, int *status); /* 0 is done */
 int aclrtCreateEvent(aclrtEvent *event);
 int aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flags);
 int aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flags);
+int aclrtIpcGetEventHandle(aclrtEvent, char key[64]);
 int aclrtDestroyEvent(aclrtEvent);
 int aclrtRecordEvent(aclrtEvent, aclrtStream);
 int aclrtRecordEventWithFlag(aclrtEvent, aclrtStream, uint32_t external);
@@ -350,6 +351,8 @@ int HcclAlltoAll(const void *send, uint64_t send_count, int send_dtype, void *re
 int HcclAlltoAllV(const void *send, const uint64_t *send_counts, const uint64_t *send_offsets,
                   int send_dtype, void *recv, const uint64_t *recv_counts,
                   const uint64_t *recv_offsets, int recv_dtype, HcclComm, aclrtStream);
+int HcclAlltoAllVC(const void *send, const uint64_t *count_matrix, int send_dtype, void *recv,
+                   int recv_dtype, HcclComm, aclrtStream);
 int HcclAllGatherV(void *send, uint64_t count, void *recv, const uint64_t *counts,
                    const uint64_t *offsets, int dtype, HcclComm, aclrtStream);
 int HcclReduceScatterV(void *send, const uint64_t *counts, const uint64_t *offsets, void *recv,

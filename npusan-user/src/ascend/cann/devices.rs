@@ -5,6 +5,7 @@ use crate::activity::Scope;
 use crate::ascend::site::{Site, Table};
 use crate::ascend::streams::Context;
 use crate::ascend::survey::Stake;
+use crate::ascend::torch::allocator;
 use crate::capture::{Read, arg};
 
 /// PERSISTENT, CPU_SCHEDULE and DEVICE_USE_ONLY: a sync succeeds without waiting for these.
@@ -36,7 +37,8 @@ pub fn sites(table: &mut Table) {
     }));
     // Only here does a default context show its handle. It fails harmlessly before there is one.
     let (get, handle) = giving("aclrtGetCurrentContext", 1);
-    table.add(get.may_fail().on_success(move |cx, _, exit| {
+    let get = get.may_fail().on_entry(|cx, _| allocator::context_asked(cx));
+    table.add(get.on_success(move |cx, _, exit| {
         if let (Some(handle), Some(context)) = (exit.u64(handle, 0), cx.thread.context) {
             cx.program.streams.contexts.insert(handle, context);
         }

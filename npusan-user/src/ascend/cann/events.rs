@@ -12,17 +12,16 @@ use crate::capture::{Hit, Read, arg};
 
 const FLAG_SYNC: u32 = 0x1;
 const FLAG_EXTERNAL: u32 = 0x20;
-const FLAG_IPC: u32 = 0x40;
 
 type KindOf = fn(u32) -> EventKind;
 
 /// Each with the argument that gives its handle, and its kind by argument 1, its flags.
 const CREATORS: [(&str, usize, KindOf); 6] = [
     ("aclrtCreateEvent", 0, |_| EventKind::Latest),
-    ("aclrtCreateEventExWithFlag", 0, |flags| shared_or(flags, EventKind::Latest)),
+    ("aclrtCreateEventExWithFlag", 0, |_| EventKind::Latest),
     ("aclrtCreateEventWithFlag", 0, |flags| match flags & (FLAG_SYNC | FLAG_EXTERNAL) {
-        0 => shared_or(flags, EventKind::Latest),
-        _ => shared_or(flags, EventKind::Flag),
+        0 => EventKind::Latest,
+        _ => EventKind::Flag,
     }),
     ("aclrtIpcOpenEventHandle", HANDLE_AFTER_IPC_KEY, |_| EventKind::Shared),
     ("aclrtCreateNotify", 0, |_| EventKind::Notify),
@@ -31,10 +30,6 @@ const CREATORS: [(&str, usize, KindOf); 6] = [
 
 /// The 64-byte key goes by value: on the stack on x86_64, and by its address on aarch64.
 const HANDLE_AFTER_IPC_KEY: usize = if cfg!(target_arch = "x86_64") { 0 } else { 1 };
-
-fn shared_or(flags: u32, kind: EventKind) -> EventKind {
-    if flags & FLAG_IPC != 0 { EventKind::Shared } else { kind }
-}
 
 type Step = fn(EventId, StreamId) -> Kind;
 const RECORD: Step = |event, stream| Kind::Record { event, stream };
@@ -74,6 +69,12 @@ pub fn sites(table: &mut Table) {
         table.check(create.on_success(move |cx, call, exit| match exit.u64(handle, 0) {
             Some(handle) => created(cx, EventId(handle), kind_of(call.arg32(1))),
             None => cx.lose(),
+        }));
+    }
+    // Not at their creation: torch_npu orders a copy between devices with IPC events that it keeps.
+    for name in ["aclrtIpcGetEventHandle", "aclrtNotifyGetExportKey"] {
+        table.check(site(name, 1).on_success(|cx, call, _| {
+            created(cx, EventId(call.arg(0)), EventKind::Shared);
         }));
     }
     for name in ["aclrtDestroyEvent", "aclrtDestroyNotify"] {

@@ -46,7 +46,8 @@ pub fn sites(table: &mut Table) {
     let site = |name| Site::cann(name, 2).stake(Stake::Ordering).with(ALWAYS | STACK);
     // The second captures the body of a conditional node, which is never replayed by itself.
     for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
-        table.check(site(name).on_success(|cx, call, _| {
+        let begin = site(name).on_entry(|cx, _| cx.thread.prepares_capture = false);
+        table.check(begin.on_success(|cx, call, _| {
             let stream = cx.stream(call.arg(0));
             cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
             cx.program.graphs.capturing.push(stream);

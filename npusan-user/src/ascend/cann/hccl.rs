@@ -12,6 +12,7 @@ use crate::capture::{Chunk, Hit, Read, arg};
 
 /// Arrays of counts are read for up to this many ranks.
 const MAX_RANKS: i32 = 128;
+const MAX_MATRIX_RANKS: i32 = 16;
 const BATCH_ITEM: usize = 32;
 
 #[derive(Default)]
@@ -45,6 +46,9 @@ enum Count {
     PerRank(usize),
     /// Arrays of counts and of displacements, by rank, at this position and the next.
     Varying(usize),
+    /// The sum of the rank's row in the square matrix of counts at this position.
+    Row(usize),
+    Column(usize),
 }
 
 /// On which ranks a buffer is used, by the position of the root.
@@ -61,8 +65,8 @@ enum Use {
 type Buffer = (usize, usize, Count, Use);
 
 /// Each with the position of its communicator, which its stream follows.
-const CALLS: [(&str, usize, &[Buffer]); 13] = {
-    use Count::{Own, PerRank, Varying};
+const CALLS: [(&str, usize, &[Buffer]); 14] = {
+    use Count::{Column, Own, PerRank, Row, Varying};
     use Use::{Read, RootReads, RootReadsOthersWrite, RootWrites, Write};
     [
         ("HcclBarrier", 0, &[]),
@@ -76,6 +80,7 @@ const CALLS: [(&str, usize, &[Buffer]); 13] = {
         ("HcclRecv", 4, &[(0, 2, Own(1), Write)]),
         ("HcclAlltoAll", 6, &[(0, 2, PerRank(1), Read), (3, 5, PerRank(4), Write)]),
         ("HcclAlltoAllV", 8, &[(0, 3, Varying(1), Read), (4, 7, Varying(5), Write)]),
+        ("HcclAlltoAllVC", 5, &[(0, 2, Row(1), Read), (3, 4, Column(1), Write)]),
         ("HcclAllGatherV", 6, &[(0, 5, Own(1), Read), (2, 5, Varying(3), Write)]),
         ("HcclReduceScatterV", 7, &[(0, 5, Varying(1), Read), (3, 5, Own(4), Write)]),
     ]
@@ -98,6 +103,9 @@ pub fn sites(table: &mut Table) {
         let mut arrays = |(.., count, _): &Buffer| match *count {
             Count::Varying(at) => {
                 Some([at, at + 1].map(|array| site.entry.unbounded(arg(array), MAX_RANKS * 8)))
+            }
+            Count::Row(at) | Count::Column(at) => {
+                Some([site.entry.unbounded(arg(at), MAX_MATRIX_RANKS.pow(2) * 8); 2])
             }
             _ => None,
         };
@@ -186,7 +194,11 @@ fn add(
             Some(Some(mode))
         }
     };
-    let unknown_size = known.size.is_none() && !matches!(count, Count::Own(_));
+    let unknown_size = match count {
+        Count::Own(_) => false,
+        Count::PerRank(_) | Count::Varying(_) => known.size.is_none(),
+        Count::Row(_) | Count::Column(_) => known.size.zip(known.rank).is_none(),
+    };
     if unknown_size || mode.is_none() || mode == Some(Some(Mode::Unknown)) {
         work.miss(Gap::UnknownExtent);
     }
@@ -201,13 +213,20 @@ fn add(
         push(work, mode, dtypes::items(start, count, dtype));
         Some(())
     };
+    let array = |reads: [Chunk; 2], len| reads.into_iter().find_map(|read| call.words(read, len));
     match count {
         Count::Own(at) => touch(0, call.arg(at)),
         Count::PerRank(at) => touch(0, call.arg(at).checked_mul(ranks)?),
         Count::Varying(_) => {
-            let [counts, firsts] =
-                arrays?.map(|reads| reads.into_iter().find_map(|read| call.words(read, ranks)));
+            let [counts, firsts] = arrays?.map(|reads| array(reads, ranks));
             firsts?.zip(counts?).try_for_each(|(first, count)| touch(first, count))
+        }
+        Count::Row(_) | Count::Column(_) if unknown_size => Some(()),
+        Count::Row(_) | Count::Column(_) => {
+            let rank_at = |at| if matches!(count, Count::Row(_)) { at / ranks } else { at % ranks };
+            let (rank, matrix) = (u64::from(known.rank?), array(arrays?[0], ranks * ranks)?);
+            let mut own = (0..).zip(matrix).filter(|&(at, _)| rank_at(at) == rank);
+            touch(0, own.try_fold(0u64, |sum, (_, count)| sum.checked_add(count))?)
         }
     }
 }

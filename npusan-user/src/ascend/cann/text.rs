@@ -1,11 +1,9 @@
 //! C strings that a probe could not read.
 //!
 //! A probe cannot bring a page in, and a name is often a literal that nothing has touched yet. Such
-//! a name does not change, so it can be read afterwards.
+//! a name is in its library's file, which is still at hand when the process has exited.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use crate::activity::NameId;
 use crate::ascend::context::Cx;
@@ -26,11 +24,8 @@ impl Cx<'_> {
         if chunks.iter().any(|chunk| hit.chunk(*chunk).is_some_and(whole)) {
             return hit.text(chunks).map(Cow::Borrowed);
         }
-        let memory = File::open(format!("/proc/{}/mem", self.program.pid)).ok()?;
-        let mut bytes = vec![0; MAX_LEN];
-        let len = memory.read_at(&mut bytes, address).ok()?;
-        bytes.truncate(memchr::memchr(0, &bytes[..len]).filter(|end| *end > 0)?);
-        Some(Cow::Owned(bytes))
+        let literal = self.shared.stacks.literal(self.program.id, address)?;
+        (!literal.is_empty()).then(|| literal[..literal.len().min(MAX_LEN)].to_vec().into())
     }
 
     /// As `text`, as a name.

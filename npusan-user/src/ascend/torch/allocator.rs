@@ -3,6 +3,9 @@
 //! A free shows how many streams the block was recorded on, and the same thread then records one
 //! event on each. That is more exact than `recordStream` and `eraseStream`, which can return
 //! early, and it also holds for a block that was recorded before npusan attached.
+//!
+//! While a capture or a `MemPool` is active, the allocator puts those records off. Its own are told
+//! from the program's by what it does first, which is to ask for the current context.
 
 use npusan_common::plan::STACK;
 use smallvec::SmallVec;
@@ -32,6 +35,8 @@ pub struct TorchStream {
 #[derive(Default)]
 pub struct State {
     pub allocates: bool,
+    /// The last free that needed records got none. The next that come may be for that one.
+    puts_off: bool,
     streams: Handles<TorchStream, StreamId>,
     /// By block: the one stream that `recordStream` named, or `None` for several.
     recorded: Handles<u64, Option<TorchStream>>,
@@ -49,6 +54,8 @@ pub struct Freeing {
     origin: Origin,
     block: Block,
     expected: usize,
+    /// The allocator has started on its records.
+    recording: bool,
     guards: SmallVec<[StreamId; 2]>,
 }
 
@@ -78,11 +85,11 @@ pub fn sites(table: &mut Table) {
         }));
     }
 
-    if table.needs.live_blocks {
-        // Only torch_npu's exit handler calls this.
-        let shutdown = Site::export("_ZN7c10_npu25npuSynchronizeUsedDevicesEb", 0);
-        table.check(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
+    // Only torch_npu's exit handler calls this. A replay may ask for the live blocks at that point.
+    let shutdown = Site::export("_ZN7c10_npu25npuSynchronizeUsedDevicesEb", 0);
+    table.check(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
 
+    if table.needs.live_blocks {
         // It is called twice for each record and wait, so it is probed only where it must be.
         let mut set = Site::export("_ZN7c10_npu19setCurrentNPUStreamENS_9NPUStreamE", 1);
         let stream = set.entry.read(Read::new(arg(0), 16));
@@ -121,8 +128,8 @@ fn freed(cx: &mut Cx, hit: &Hit, block: Chunk) -> Option<()> {
     // ones that it was asked to make.
     if expected > 0 && !cx.program.graphs.capturing() && !cx.on_queue {
         let (ticket, origin) = (cx.program.order.reserve(), cx.origin);
-        cx.thread.freeing =
-            Some(Freeing { ticket, origin, block, expected, guards: SmallVec::new() });
+        let (recording, guards) = Default::default();
+        cx.thread.freeing = Some(Freeing { ticket, origin, block, expected, recording, guards });
         return Some(());
     }
     cx.program.allocator.recorded.remove(&span.start);
@@ -150,11 +157,18 @@ pub fn current_stream_is(cx: &mut Cx, stream: StreamId) {
     }
 }
 
+/// The thread asks for its context.
+pub fn context_asked(cx: &mut Cx) {
+    if let Some(freeing) = &mut cx.thread.freeing {
+        freeing.recording = true;
+    }
+}
+
 /// The thread records an event on `stream`, which may be the allocator's doing.
 pub fn event_recorded(cx: &mut Cx, stream: StreamId) {
     let Some(freeing) = &mut cx.thread.freeing else { return };
-    freeing.guards.push(stream);
-    if freeing.guards.len() == freeing.expected {
+    freeing.guards.extend(freeing.recording.then_some(stream));
+    if !freeing.recording || freeing.guards.len() == freeing.expected {
         finish_free(cx);
     }
 }
@@ -168,16 +182,16 @@ pub fn interrupt(cx: &mut Cx, site: &Site) {
 }
 
 pub fn finish_free(cx: &mut Cx) {
-    let Some(Freeing { ticket, origin, block, expected, guards }) = cx.thread.freeing.take() else {
-        return;
-    };
+    let Some(freeing) = cx.thread.freeing.take() else { return };
+    let Freeing { ticket, origin, block, expected, recording, guards } = freeing;
     let state = &mut cx.program.allocator;
-    if let (Some(Some(named)), 1, [stream]) =
-        (state.recorded.remove(&block.span.start), expected, &guards[..])
+    let known = !std::mem::replace(&mut state.puts_off, !recording) && guards.len() == expected;
+    if let (Some(Some(named)), true, [stream]) =
+        (state.recorded.remove(&block.span.start), known, &guards[..])
     {
         state.streams.insert(named, *stream);
     }
-    let guards = if guards.len() == expected { Guards::Known(guards) } else { Guards::Unknown };
+    let guards = if known { Guards::Known(guards) } else { Guards::Unknown };
     let activity = cx.shared.activity(cx.program.id, origin, Kind::Free { block, guards });
     if let Some(place) = cx.program.order.at(ticket) {
         place.push(activity);

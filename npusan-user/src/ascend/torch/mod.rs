@@ -1,6 +1,7 @@
 //! The sites in torch_npu and torch. All are entry probes: these functions throw.
 
 pub mod allocator;
+mod captures;
 pub mod groups;
 pub mod queue;
 mod ranges;
@@ -12,6 +13,7 @@ use super::site::Table;
 
 pub fn sites(table: &mut Table) {
     allocator::sites(table);
+    captures::sites(table);
     groups::sites(table);
     queue::sites(table);
     ranges::sites(table);

@@ -20,7 +20,7 @@ pub fn sites(table: &mut Table) {
     let string = enter.entry.read(Read::new(arg(name), 16));
     let text = enter.entry.read(Read::new(string.u64(0), string.u64(8)).at_most(256));
     table.add(enter.on_entry(move |cx, hit| begin_range(cx, hit.text([text]).unwrap_or(b"?"), 0)));
-    let exit = Site::export(EXIT, 0).at(Place::Local { beside: ENTER });
+    let exit = Site::export(EXIT, 0).at(Place::Prefixed { beside: ENTER });
     table.add(exit.on_entry(|cx, _| end_range(cx, 0)));
 }
 

@@ -79,6 +79,7 @@ fn read_tensor(reads: &mut Reads, tensor: Number) -> Chunks {
 }
 
 fn seen(cx: &mut Cx, tensor: Option<Tensor>) {
+    let tensor = if cx.thread.prepares_capture { Some(Tensor::Host) } else { tensor };
     let has_memory = matches!(&tensor, Some(Tensor::Device(region)) if region.start != 0);
     if has_memory && !cx.program.allocator.allocates && cx.program.cut_at.is_none() {
         cx.blind(Check::Lifetimes, true, OTHER_ALLOCATOR);

@@ -88,6 +88,8 @@ pub struct Part {
     tree: Vec<(usize, u64)>,
     /// The first touch of each block that was freed.
     pub dangling: RefCell<Vec<(usize, Allocation)>>,
+    /// None of the memory that had gone back to the runtime by then is its own.
+    pub mapped_at: Cell<Seq>,
     /// Its latest run on each lane.
     pub runs: RefCell<SmallVec<[Stamp; 1]>>,
 }
@@ -117,6 +119,7 @@ impl Part {
             tree,
             content,
             dangling: RefCell::default(),
+            mapped_at: Cell::new(0),
             runs: RefCell::default(),
         }
     }

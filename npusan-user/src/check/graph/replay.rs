@@ -160,6 +160,7 @@ impl Process {
         let run = replay.run(at, slot, self.order.gates(at.lane));
         run.part.filled.iter().for_each(|span| self.signals.overwrite(*span));
         self.check_dangling(&run, replay.issued, out);
+        self.check_mapped(&run, out);
         for index in self.conflicting_touches(&run, out) {
             self.check(&run.use_at(index), false, out);
         }
@@ -184,6 +185,22 @@ impl Process {
             for index in (0..touches.len()).filter(|&index| touches[index].freed.get() > issued) {
                 self.access(run.use_at(index), true, out);
             }
+        }
+    }
+
+    /// A pool's blocks outlive their frees for a graph, but not the release of the pool's memory.
+    fn check_mapped(&mut self, run: &Run, out: &mut Ledger) {
+        let part = &run.part;
+        if part.mapped_at.get() >= self.blocks.last_return {
+            return;
+        }
+        let mut gone = Vec::new();
+        for returned in part.spans.iter().flat_map(|span| self.blocks.returned_within(*span)) {
+            part.each_touch(returned, &mut |index| gone.push(index));
+        }
+        match gone.into_iter().min() {
+            Some(first) => _ = self.uses_freed_memory(&run.use_at(first), out),
+            None => part.mapped_at.set(self.blocks.last_return),
         }
     }
 

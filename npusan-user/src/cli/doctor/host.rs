@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+use super::library::CURE;
 use crate::activity::{Needs, ProcessId};
 use crate::ascend::{Library, Survey, Table};
 use crate::capture::{self, Probes, Sizes, program};
@@ -13,6 +14,8 @@ use crate::live::{self, Libraries};
 use crate::report::safe;
 use crate::stacks::Stacks;
 use crate::target::Process;
+
+const CANN_CURE: &str = "use another release of CANN, or an npusan newer than this one";
 
 #[derive(Serialize)]
 pub struct HostReport {
@@ -119,9 +122,14 @@ impl HostReport {
                 detail,
             );
         }
-        for blindness in survey.blind.iter().chain(&survey.other_allocator(&process)) {
+        for blindness in &survey.blind {
             let status = if blindness.off { Status::Failed } else { Status::Limited };
-            self.note("probe sites", status, blindness.why.clone());
+            let cure = if blindness.why.contains("libtorch_npu") { CURE } else { CANN_CURE };
+            self.note("probe sites", status, format!("{}: {cure}", blindness.why));
+        }
+        if let Some(blindness) = survey.other_allocator(&process) {
+            let detail = format!("{}: run it with torch_npu's own allocator", blindness.why);
+            self.note("probe sites", Status::Failed, detail);
         }
         self.probes.extend(survey.points.iter().map(|point| {
             let (module, library) = modules[point.module];

@@ -14,6 +14,10 @@ use crate::locate::{self, Elf, TorchSite, TorchSites};
 /// Where the library lies in a wheel, and in site-packages.
 const PLACE: &str = "torch_npu/lib/libtorch_npu.so";
 
+/// For a library in which a site cannot be found.
+pub const CURE: &str =
+    "use a released torch_npu wheel from 2.1.0.post12 to 2.14, or an npusan newer than this build";
+
 #[derive(Debug, Serialize)]
 pub struct LibraryReport {
     /// Each function's entry or, for `alloc`, the call.
@@ -93,7 +97,7 @@ impl fmt::Display for LibraryReport {
         if self.is_complete() {
             write!(out, "Every probe site was found.")
         } else {
-            write!(out, "The checks that need what is missing will be off.")
+            write!(out, "The checks that need what is missing will be off. To have them, {CURE}.")
         }
     }
 }

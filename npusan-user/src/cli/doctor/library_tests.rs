@@ -35,6 +35,7 @@ fn a_missing_site_is_named_with_its_reason() {
     let missing: Vec<_> = report.missing.keys().copied().collect();
     assert_eq!(missing, ["block_layout", "erase_stream", "tensor", "tensor_wrapper"]);
     assert!(report.to_string().contains("erase_stream    MISSING: there is no virtual function"));
+    assert!(report.to_string().contains(CURE));
 }
 
 #[test]

@@ -175,7 +175,7 @@ impl Trace {
         if let Some(line) = Line::of(activity.stack, catalog) {
             _ = write!(text, " at {line}");
         }
-        for frame in catalog.stack(activity.stack).iter().filter(|_| self.whole_stacks) {
+        for frame in catalog.stack(activity.stack).filter(|_| self.whole_stacks) {
             _ = match frame.line {
                 0 => write!(text, "\n    {} in {}", frame.file, frame.function),
                 line => write!(text, "\n    {}:{line} in {}", frame.file, frame.function),

@@ -104,6 +104,7 @@ forward! {
     aclrtCreateEvent(event) => rtEventCreate(event);
     aclrtCreateEventWithFlag(event, flags) => rtEventCreateWithFlag(event, flags);
     aclrtCreateEventExWithFlag(event, flags) => rtEventCreateExWithFlag(event, flags);
+    aclrtIpcGetEventHandle(event, key) => rtIpcGetEventHandle(event, key);
     aclrtDestroyEvent(event) => rtEventDestroy(event);
     aclrtRecordEvent(event, stream) => rtEventRecord(event, stream);
     aclrtRecordEventWithFlag(event, stream, flag) => rtEventRecordWithFlag(event, stream, flag);

@@ -252,6 +252,18 @@ export!(
         Call("HcclAlltoAllV", comm, stream).copy(from, to, mine(counts)?, dtype)
     }
 
+    fn HcclAlltoAllVC(
+        send: usize,
+        matrix: In<usize>,
+        dtype: u32,
+        receive: usize,
+        _received_dtype: u32,
+        comm: usize,
+        stream: usize,
+    ) -> Outcome {
+        Call("HcclAlltoAllVC", comm, stream).whole(send, receive, mine(matrix)?, dtype)
+    }
+
     fn HcclAllGatherV(
         send: usize,
         count: usize,

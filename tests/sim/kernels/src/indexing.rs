@@ -50,12 +50,28 @@ fn picked(input: &View, axes: &[usize], offsets: &[isize]) -> Option<Vec<usize>>
     Some(addresses)
 }
 
+/// The addresses of the slices of `tensor` along `dim` that `indices` names.
+fn slices(tensor: &View, dim: i64, indices: &View) -> Option<Vec<usize>> {
+    let axis = tensor.axis(dim);
+    let dim = *tensor.dims.get(axis)?;
+    let offsets: Option<Vec<_>> = indices.read().into_iter().map(|it| reach(dim, it)).collect();
+    picked(tensor, &[axis], &offsets?)
+}
+
 fn select(call: &Call, dim: i64, indices: &View) -> Option<()> {
     let input = call.tensor(0)?;
-    let axis = input.axis(dim);
-    let dim = *input.dims.get(axis)?;
-    let offsets: Option<Vec<_>> = indices.read().into_iter().map(|it| reach(dim, it)).collect();
-    load_all(&call.out(0)?, &input, picked(&input, &[axis], &offsets?)?);
+    load_all(&call.out(0)?, &input, slices(&input, dim, indices)?);
+    Some(())
+}
+
+/// Adds to those slices if it is given a factor, and otherwise replaces them.
+pub fn index_update(call: &Call) -> Option<()> {
+    let (out, factor) = (call.out(0)?, call.number(4));
+    assign(&out, &call.tensor(0)?)?;
+    let addresses = slices(&out, call.int(1)?, &call.tensor(2)?)?;
+    for (at, value) in addresses.into_iter().zip(call.tensor(3)?.read()) {
+        out.dtype.store(at, factor.map_or(value, |factor| out.dtype.load(at) + value * factor));
+    }
     Some(())
 }
 
@@ -153,8 +169,15 @@ pub fn gather(call: &Call) -> Option<()> {
     Some(())
 }
 
+/// Of scatter's reductions, which are replacing, adding and multiplying.
+pub const ADD: i64 = 1;
+
 pub fn scatter(call: &Call) -> Option<()> {
-    let (out, index, reduction) = (call.out(0)?, call.tensor(2)?, call.int(4)?);
+    scatter_by(call, call.int(4)?)
+}
+
+pub fn scatter_by(call: &Call, reduction: i64) -> Option<()> {
+    let (out, index) = (call.out(0)?, call.tensor(2)?);
     assign(&out, &call.tensor(0)?)?;
     let values = match call.number(3) {
         Some(value) => vec![value],

@@ -7,9 +7,10 @@ use abi::number::Number::Int;
 
 use crate::call::Call;
 
-/// Numbers in [0, 1), by SplitMix64, from the seed and offset in arguments 3 and 4.
+/// Numbers in [0, 1), by SplitMix64, from the seed and offset that are the last two inputs.
 fn source(call: &Call) -> Option<impl FnMut() -> f64> {
-    let mut state = (call.int(3)? ^ call.int(4)?.rotate_left(32)) as u64;
+    let seed = call.inputs.len().checked_sub(2)?;
+    let mut state = (call.int(seed)? ^ call.int(seed + 1)?.rotate_left(32)) as u64;
     Some(move || {
         state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -48,5 +49,12 @@ pub fn multinomial(call: &Call) -> Option<()> {
         }
     }
     call.out(0)?.write(picks);
+    Some(())
+}
+
+pub fn permutation(call: &Call) -> Option<()> {
+    let (mut numbers, mut next) = ((0..call.int(0)?).collect::<Vec<_>>(), source(call)?);
+    numbers.sort_by_cached_key(|_| next().to_bits());
+    call.out(0)?.write(numbers.into_iter().map(Int));
     Some(())
 }

@@ -1,5 +1,6 @@
 //! The three kinds of event, and notifies.
 
+use std::env;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -21,6 +22,7 @@ const SYNC: u32 = 0x1;
 const STREAM_PROGRESS: u32 = 0x2;
 const TIME_LINE: u32 = 0x8;
 const EXTERNAL: u32 = 0x20;
+const IPC: u32 = 0x40;
 const PLAIN: u32 = 0xe;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +48,7 @@ pub struct Event {
 }
 
 fn create(event: Out<usize>, kind: Kind, flags: u32) -> Outcome {
+    require(flags & IPC == 0 || env::var_os("NPUSAN_SIM_IPC_EVENTS").is_some(), NOT_SUPPORTED)?;
     let mut state = state();
     state.context()?;
     let signal = Arc::default();
@@ -153,6 +156,12 @@ export!(
 
     fn rtEventCreateExWithFlag(event: Out<usize>, flags: u32) -> Outcome {
         create(event, Kind::Ex, flags)
+    }
+
+    /// No other process can open it, so the key is only the handle.
+    fn rtIpcGetEventHandle(event: usize, key: Out<[usize; 8]>) -> Outcome {
+        require(state().events.get(event)?.flags & IPC != 0, INVALID_PARAM)?;
+        key.set([event; 8])
     }
 
     fn rtEventDestroy(event: usize) -> Outcome {
