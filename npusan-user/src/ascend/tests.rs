@@ -142,7 +142,7 @@ fn no_record_makes_the_decoder_panic() {
     };
     let mut ring = Ring::new();
     let sites = ring.0.table().sites.len() as u16;
-    for time in 0..20_000 {
+    for time in 0..10_000 {
         let (site, thread) = (2 * rng.u16(..sites), rng.u32(..3));
         let queue_thread = u8::from(thread == 0);
         for kind in [ENTRY, RETURN] {

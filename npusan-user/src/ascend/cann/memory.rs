@@ -142,7 +142,7 @@ pub fn sites(table: &mut Table) {
 fn allocated(cx: &mut Cx, span: Span, origin: Origin) {
     let memory = &mut cx.program.memory;
     let (time, private) = (cx.origin.time, cx.on_queue && origin == Origin::Device);
-    for granule in granule(span.start)..=granule(span.end()) {
+    for granule in (granule(span.start)..=granule(span.end())).take(MAX_GRANULES) {
         memory.note_device_address(u64::from(granule) << 32);
     }
     if memory.allocations.len() < MAX_ALLOCATIONS {

@@ -99,7 +99,7 @@ fn decode(hit: &Hit, chunks: Chunks, layouts: &mut Layouts) -> Option<Tensor> {
     if storage_address == 0 {
         return Some(Tensor::Absent);
     }
-    let view = |(at, outer): (usize, Chunk)| view(&body[at..], hit.chunk(outer)?);
+    let view = |(at, outer): (usize, Chunk)| view(body.get(at..)?, hit.chunk(outer)?);
     let (mut region, device) = RANK_AT.into_iter().zip(chunks.outer_dims).find_map(view)?;
     if device == CPU_DEVICE {
         return Some(Tensor::Host);
@@ -131,7 +131,7 @@ fn view(fields: &[u8], outer_dims: &[u8]) -> Option<(Region, u8)> {
     let (dims, strides_at) = if rank as u64 > INLINE_RANK {
         (outer_dims, rank)
     } else {
-        (&fields[8..], INLINE_RANK as usize)
+        (fields.get(8..)?, INLINE_RANK as usize)
     };
     let dim = |index: usize| {
         Some(Dim { size: word(dims, index * 8)?, stride: word(dims, (strides_at + index) * 8)? })
