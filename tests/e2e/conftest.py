@@ -1,12 +1,17 @@
 """The fixtures of the end-to-end tests, which `cargo xtask test` runs."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from harness import ForkServer, Npusan, Target
 from service import WORKER
+
+# Under nohup npusan would ignore SIGHUP too. Unlike that, a handler does not pass through exec.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def setting(name):

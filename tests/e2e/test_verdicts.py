@@ -143,7 +143,5 @@ def test_check_live_can_be_chosen_at_replay(npusan, start_torch):
     report = json.loads(
         npusan.call("replay", plain.recording, "--check-live", "--json", "-").stdout
     )
-    [*expected] = job("alive.exposed").as_warnings().programs[0].expected
-    found = set(map(verdicts.as_marked, report["warnings"]))
-    # The one that is left has a record_stream, whose stream was not probed.
-    assert found < set(expected) and len(found) == len(expected) - 1
+    expected = job("alive.exposed").as_warnings().programs[0].expected
+    assert set(map(verdicts.as_marked, report["warnings"])) == set(expected)

@@ -100,10 +100,15 @@ def graph_captured_at_start_up(npusan, start, program):
 
 
 def without_multi_attach(npusan, start, program):
-    """Only the probes that fired are removed: the others cost nothing."""
+    """Only the probes that fired are removed: the others cost nothing.
+
+    The time of their removal is charged, and is long while other tests remove theirs. The larger
+    budget earns it back sooner.
+    """
     worker = start([program])
     worker.expect()
-    tracer = npusan.tracer("--pid", worker.pid, *BARE, "--no-multi-attach")
+    options = ["--max-overhead", "3%", "--no-stacks", "--no-multi-attach"]
+    tracer = npusan.tracer("--pid", worker.pid, *options)
     full = patched(worker.pid, WINDOWED)
     worker.tell("busy=4000")
     until(lambda: patched(worker.pid, WINDOWED) < full)
