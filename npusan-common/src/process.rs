@@ -62,3 +62,28 @@ pub struct Address {
     pub process: u64,
     pub address: u64,
 }
+
+/// What an [`Address`] leads to, in place of a site, where a probe comes shortly before a `ret`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+pub struct Epilogue {
+    /// The register that holds the result: one of [`Self::RESULTS`].
+    pub result: u8,
+    /// `distance` counts from the frame pointer, and not from the stack pointer.
+    pub from_frame_pointer: u8,
+    /// How far above that the return address lies. Never 0, as these bytes are for a site.
+    pub distance: u16,
+}
+
+impl Epilogue {
+    /// rax, rbx, rbp and r12 to r15, as x86_64's instructions number them.
+    pub const RESULTS: [u8; 7] = [0, 3, 5, 12, 13, 14, 15];
+}
+
+impl From<u32> for Epilogue {
+    #[inline(always)]
+    fn from(value: u32) -> Self {
+        let (result, from_frame_pointer) = (value as u8, (value >> 8) as u8);
+        Self { result, from_frame_pointer, distance: (value >> 16) as u16 }
+    }
+}

@@ -6,11 +6,11 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::ProbeContext;
 use npusan_common::plan::{self, MAX_PLANS, MAX_STEPS, Plan};
-use npusan_common::process::{ARMED, Address, DISARMED, MAX_ADDRESSES, Process};
+use npusan_common::process::{ARMED, Address, DISARMED, Epilogue, MAX_ADDRESSES, Process};
 use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, word};
 
 use crate::chunks::reload;
-use crate::registers::Registers;
+use crate::registers::{self, Registers};
 use crate::thread::{self, Thread};
 use crate::{ring, stack};
 
@@ -62,12 +62,23 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     Some(())
 }
 
-/// `frame` is what the stack pointer was at the function's entry.
+/// `returned` tells that the function's `ret` has run.
 #[inline(always)]
-pub fn leave(context: &ProbeContext, frame: u64) -> Option<()> {
+pub fn leave(context: &ProbeContext, returned: bool) -> Option<()> {
+    let registers = Registers::of(context);
     let (thread, process) = thread::current(context)?;
     if process.state == DISARMED {
         return None;
+    }
+    // The frame is what the stack pointer was at the function's entry.
+    let (mut frame, mut result) = (registers.stack(), registers.result());
+    if returned {
+        frame -= registers::POPPED_BY_RETURN;
+    } else if cfg!(bpf_target_arch = "x86_64")
+        && let Some(value) = site_at(process, registers.instruction())
+        && let epilogue @ Epilogue { distance: 1.., .. } = Epilogue::from(value)
+    {
+        (frame, result) = registers.after(epilogue);
     }
     let mut site = NO_SITE;
     if let Some(kept) = thread.kept.iter_mut().find(|kept| kept.words[word::FRAME] == frame) {
@@ -77,7 +88,7 @@ pub fn leave(context: &ProbeContext, frame: u64) -> Option<()> {
     }
     let words = thread.chunks.words();
     words[word::FRAME] = frame;
-    words[word::RESULT] = Registers::of(context).result();
+    words[word::RESULT] = result;
     let plan = PLANS.get(site.into());
     begin(thread, process, RETURN, site, plan.map_or(word::ARGUMENTS as u8, |plan| plan.words));
     if let Some(plan) = plan {

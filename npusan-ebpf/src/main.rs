@@ -29,14 +29,14 @@ fn enter(context: ProbeContext) -> u32 {
 #[uretprobe]
 fn leave(context: RetProbeContext) -> u32 {
     let context = ProbeContext::new(context.regs.cast());
-    call::leave(&context, Registers::of(&context).stack() - registers::POPPED_BY_RETURN);
+    call::leave(&context, true);
     0
 }
 
-/// On a function's `ret` instructions, which is slower than `leave` but always safe.
+/// On or just before a function's `ret` instructions. Unlike `leave`, that is always safe.
 #[uprobe]
 fn leave_at_ret(context: ProbeContext) -> u32 {
-    call::leave(&context, Registers::of(&context).stack());
+    call::leave(&context, false);
     0
 }
 

@@ -2,6 +2,7 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::programs::ProbeContext;
+use npusan_common::process::Epilogue;
 use npusan_common::record::word;
 
 /// Places in the kernel's `pt_regs`, in words.
@@ -73,6 +74,23 @@ impl Registers {
     #[inline(always)]
     pub fn result(self) -> u64 {
         self.word(at::RESULT)
+    }
+
+    /// The stack pointer and the result, as they will be at the `ret` of an x86_64 function.
+    #[inline(always)]
+    pub fn after(self, epilogue: Epilogue) -> (u64, u64) {
+        /// Those of `Epilogue::RESULTS`.
+        const PLACES: [usize; 7] = [10, 5, 4, 3, 2, 1, 0];
+        // All are read, since the verifier allows no place that is chosen at run time.
+        let (stack, frame, mut result) = (self.stack(), self.frame(), 0);
+        for index in 0..PLACES.len() {
+            let value = self.word(PLACES[index]);
+            if Epilogue::RESULTS[index] == epilogue.result {
+                result = value;
+            }
+        }
+        let base = if epilogue.from_frame_pointer == 0 { stack } else { frame };
+        (base + u64::from(epilogue.distance), result)
     }
 
     #[inline(always)]

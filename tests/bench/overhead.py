@@ -19,7 +19,9 @@ BATCH_S = 0.25
 def run(rounds: int, modes: list[str], workloads: list[str]) -> None:
     for mode in modes:
         plain = Worker(TASK_QUEUE_ENABLE=mode)
-        sanitized = Worker(TASK_QUEUE_ENABLE=mode, TORCH_NPU_SANITIZER="1")
+        # In mode 2 the sanitizer can deadlock: the queue thread waits for the GIL, whose holder
+        # waits for the queue.
+        sanitized = Worker(TASK_QUEUE_ENABLE=min(mode, "1"), TORCH_NPU_SANITIZER="1")
         with plain, sanitized:
             for workload in workloads:
                 # That mode cannot capture graphs.

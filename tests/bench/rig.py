@@ -27,7 +27,10 @@ def read_until(stream: IO[str] | None, start: str) -> str:
 
 
 class Worker:
-    """A torch_npu process on the simulator, whose kernels do nothing."""
+    """A torch_npu process on the simulator, whose kernels do nothing.
+
+    It is stopped between its turns, since torch_npu's release thread polls even when idle.
+    """
 
     def __init__(self, **env: str) -> None:
         self.process = subprocess.Popen(
@@ -41,7 +44,10 @@ class Worker:
 
     def time(self, workload: str, steps: int) -> float:
         print(workload, steps, file=self.process.stdin, flush=True)
-        return float(read_until(self.process.stdout, "took").split()[1])
+        self.process.send_signal(signal.SIGCONT)
+        took = read_until(self.process.stdout, "took")
+        self.process.send_signal(signal.SIGSTOP)
+        return float(took.split()[1])
 
     def steps_for(self, workload: str, seconds: float) -> int:
         self.time(workload, 3)

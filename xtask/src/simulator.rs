@@ -37,7 +37,14 @@ pub fn include() -> PathBuf {
 
 /// Builds the libraries for this machine, and gives their directory.
 pub fn build(variant: Variant) -> Result<PathBuf> {
-    build_with(shell::cargo(), None, variant)
+    let mut cargo = shell::cargo();
+    // As CANN is built, which decides the instructions that probes land on. The other variant
+    // goes without, so that the tests meet both kinds of function.
+    if variant == Variant::Ordinary {
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-frame-pointers\x1f-Zstack-protector=all");
+        cargo.env("RUSTC_BOOTSTRAP", "1");
+    }
+    build_with(cargo, None, variant)
 }
 
 /// As `build`, for the target `triple` if one is given. `cargo` is the caller's `shell::cargo()`,

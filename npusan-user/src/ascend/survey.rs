@@ -3,13 +3,15 @@
 
 use std::ops::Range;
 
+use npusan_common::process::Epilogue;
+
 use super::Library;
 use super::cann::aclnn;
 use super::site::{Exit, Place, Site, Table};
 use super::torch::allocator;
 use crate::activity::{Blindness, Check};
 use crate::capture::program;
-use crate::locate::{Allocator, Function, TorchSite, TorchSites};
+use crate::locate::{Allocator, Function, Return, TorchSite, TorchSites};
 use crate::target::{Module, Process};
 
 pub const OTHER_ALLOCATOR: &str = "tensors do not come from torch_npu's caching allocator (a \
@@ -55,6 +57,8 @@ pub struct Point {
     pub stake: Stake,
     /// It stays attached between windows.
     pub steady: bool,
+    /// For a probe that comes shortly before a `ret`.
+    pub epilogue: Option<Epilogue>,
 }
 
 #[derive(Default)]
@@ -146,6 +150,10 @@ impl Survey {
         lifetimes
     }
 
+    fn has(&self, module: usize, offset: u64, program: &str) -> bool {
+        self.points.iter().any(|it| (it.module, it.offset, it.program) == (module, offset, program))
+    }
+
     fn add(
         &mut self,
         module: usize,
@@ -164,9 +172,7 @@ impl Survey {
             elf.landing_with_frame(function.offset)
         };
         // Functions with the same code can share an address, and the first site has it.
-        if self.points.iter().any(|point| {
-            (point.module, point.offset, point.program) == (module, entry, program::ENTER)
-        }) {
+        if self.has(module, entry, program::ENTER) {
             return;
         }
         let steady = site.is_steady();
@@ -177,22 +183,19 @@ impl Survey {
             site: number,
             stake: site.stake,
             steady,
+            epilogue: None,
         };
         match site.exit {
             Exit::Unseen => {}
             Exit::Probe if return_probes => self.points.push(point(entry, program::LEAVE)),
             Exit::Probe | Exit::Rets => match elf.returns(function) {
-                Ok(offsets) => {
-                    let probed = |offset| {
-                        self.points.iter().any(|point| {
-                            (point.module, point.offset, point.program)
-                                == (module, offset, program::LEAVE_AT_RET)
-                        })
-                    };
-                    let new: Vec<_> =
-                        offsets.into_iter().filter(|offset| !probed(*offset)).collect();
-                    self.points
-                        .extend(new.into_iter().map(|offset| point(offset, program::LEAVE_AT_RET)));
+                Ok(returns) => {
+                    for Return { offset, epilogue } in returns {
+                        if !self.has(module, offset, program::LEAVE_AT_RET) {
+                            let point = point(offset, program::LEAVE_AT_RET);
+                            self.points.push(Point { epilogue, ..point });
+                        }
+                    }
                 }
                 Err(error) => {
                     // What may throw is handled at its entry, and only timed at its return.

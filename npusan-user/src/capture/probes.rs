@@ -16,7 +16,7 @@ use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use npusan_common::plan::Plan;
 use npusan_common::process::{
-    Address, MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot,
+    Address, Epilogue, MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot,
 };
 use rustc_hash::FxHashMap;
 
@@ -44,7 +44,7 @@ pub struct Seat {
     index: u32,
     pid: Pid,
     /// The site at each. Another library can come to an address that was named before.
-    addresses: FxHashMap<u64, u16>,
+    addresses: FxHashMap<u64, u32>,
     /// What the probes are told at the next `Probes::update`.
     pub process: Process,
 }
@@ -211,9 +211,18 @@ impl Probes {
 
     /// Tells the probes which site lies at an address of the process.
     pub fn name_site(&mut self, seat: &mut Seat, address: u64, site: u16) -> Result<()> {
+        self.name(seat, address, site.into())
+    }
+
+    /// Tells them that a probe at an address comes before the `ret` that it stands for.
+    pub fn name_epilogue(&mut self, seat: &mut Seat, address: u64, rest: Epilogue) -> Result<()> {
+        self.name(seat, address, bytemuck::cast(rest))
+    }
+
+    fn name(&mut self, seat: &mut Seat, address: u64, value: u32) -> Result<()> {
         let key = Address { process: seat.process.id.into(), address };
-        if seat.addresses.insert(address, site) != Some(site) {
-            self.sites.insert(Plain(key), u32::from(site), 0).context("too many probe sites")?;
+        if seat.addresses.insert(address, value) != Some(value) {
+            self.sites.insert(Plain(key), value, 0).context("too many probe sites")?;
         }
         Ok(())
     }

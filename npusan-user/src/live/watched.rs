@@ -138,6 +138,7 @@ impl Watched {
                 stake: Stake::Detail,
                 // It seldom fires, so removing it would cost more than it saves.
                 steady: true,
+                epilogue: None,
             };
             self.stack_points = setup.probes.into_iter().map(point).collect();
             if let Some(why) = setup.problem {
@@ -301,6 +302,7 @@ impl Watched {
                 site,
                 stake: Stake::Detail,
                 steady: false,
+                epilogue: None,
             })
         };
         let points = self.survey.points.iter().chain(&self.stack_points).copied();
@@ -324,9 +326,13 @@ impl Watched {
 
     fn attach(&mut self, tools: &mut Tools) -> Result<()> {
         let mut points = self.wanted(tools);
-        for point in points.iter().filter(|point| point.program == program::ENTER) {
-            if let Some(address) = self.modules[point.module].module.address_of(point.offset) {
+        for point in &points {
+            let module = &self.modules[point.module].module;
+            let Some(address) = module.address_of(point.offset) else { continue };
+            if point.program == program::ENTER {
                 tools.probes.name_site(&mut self.seat, address, point.site)?;
+            } else if let Some(epilogue) = point.epilogue {
+                tools.probes.name_epilogue(&mut self.seat, address, epilogue)?;
             }
         }
         points.retain(|point| !self.covered(tools, point));

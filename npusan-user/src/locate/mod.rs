@@ -7,6 +7,7 @@
 mod aarch64;
 mod code;
 mod elf;
+mod epilogue;
 mod getter;
 mod instruction;
 mod landing;
@@ -22,6 +23,7 @@ mod unwind;
 mod x86_64;
 
 pub use elf::{Arch, Elf};
+pub use returns::Return;
 pub use symbols::Function;
 pub use torch::{Allocator, BlockLayout, TorchSite, TorchSites, is_torch_npu};
 

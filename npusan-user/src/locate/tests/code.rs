@@ -42,11 +42,35 @@ fn every_return_is_found_or_the_function_is_refused() {
                 ("escapes_by_plt" | "escapes_by_pointer", Err(Error::IndirectExit(_))) => {}
                 ("escapes_by_nonsense", Err(Error::Undecodable(_))) => {}
                 (_, Ok(returns)) if !name.starts_with("escapes") => {
-                    assert_eq!(returns, labelled(&library, &format!("{name}.ret")), "{name}");
+                    let offsets: Vec<_> = returns.iter().map(|it| it.offset).collect();
+                    assert_eq!(offsets, labelled(&library, &format!("{name}.ret")), "{name}");
                     assert_eq!(elf.returns(Function { size: 0, ..function }).unwrap(), returns);
                 }
                 (_, result) => panic!("{name} on {arch} gave {result:?}"),
             }
+        }
+    }
+}
+
+#[test]
+fn the_stack_check_stands_in_for_a_return_that_only_drops_the_frame() {
+    let library = library(Arch::X86_64, "epilogues.s", &[]);
+    let elf = open(&library.stripped);
+    assert_eq!(elf.functions().count(), 10);
+    for (name, function) in elf.functions() {
+        let [found] = elf.returns(function).unwrap()[..] else { panic!("{name}") };
+        let expected = match name {
+            "pops" => Some((12, 0, 0x128)),
+            "leaves" => Some((0, 1, 8)),
+            "moves_twice" => Some((3, 1, 8)),
+            "as_llvm_does" => Some((0, 0, 24)),
+            _ => None,
+        };
+        let summary = found.epilogue.map(|it| (it.result, it.from_frame_pointer, it.distance));
+        assert_eq!(summary, expected, "{name}");
+        match labelled(&library, &format!("{name}.check")).pop() {
+            Some(check) => assert_eq!(found.offset, check, "{name}"),
+            None => assert_eq!(library.stripped[found.offset as usize], 0xc3, "{name}"),
         }
     }
 }

@@ -63,7 +63,7 @@ fn exercise(elf: &Elf, size: u64) {
     let mut entries: Vec<_> = TorchSite::ALL.iter().flat_map(|&site| sites.get(site)).collect();
     for (name, function) in elf.functions().take(64) {
         let _ = (elf.function(name), elf.symbol_at(function.offset));
-        assert!(elf.returns(function).into_iter().flatten().all(|offset| offset < size));
+        assert!(elf.returns(function).into_iter().flatten().all(|it| it.offset < size));
         entries.push(function.offset);
     }
     for entry in entries {
