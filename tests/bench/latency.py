@@ -9,29 +9,37 @@ from rig import NPUSAN, Tracer, Worker, read_until, spread, table
 
 
 def script(probes: list[dict[str, Any]]) -> str:
-    """Queue and launch times by operator name, from the sites that the add loop passes."""
+    """Queue and launch times by operator name, with six hits to a launch, as npusan has.
 
-    def at(site: str, program: str = "enter") -> str:
-        chosen = [p for p in probes if site in p["site"] and p["program"] == program]
-        kind = "uretprobe" if program == "leave" else "uprobe"
-        return ", ".join(f"{kind}:{p['library']}:{p['address']:#x}" for p in chosen)
+    Debian's bpftrace refuses an address inside a function, so launches end at return probes. It
+    also mistakes the file offset of the stripped function that takes a task for a symbol's
+    address, so the next function with the operator's name stands in for that one.
+    """
 
-    run, kernel = "CommonOpExecutorRun", "aclrtLaunchKernelWithHostArgs"
+    def find(site: str) -> dict[str, Any]:
+        return next(p for p in probes if site in p["site"] and p["program"] == "enter")
+
+    def named(site: str) -> str:
+        return "{library}:{site}".format_map(find(site))
+
+    enqueue = "{library}:{file_offset:#x}".format_map(find("enqueue"))
+    run, kernel = named("CommonOpExecutorRun"), named("rtsLaunchKernelWithHostArgs")
+    taken = find("CommonOpExecutorRun")["library"] + ":_Z19InitL2Phase2ContextPKcP13aclOpExecutor"
     return f"""
-        {at("enqueue")} {{ @queued[*(uint64 *)(arg1 + 32)] = nsecs; }}
-        {at("dequeue_op_api")} {{
-            $id = *(uint64 *)(arg0 + 32);
-            @name[tid] = str(*(uint64 *)(arg0 + 24));
-            @queue[@name[tid]] = hist(nsecs - @queued[$id]);
-            delete(@queued[$id]);
+        uprobe:{enqueue} {{ @queued[@in] = nsecs; @in++; }}
+        uprobe:{taken} {{
+            @name[tid] = str(arg0);
+            @queue[@name[tid]] = hist(nsecs - @queued[@out]);
+            delete(@queued[@out]);
+            @out++;
         }}
-        {at(run)} {{ @run[tid] = nsecs; }}
-        {at(run, "leave_at_ret")} {{
+        uprobe:{run} {{ @run[tid] = nsecs; }}
+        uretprobe:{run} {{
             @launch[@name[tid]] = hist(nsecs - @run[tid]);
             delete(@run[tid]);
         }}
-        {at(kernel)} /!@run[tid]/ {{ @kernel[tid] = nsecs; }}
-        {at(kernel, "leave")} /@kernel[tid]/ {{
+        uprobe:{kernel} /!@run[tid]/ {{ @kernel[tid] = nsecs; }}
+        uretprobe:{kernel} /@kernel[tid]/ {{
             @launch[@name[tid]] = hist(nsecs - @kernel[tid]);
             delete(@kernel[tid]);
         }}
@@ -61,7 +69,9 @@ def run(rounds: int) -> None:
             read_until(peer.stdout, "live")
             theirs.append(micros() - untraced)
             peer.send_signal(signal.SIGINT)
-            if "@launch[aclnnAdd]" not in peer.communicate()[0]:
-                raise RuntimeError("bpftrace kept no histogram")
+            text = peer.communicate()[0]
+            wanted = ["@launch[aclnnAdd]", "@queue[aclnnAdd]", f"@in: {steps * 100}\n"]
+            if not all(part in text for part in wanted):
+                raise RuntimeError(f"bpftrace did not see every launch:\n{text}")
     rows = [["npusan --latency-only", spread(ours)], ["bpftrace", spread(theirs)]]
     table("Histograms alone, on the add loop", ["", "µs added to a launch"], rows)

@@ -119,6 +119,7 @@ impl Process {
             None => out.coverage.count_whole(1, !self.races_off),
             Some(gap) => out.coverage.count_gap((launch.kind, launch.name, gap), 1),
         }
+        self.shadow.warm(launch.accesses.iter().map(|access| access.region.start));
         let lane = self.lane(launch.stream, out);
         let stamp = self.stamp(lane);
         let source = self.source(launch.name, Some(launch.stream));

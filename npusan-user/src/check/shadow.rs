@@ -15,6 +15,8 @@ const MAX_ITEMS: usize = 1 << 18;
 const MAX_USES_IN_CELL: usize = 1024;
 /// So many uses are quicker to walk than to search.
 const FEW: usize = 6;
+/// So many stay in the processor's cache.
+const CACHED_USES: usize = 4096;
 const TABLE: &str = "access history";
 
 #[derive(Default)]
@@ -31,6 +33,18 @@ impl Shadow {
     pub fn uses(&self, span: Span) -> impl Iterator<Item = &Use> {
         let cells = self.cells.overlapping(span).flat_map(|(_, uses)| uses);
         cells.filter(move |old| overlap(old.touch.hull, span))
+    }
+
+    /// Starts to load the uses of the cells at `starts`. Among many tensors they are seldom in the
+    /// processor's cache, and these loads overlap, as those behind the checks' branches cannot.
+    pub fn warm(&self, starts: impl Iterator<Item = u64>) {
+        if self.uses < CACHED_USES {
+            return;
+        }
+        let cells = starts.filter_map(|start| self.cells.starting(start));
+        for old in cells.flat_map(|uses| uses.iter().take(FEW)) {
+            std::hint::black_box((old.stamp.seq, old.touch.hull.len, old.hidden));
+        }
     }
 
     /// Finds what `new` conflicts with.

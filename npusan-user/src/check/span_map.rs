@@ -35,6 +35,10 @@ impl<T> SpanMap<T> {
         self.starting_mut(span.start).filter(|(own, _)| *own == span).map(|(_, value)| value)
     }
 
+    pub fn starting(&self, start: u64) -> Option<&T> {
+        self.values.get(&start).map(|(_, value)| value)
+    }
+
     pub fn starting_mut(&mut self, start: u64) -> Option<(Span, &mut T)> {
         self.values.get_mut(&start).map(|(span, value)| (*span, value))
     }
