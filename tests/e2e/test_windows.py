@@ -107,7 +107,7 @@ def without_multi_attach(npusan, start, program):
     """
     worker = start([program])
     worker.expect()
-    options = ["--max-overhead", "3%", "--no-stacks", "--no-multi-attach"]
+    options = ["--max-overhead", "1%", "--no-stacks", "--no-multi-attach"]
     tracer = npusan.tracer("--pid", worker.pid, *options)
     full = patched(worker.pid, WINDOWED)
     worker.tell("busy=4000")

@@ -1,6 +1,5 @@
 //! Hands each record to its site, and makes a clean cut wherever something was not seen.
 
-use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
@@ -11,6 +10,7 @@ use super::context::{Cx, Shared};
 use super::operators::Operators;
 use super::program::{Note, Open, Origin, Program, Thread};
 use super::site::{Exit, Place, Site, Table};
+use super::survey::Survey;
 use super::torch::{allocator, queue};
 use crate::activity::{Cut, Kind, ProcessId, Sink, StackId};
 use crate::capture::{Hit, Record};
@@ -29,6 +29,10 @@ struct Watched {
     window: u16,
     hits: u64,
     hits_taken: u64,
+    /// By site: how many of a call's probes the kernel single-steps.
+    steps_of: Vec<u8>,
+    /// Since they were last taken.
+    steps: u64,
     /// How often each site has fired in this window.
     fired: Vec<u64>,
     /// When it began to doze.
@@ -110,6 +114,8 @@ impl Decoder {
                 window: 0,
                 hits: 0,
                 hits_taken: 0,
+                steps_of: Vec::new(),
+                steps: 0,
                 fired,
                 dozed_at: 0,
                 announced: false,
@@ -123,9 +129,11 @@ impl Decoder {
         self.shared.out.push(activity);
     }
 
-    pub fn describe(&mut self, id: ProcessId, torch: Range<u64>, sees_runs: bool) {
+    pub fn describe(&mut self, id: ProcessId, survey: &Survey) {
         if let Some(watched) = self.watched.get_mut(&id.0) {
-            (watched.program.torch, watched.program.sees_runs) = (torch, sees_runs);
+            watched.program.torch = survey.torch.clone();
+            watched.program.sees_runs = survey.sees_runs;
+            watched.steps_of.clone_from(&survey.steps);
             watched.announced = true;
         }
     }
@@ -164,10 +172,11 @@ impl Decoder {
         self.shared.stacks.forget(id);
     }
 
-    /// How often its probes have fired since the last call.
-    pub fn take_hits(&mut self, id: ProcessId) -> u64 {
-        self.watched.get_mut(&id.0).map_or(0, |watched| {
-            watched.hits - std::mem::replace(&mut watched.hits_taken, watched.hits)
+    /// How often its probes have fired since the last call, and how many were single-stepped.
+    pub fn take_hits(&mut self, id: ProcessId) -> (u64, u64) {
+        self.watched.get_mut(&id.0).map_or((0, 0), |watched| {
+            let before = std::mem::replace(&mut watched.hits_taken, watched.hits);
+            (watched.hits - before, std::mem::take(&mut watched.steps))
         })
     }
 
@@ -261,6 +270,8 @@ impl Decoder {
             leave(&self.table, &mut cx, hit, &mut self.spare_records);
         } else if let Some(fired) = watched.fired.get_mut(usize::from(header.site / 2)) {
             *fired += 1;
+            let steps = watched.steps_of.get(usize::from(header.site / 2));
+            watched.steps += steps.map_or(0, |&steps| u64::from(steps));
             enter(&self.table, &mut cx, hit, &mut self.spare_records);
         }
         if watched.program.order.len() > MAX_HELD {

@@ -67,6 +67,8 @@ pub struct Survey {
     pub blind: Vec<Blindness>,
     pub has_cann: bool,
     pub sees_runs: bool,
+    /// By site: how many of a call's probes the kernel single-steps, at most.
+    pub steps: Vec<u8>,
     /// Where libtorch_npu.so is mapped.
     pub torch: Range<u64>,
     /// With the addresses that it has in the process.
@@ -95,6 +97,7 @@ impl Survey {
                 }
             }
         }
+        survey.count_steps(table, modules);
         if table.needs.timings && defined("aclCreateTensor") && !survey.sees_runs {
             let why = "this libnnopbase does not export its run functions, so aclnn operators are \
                 timed by their first kernel";
@@ -148,6 +151,20 @@ impl Survey {
                 native_vtable: native_vtable.wrapping_add(base),
             });
         lifetimes
+    }
+
+    fn count_steps(&mut self, table: &Table, modules: &[(&Module, &Library)]) {
+        let mut ends = vec![[false; 2]; table.sites.len()];
+        for point in self.points.iter().filter(|point| point.program != program::LEAVE) {
+            let end = usize::from(point.program != program::ENTER);
+            ends[usize::from(point.site / 2)][end] |=
+                !modules[point.module].1.elf.is_emulated(point.offset);
+        }
+        // Its functions are not known yet.
+        if let Some(site) = table.callback_site() {
+            ends[usize::from(site / 2)][0] = true;
+        }
+        self.steps = ends.iter().map(|&[entry, exit]| u8::from(entry) + u8::from(exit)).collect();
     }
 
     fn has(&self, module: usize, offset: u64, program: &str) -> bool {

@@ -6,10 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-
-use crate::capture::{Probes, Reaper, Removals, program};
-use crate::target::Process;
+use super::prices::Prices;
 
 /// A window opens once this much time's credit has been saved.
 const SAVED_FOR: f64 = 10.0;
@@ -19,14 +16,11 @@ const START_UP_CREDIT: f64 = 30.0;
 const BETWEEN_CAPTURES: Duration = Duration::from_secs(5);
 /// Setting and clearing breakpoints holds the target's address space for about this long.
 const ARMING_COST: f64 = 0.005;
-/// What the probe's own work adds to its trap.
-const PROGRAM_COST: f64 = 1e-6;
 
 #[derive(Clone, Copy)]
 pub struct Allowance {
     pub share: f64,
-    /// Seconds, at most.
-    pub per_hit: f64,
+    pub prices: Prices,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +34,8 @@ pub enum Turn {
 #[derive(Clone, Copy, Default)]
 pub struct Spell {
     pub hits: u64,
+    /// Those of the hits that were single-stepped.
+    pub steps: u64,
     pub capturing: bool,
     pub captures: u64,
     pub replays: u64,
@@ -100,7 +96,8 @@ impl Budget {
             self.start_up_credit = 0.0;
         }
 
-        let mut cost = spell.hits as f64 * self.allowance.per_hit;
+        let Prices { hit, step } = self.allowance.prices;
+        let mut cost = spell.hits as f64 * hit + spell.steps as f64 * step;
         if self.is_open() {
             self.window = (self.window.0 + cost, self.window.1 + elapsed);
         } else if spell.removing && self.window.1 > 0.0 {
@@ -134,44 +131,12 @@ impl Budget {
     }
 }
 
-/// Times a probe on npusan's own code, at an instruction that the kernel has to single-step: the
-/// dearest kind of hit.
-pub fn cost_per_hit(probes: &mut Probes, reaper: &Reaper) -> Result<f64> {
-    const CALLS: u32 = 200;
-    // SAFETY: it keeps to the calling convention: it sets a scratch register and returns.
-    #[unsafe(naked)]
-    extern "C" fn nothing() {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::naked_asm!("mov eax, 1", "ret");
-        #[cfg(target_arch = "aarch64")]
-        std::arch::naked_asm!("mov x0, 1", "ret");
-    }
-    let own = Process::open(std::process::id())?;
-    let address = nothing as *const () as u64;
-    let modules = own.modules()?;
-    let found = modules.iter().find_map(|module| Some((module, module.offset_of(address)?)));
-    let (module, offset) = found.context("npusan cannot find its own code")?;
-    let link = probes.attach(
-        program::LEAVE_AT_RET,
-        &own.open_module(module)?,
-        &[offset],
-        Some(own.pid()),
-    )?;
-    let batch = || {
-        let start = Instant::now();
-        (0..CALLS).for_each(|_| nothing());
-        start.elapsed().as_secs_f64() / f64::from(CALLS)
-    };
-    let best = (0..5).map(|_| batch()).fold(f64::MAX, f64::min);
-    reaper.remove([link], &Removals::default());
-    Ok(best + PROGRAM_COST)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const ALLOWANCE: Allowance = Allowance { share: 0.02, per_hit: 2e-6 };
+    const ALLOWANCE: Allowance =
+        Allowance { share: 0.02, prices: Prices { hit: 2e-6, step: 8e-6 } };
     const STEP: Duration = Duration::from_millis(5);
 
     /// Runs for `seconds`, and gives the share of them spent on hits and the share observed.
@@ -181,10 +146,13 @@ mod tests {
             *now += STEP;
             let seen = if budget.is_open() { spell.hits } else { 0 };
             (hits, open_steps) = (hits + seen, open_steps + u32::from(budget.is_open()));
-            budget.turn(Spell { hits: seen, its_turn: true, ..spell }, *now);
+            budget.turn(
+                Spell { hits: seen, steps: spell.steps.min(seen), its_turn: true, ..spell },
+                *now,
+            );
         }
         let seconds = f64::from(seconds);
-        (hits as f64 * ALLOWANCE.per_hit / seconds, f64::from(open_steps) / 200.0 / seconds)
+        (hits as f64 * ALLOWANCE.prices.hit / seconds, f64::from(open_steps) / 200.0 / seconds)
     }
 
     #[test]
@@ -194,6 +162,17 @@ mod tests {
         let (cost, _) =
             simulate(&mut budget, &mut now, 600, Spell { hits: 2000, ..Spell::default() });
         assert!((0.018..=0.0205).contains(&cost), "{cost}");
+    }
+
+    #[test]
+    fn single_steps_shorten_the_windows() {
+        let observed = |steps| {
+            let mut now = Instant::now();
+            let mut budget = Budget::new(ALLOWANCE, false, true, now);
+            simulate(&mut budget, &mut now, 600, Spell { hits: 1000, steps, ..Spell::default() }).1
+        };
+        let ratio = observed(0) / observed(1000);
+        assert!((4.7..5.3).contains(&ratio), "{ratio}");
     }
 
     #[test]

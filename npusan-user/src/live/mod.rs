@@ -3,6 +3,7 @@
 mod attachment;
 mod budget;
 mod libraries;
+mod prices;
 mod session;
 mod sharing;
 mod signals;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 use rustc_hash::FxHashMap;
 
-use super::budget::{self, Allowance, Budget};
+use super::budget::{Allowance, Budget};
+use super::prices;
 use super::sharing::Sharing;
 use super::tools::Tools;
 use super::watched::{Moment, Watched};
@@ -46,8 +47,7 @@ impl Session {
         let reaper = Reaper::start(probes.multi_attach());
         let mut allowance = None;
         if let Some(share) = options.max_overhead.filter(|share| *share < 1.0) {
-            allowance =
-                Some(Allowance { share, per_hit: budget::cost_per_hit(&mut probes, &reaper)? });
+            allowance = Some(Allowance { share, prices: prices::measure(&mut probes, &reaper)? });
         }
         // Windows need probes for each process, and a sidecar cannot see who else maps a file.
         let may_share =

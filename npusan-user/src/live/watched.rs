@@ -120,7 +120,7 @@ impl Watched {
         if !had_cann {
             tools.decoder.announce(self.id, Kind::Process(Box::new(self.process.info())));
         }
-        tools.decoder.describe(self.id, self.survey.torch.clone(), self.survey.sees_runs);
+        tools.decoder.describe(self.id, &self.survey);
         for blindness in std::mem::take(&mut self.survey.blind) {
             self.tell(tools, blindness);
         }
@@ -205,8 +205,8 @@ impl Watched {
             tools.decoder.enter_window(self.id, self.seat.process.window);
         }
         let (capturing, captures, replays) = tools.decoder.graph_progress(self.id);
-        let (hits, removing) = (tools.decoder.take_hits(self.id), self.removing(tools));
-        let spell = Spell { hits, capturing, captures, replays, removing, behind, its_turn };
+        let ((hits, steps), removing) = (tools.decoder.take_hits(self.id), self.removing(tools));
+        let spell = Spell { hits, steps, capturing, captures, replays, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Turn::Stay, |budget| budget.turn(spell, now)) {
             Turn::Stay if removing => Ok(()),
             Turn::Stay => self.probe_callbacks(tools),

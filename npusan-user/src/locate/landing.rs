@@ -34,6 +34,12 @@ impl Elf {
         self.later_landing(entry, Keep { registers, store: Store::Nothing }).unwrap_or(entry)
     }
 
+    /// Whether a probe at this file offset costs only one trap.
+    pub fn is_emulated(&self, offset: u64) -> bool {
+        let effect = self.address_of(offset).and_then(|address| self.effect(address));
+        effect.is_some_and(|effect| effect.emulated)
+    }
+
     fn later_landing(&self, entry: u64, keep: Keep) -> Option<u64> {
         let entry = self.address_of(entry)?;
         let first = self.effect(entry).filter(|first| !first.emulated)?;
