@@ -83,9 +83,9 @@ impl Registers {
         const PLACES: [usize; 7] = [10, 5, 4, 3, 2, 1, 0];
         // All are read, since the verifier allows no place that is chosen at run time.
         let (stack, frame, mut result) = (self.stack(), self.frame(), 0);
-        for index in 0..PLACES.len() {
-            let value = self.word(PLACES[index]);
-            if Epilogue::RESULTS[index] == epilogue.result {
+        for (&place, &number) in PLACES.iter().zip(&Epilogue::RESULTS) {
+            let value = self.word(place);
+            if number == epilogue.result {
                 result = value;
             }
         }
