@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 import verdicts
@@ -119,6 +120,11 @@ def test_a_pluggable_allocator_turns_off_only_the_lifetime_check(watch, compile_
     assert "missing record_stream calls and the reuse of freed blocks" in " ".join(
         result.text.split()
     )
+
+
+def test_a_destroyed_allocator_is_not_taken_for_a_pluggable_one(npusan):
+    result = npusan.run([sys.executable, PROGRAMS.with_name("observe") / "slow_exit.py"])
+    assert (result.status, result.report["coverage"]["blind"]) == (0, [])
 
 
 def live_jobs():

@@ -107,14 +107,24 @@ impl Survey {
     }
 
     /// Whether the program has put another allocator in place of torch_npu's.
-    pub fn other_allocator(&self, process: &Process) -> Option<Blindness> {
+    ///
+    /// `native` keeps that one's address, since at exit its destructor gives it another vtable.
+    pub fn other_allocator(
+        &self,
+        process: &Process,
+        native: &mut Option<u64>,
+    ) -> Option<Blindness> {
         let word = |address| {
             let mut bytes = [0; 8];
             process.read(address, &mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
         };
         let Allocator { global, native_vtable } = self.allocator?;
-        let vtable = word(word(global)?)?;
-        Stake::Lifetimes.blindness(OTHER_ALLOCATOR.into()).filter(|_| vtable != native_vtable)
+        let in_use = word(global)?;
+        if *native == Some(in_use) || word(in_use)? == native_vtable {
+            *native = Some(in_use);
+            return None;
+        }
+        Stake::Lifetimes.blindness(OTHER_ALLOCATOR.into())
     }
 
     /// Notes what the library lacks, and tells whether lifetimes can be checked.

@@ -32,6 +32,7 @@ pub struct Watched {
     mapped: Vec<Module>,
     modules: Vec<Loaded>,
     survey: Survey,
+    native_allocator: Option<u64>,
     /// The stack walker's probes.
     stack_points: Vec<Point>,
     /// One could not be attached. Code at a reused address would then show the old code's lines.
@@ -68,6 +69,7 @@ impl Watched {
             mapped: Vec::new(),
             modules: Vec::new(),
             survey: Survey::default(),
+            native_allocator: None,
             stack_points: Vec::new(),
             stacks_failed: false,
             callbacks: Vec::new(),
@@ -259,7 +261,9 @@ impl Watched {
     }
 
     pub fn check_allocator(&mut self, tools: &mut Tools) {
-        if let Some(blindness) = self.survey.other_allocator(&self.process) {
+        if let Some(blindness) =
+            self.survey.other_allocator(&self.process, &mut self.native_allocator)
+        {
             self.tell(tools, blindness);
         }
     }

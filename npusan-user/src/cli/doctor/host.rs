@@ -127,7 +127,7 @@ impl HostReport {
             let cure = if blindness.why.contains("libtorch_npu") { CURE } else { CANN_CURE };
             self.note("probe sites", status, format!("{}: {cure}", blindness.why));
         }
-        if let Some(blindness) = survey.other_allocator(&process) {
+        if let Some(blindness) = survey.other_allocator(&process, &mut None) {
             let detail = format!("{}: run it with torch_npu's own allocator", blindness.why);
             self.note("probe sites", Status::Failed, detail);
         }
