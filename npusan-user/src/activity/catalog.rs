@@ -109,7 +109,9 @@ impl Frame {
     /// Whether it is the framework's, the runtime's or the language's own. Other installed
     /// packages, such as vLLM, are where stream bugs are made, so they count as the user's.
     pub fn is_library(&self) -> bool {
-        const PACKAGES: [&str; 2] = ["torch/", "torch_npu/"];
+        // The last three only wrap functions, as PyTorch has them do to its deprecated ones.
+        const PACKAGES: [&str; 5] =
+            ["torch/", "torch_npu/", "typing_extensions.py", "decorator.py", "wrapt/"];
         const NATIVE: &str = "libtorch libc10 libascend libacl libopapi libcust_opapi libnnopbase \
             libruntime libhccl libatb libms_tools libpython python libffi _ctypes libstdc++ \
             libc.so libc- libpthread ?";
@@ -129,6 +131,16 @@ impl Frame {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_decorator_is_not_the_users_code() {
+        let is_library = |inside: &str| {
+            let (file, function) = (format!("/venv/site-packages/{inside}").into(), "f".into());
+            Frame { file, line: 1, function, source: None, native: false }.is_library()
+        };
+        assert!(is_library("typing_extensions.py") && is_library("torch/nn/functional.py"));
+        assert!(!is_library("vllm/decorator.py") && !is_library("torchvision/ops.py"));
+    }
 
     #[test]
     fn only_the_oldest_ended_processes_are_forgotten() {

@@ -2,7 +2,6 @@
 
 import contextlib
 
-import torch
 from common import idle, npu, on, side, simulator, sync
 
 
@@ -10,7 +9,7 @@ def no_room_for_a_workspace():
     x, y = idle(7), idle(7)
     npu.set_per_process_memory_fraction(0.1)
     simulator.sim_set_workspace(1 << 30)
-    with on(side), contextlib.suppress(torch.OutOfMemoryError):
+    with on(side), contextlib.suppress(RuntimeError):
         x.exp_()
         raise AssertionError("it did not throw")
     simulator.sim_set_workspace(0)

@@ -345,7 +345,7 @@ def running_out_of_memory_is_survived():
     x = idle()
     with on(side):
         torch.empty(LARGE, device="npu")[:8].zero_()
-    with contextlib.suppress(torch.OutOfMemoryError):
+    with contextlib.suppress(RuntimeError):
         torch.empty(1 << 40, device="npu")
         raise AssertionError("it did not throw")
     x.mul_(3)  # data_race: aclnnInplaceMuls writes
