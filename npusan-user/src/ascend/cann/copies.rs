@@ -60,10 +60,7 @@ impl Copy {
     /// Pageable memory is left out: the call is done with it, and it changes hands unseen.
     fn accesses(&self, cx: &Cx) -> Accesses {
         let ends = [(Mode::Read, &self.from), (Mode::Write, &self.to)].into_iter();
-        let on_host =
-            |mode| matches!((self.kind, mode), (UPLOAD, Mode::Read) | (DOWNLOAD, Mode::Write));
-        let lasts = |mode, end: &Region| cx.is_pinned(end.start).unwrap_or(!on_host(mode));
-        ends.filter(|(mode, end)| self.to != self.from && lasts(*mode, end))
+        ends.filter(|(_, end)| self.to != self.from && cx.is_pinned(end.start) != Some(false))
             .map(|(mode, end)| exact(mode, end.clone()))
             .collect()
     }
@@ -196,7 +193,7 @@ fn batch_sites(table: &mut Table) {
                 None => on_host(cx, name, work, None),
                 Some(stream) => on_stream(cx, LaunchKind::Copy, name, call.arg(stream), work),
             }
-            let blocks = !copies.iter().all(|copy| is_asynchronous(cx, copy));
+            let blocks = !copies.iter().all(|copy| is_asynchronous(cx, call, copy));
             if let Some(stream) = cx.note.stream.filter(|_| blocks) {
                 blocked(cx, stream);
             }
@@ -253,7 +250,7 @@ fn direct(cx: &mut Cx, call: &Hit, copy: &Copy, handle: u64, sampled: Option<Sam
         cx.note = Note { name: cx.name(ASYNC), launch, stream: Some(stream), bytes: copy.bytes() };
         return;
     }
-    let asynchronous = is_asynchronous(cx, copy);
+    let asynchronous = is_asynchronous(cx, call, copy);
     launch(cx, copy, stream, sampled.filter(|_| asynchronous).map(|sampled| (call, sampled)));
     if !asynchronous {
         blocked(cx, stream);
@@ -261,9 +258,10 @@ fn direct(cx: &mut Cx, call: &Hit, copy: &Copy, handle: u64, sampled: Option<Sam
 }
 
 /// With pageable memory the runtime syncs the stream and copies at once. Memory of unknown kind is
-/// taken for pageable, which can only hide a finding.
-fn is_asynchronous(cx: &Cx, copy: &Copy) -> bool {
-    copy.is_asynchronous(cx) == Some(true)
+/// taken for pageable, which can only hide a finding; but torch_npu does such a sync itself, and
+/// its pinned blocks are cached, so most are older than an attach.
+fn is_asynchronous(cx: &Cx, call: &Hit, copy: &Copy) -> bool {
+    copy.is_asynchronous(cx).unwrap_or(cx.program.torch.contains(&call.return_address()))
 }
 
 /// A copy with pageable memory has waited for its stream. A capture refuses such a copy.
@@ -277,7 +275,7 @@ const ASYNC: &str = "aclrtMemcpyAsync";
 
 /// A copy in torch_npu's queue. If its memory is pageable, torch_npu syncs next.
 pub fn queued(cx: &mut Cx, copy: &Copy, stream: StreamId, sample: Option<(&Hit, Sampled)>) {
-    let sample = sample.filter(|_| is_asynchronous(cx, copy));
+    let sample = sample.filter(|_| copy.is_asynchronous(cx) != Some(false));
     launch(cx, copy, stream, sample);
 }
 
