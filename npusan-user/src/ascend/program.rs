@@ -9,7 +9,7 @@ use super::cann::{aclnn, callbacks, graphs, handles, hccl, kernels, memory, mode
 use super::operands::Operands;
 use super::order::Order;
 use super::streams::{Context, Streams};
-use super::torch::{allocator, groups, queue, tensors};
+use super::torch::{allocator, captures, groups, queue, tensors};
 use crate::activity::{NameId, ProcessId, StackId};
 
 /// Who asked for something, and when.
@@ -45,6 +45,7 @@ pub struct Program {
     pub streams: Streams,
     pub queue: queue::State,
     pub allocator: allocator::State,
+    pub captures: captures::State,
     pub layouts: tensors::Layouts,
     pub aclnn: aclnn::State,
     pub callbacks: callbacks::State,
@@ -88,8 +89,7 @@ pub struct Thread {
     /// The name of the last task that it took, even one that was queued before the cut.
     pub dequeued: NameId,
     pub freeing: Option<allocator::Freeing>,
-    /// torch_npu is about to begin a capture on it.
-    pub prepares_capture: bool,
+    pub prologue: Option<captures::Prologue>,
     pub runs_callbacks: bool,
     pub callback: Option<callbacks::Running>,
     /// The bulk read that belongs to its next return.

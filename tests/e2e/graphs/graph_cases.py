@@ -448,6 +448,19 @@ def random_numbers_inside_graphs(fixed):
 
 
 @case(RACE)
+def graphs_on_two_streams_share_a_generator(fixed):
+    x = settled()
+    first, _ = captured(lambda: torch.rand_like(x))
+    second, _ = captured(lambda: torch.rand_like(x))
+    first.replay()
+    if fixed:
+        S.wait_stream(M)
+    with on(S):
+        second.replay()
+    npu.synchronize()
+
+
+@case(RACE)
 def training_step_is_graphed(fixed):
     model = torch.nn.Linear(8, 8).npu()
     graphed = npu.make_graphed_callables(model, (settled(4, 8).requires_grad_(),))

@@ -8,7 +8,7 @@ pub fn sites(table: &mut Table) {
     // A call that an exception has left would otherwise seem to enclose the thread's later ones.
     table.add(Site::export("__cxa_begin_catch", 0).on_entry(|cx, catch| {
         cx.thread.open.retain(|open| open.frame > catch.frame());
-        cx.thread.prepares_capture = false;
+        cx.thread.prologue = None;
     }));
 }
 

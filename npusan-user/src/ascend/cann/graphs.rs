@@ -46,7 +46,7 @@ pub fn sites(table: &mut Table) {
     let site = |name| Site::cann(name, 2).stake(Stake::Ordering).with(ALWAYS | STACK);
     // The second captures the body of a conditional node, which is never replayed by itself.
     for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
-        let begin = site(name).on_entry(|cx, _| cx.thread.prepares_capture = false);
+        let begin = site(name).on_entry(|cx, _| cx.thread.prologue = None);
         table.check(begin.on_success(|cx, call, _| {
             let stream = cx.stream(call.arg(0));
             cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
@@ -171,6 +171,7 @@ fn awake(cx: &mut Cx, kind: Kind) {
 fn replayed(cx: &mut Cx, call: &Hit, stream: StreamId) {
     let (id, graph) = (cx.next_launch(), GraphId(call.arg(0)));
     cx.program.graphs.replays += 1;
+    cx.thread.prologue = None;
     cx.note =
         Note { name: cx.name("aclmdlRIExecuteAsync"), launch: id, stream: Some(stream), bytes: 0 };
     if cx.shared.needs.checks {

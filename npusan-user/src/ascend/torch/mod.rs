@@ -1,7 +1,7 @@
 //! The sites in torch_npu and torch. All are entry probes: these functions throw.
 
 pub mod allocator;
-mod captures;
+pub mod captures;
 pub mod groups;
 pub mod queue;
 mod ranges;

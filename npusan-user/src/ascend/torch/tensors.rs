@@ -5,6 +5,7 @@
 
 use bytemuck::pod_read_unaligned;
 
+use super::captures;
 use crate::activity::{Check, Dim, Dtype, Region, Span};
 use crate::ascend::cann::dtypes;
 use crate::ascend::context::Cx;
@@ -79,7 +80,8 @@ fn read_tensor(reads: &mut Reads, tensor: Number) -> Chunks {
 }
 
 fn seen(cx: &mut Cx, tensor: Option<Tensor>) {
-    let tensor = if cx.thread.prepares_capture { Some(Tensor::Host) } else { tensor };
+    let idle = captures::is_idle_fill(cx, tensor.as_ref());
+    let tensor = if idle { Some(Tensor::Host) } else { tensor };
     let has_memory = matches!(&tensor, Some(Tensor::Device(region)) if region.start != 0);
     if has_memory && !cx.program.allocator.allocates && cx.program.cut_at.is_none() {
         cx.blind(Check::Lifetimes, true, OTHER_ALLOCATOR);
