@@ -1,5 +1,6 @@
 """What the programs share. `verdicts.py` explains the comments that state their verdicts."""
 
+import contextlib
 import ctypes
 import threading
 
@@ -31,6 +32,17 @@ def reallocate(address, items=32):
         if offered[-1].data_ptr() == address:
             return offered[-1]
     raise AssertionError("the block was not handed out again")
+
+
+@contextlib.contextmanager
+def throws(words):
+    """Goes by the message, since older releases have no class for running out of memory."""
+    try:
+        yield
+    except RuntimeError as error:
+        assert words in str(error), error
+    else:
+        raise AssertionError("it did not throw")
 
 
 def in_thread(work):

@@ -1,17 +1,14 @@
 """An operator that throws after its tensors were seen. Under TASK_QUEUE_ENABLE=2 that is fatal."""
 
-import contextlib
-
-from common import idle, npu, on, side, simulator, sync
+from common import idle, npu, on, side, simulator, sync, throws
 
 
 def no_room_for_a_workspace():
     x, y = idle(7), idle(7)
     npu.set_per_process_memory_fraction(0.1)
     simulator.sim_set_workspace(1 << 30)
-    with on(side), contextlib.suppress(RuntimeError):
+    with on(side), throws("out of memory"):
         x.exp_()
-        raise AssertionError("it did not throw")
     simulator.sim_set_workspace(0)
     npu.set_per_process_memory_fraction(1.0)
     with on(side):

@@ -1,10 +1,9 @@
 """Tensors that are freed while another stream may use them, and blocks that are used again."""
 
-import contextlib
 import gc
 
 import torch
-from common import idle, in_thread, main, npu, on, reallocate, side, sync, third
+from common import idle, in_thread, main, npu, on, reallocate, side, sync, third, throws
 
 # Items of float32. A large tensor has a segment to itself, which two halves fill: the allocator
 # adds 32 bytes to each.
@@ -345,9 +344,8 @@ def running_out_of_memory_is_survived():
     x = idle()
     with on(side):
         torch.empty(LARGE, device="npu")[:8].zero_()
-    with contextlib.suppress(RuntimeError):
+    with throws("out of memory"):
         torch.empty(1 << 40, device="npu")
-        raise AssertionError("it did not throw")
     x.mul_(3)  # data_race: aclnnInplaceMuls writes
     with on(side):
         x.neg()  # data_race: aclnnNeg reads

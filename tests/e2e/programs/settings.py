@@ -1,9 +1,8 @@
 """Programs that fail unless a setting has taken effect, so that no test of one passes in vain."""
 
-import contextlib
 from pathlib import Path
 
-from common import idle, main, npu, on, side, third
+from common import idle, main, npu, on, side, third, throws
 
 
 def _queue_threads():
@@ -27,9 +26,8 @@ def a_queue_for_each_stream():
 
 
 def queue_mode_2():
-    with on(side), contextlib.suppress(RuntimeError):
+    with on(side), throws("TASK_QUEUE_ENABLE"):
         npu.NPUGraph().capture_begin()
-        raise AssertionError("only mode 2 refuses to capture")
 
 
 def expandable_segments():
