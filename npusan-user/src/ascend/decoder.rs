@@ -181,7 +181,7 @@ impl Decoder {
     }
 
     pub fn fired(&self, id: ProcessId, site: u16) -> u64 {
-        let fired = |watched: &Watched| watched.fired.get(usize::from(site / 2)).copied();
+        let fired = |watched: &Watched| watched.fired.get(Table::index(site)).copied();
         self.watched.get(&id.0).and_then(fired).unwrap_or(0)
     }
 
@@ -266,12 +266,12 @@ impl Decoder {
             enclosed: false,
             note: Note::default(),
         };
+        let index = Table::index(header.site);
         if returning {
             leave(&self.table, &mut cx, hit, &mut self.spare_records);
-        } else if let Some(fired) = watched.fired.get_mut(usize::from(header.site / 2)) {
+        } else if let Some(fired) = watched.fired.get_mut(index) {
             *fired += 1;
-            let steps = watched.steps_of.get(usize::from(header.site / 2));
-            watched.steps += steps.map_or(0, |&steps| u64::from(steps));
+            watched.steps += watched.steps_of.get(index).map_or(0, |&steps| u64::from(steps));
             enter(&self.table, &mut cx, hit, &mut self.spare_records);
         }
         if watched.program.order.len() > MAX_HELD {

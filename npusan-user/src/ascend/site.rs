@@ -210,6 +210,10 @@ impl Table {
     }
 
     pub(super) fn get(&self, number: u16) -> Option<&Site> {
-        self.sites.get(usize::from(number / 2))
+        self.sites.get(Self::index(number))
+    }
+
+    pub(super) fn index(number: u16) -> usize {
+        usize::from(number / 2)
     }
 }

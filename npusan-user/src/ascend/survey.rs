@@ -167,12 +167,12 @@ impl Survey {
         let mut ends = vec![[false; 2]; table.sites.len()];
         for point in self.points.iter().filter(|point| point.program != program::LEAVE) {
             let end = usize::from(point.program != program::ENTER);
-            ends[usize::from(point.site / 2)][end] |=
+            ends[Table::index(point.site)][end] |=
                 !modules[point.module].1.elf.is_emulated(point.offset);
         }
         // Its functions are not known yet.
         if let Some(site) = table.callback_site() {
-            ends[usize::from(site / 2)][0] = true;
+            ends[Table::index(site)][0] = true;
         }
         self.steps = ends.iter().map(|&[entry, exit]| u8::from(entry) + u8::from(exit)).collect();
     }
