@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<()> {
     for arch in ARCHITECTURES {
         cargo("build", arch)?.run()?;
         let built = directory(arch).join(TARGET).join("release/npusan-ebpf");
-        let committed = shell::root().join(format!("npusan-user/bpf/npusan-{arch}.o"));
+        let committed = shell::root().join(format!("npusan-user/crates/trace/bpf/npusan-{arch}.o"));
         if args.check {
             ensure!(
                 loaded_sections(&built)? == loaded_sections(&committed)?,

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use npusan_ascend::operators::Operators;
 
-use crate::ascend::operators::Operators;
 use crate::live::{self, Options};
 pub use crate::live::{Ready, Selection};
 

@@ -7,14 +7,13 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use clap::ColorChoice;
-
-use crate::activity::recording::Contents;
-use crate::analysis::{Analysis, Console, Destinations, Settings};
-use crate::observe::latency::Breakdown;
-use crate::observe::values::Values;
-use crate::report::suppressions::Suppressions;
 pub(super) use claim::Claims;
+use clap::ColorChoice;
+use npusan_activity::recording::Contents;
+use npusan_observe::latency::Breakdown;
+use npusan_observe::values::Values;
+use npusan_report::analysis::{Analysis, Console, Destinations, Settings};
+use npusan_report::suppressions::Suppressions;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Outputs")]

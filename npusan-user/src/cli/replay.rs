@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use npusan_activity::Sink;
+use npusan_activity::recording::{Ending, Reader};
 
 use super::outputs::Outputs;
-use crate::activity::Sink;
-use crate::activity::recording::{Ending, Reader};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use npusan_report::analysis::Verdict;
 
 use super::live::{self, Capture, Selection};
 use super::outputs::Outputs;
-use crate::analysis::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Error;
+use npusan_ascend::Point;
+use npusan_trace::capture::{Link, Probes, program};
+use npusan_trace::target::FileId;
 use rustc_hash::FxHashSet;
 
 use super::libraries::Loaded;
-use crate::ascend::Point;
-use crate::capture::{Link, Probes, program};
-use crate::target::FileId;
 
 type Key = (FileId, u64, &'static str);
 

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 
+use npusan_ascend::{Library, Table};
+use npusan_elf::Elf;
+use npusan_trace::target::{FileId, Module, Process};
 use rustc_hash::FxHashMap;
-
-use crate::ascend::{Library, Table};
-use crate::locate::Elf;
-use crate::target::{FileId, Module, Process};
 
 /// Past this, the files that are not CANN's are looked at again.
 const MAX_VERDICTS: usize = 16384;

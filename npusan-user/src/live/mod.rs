@@ -17,6 +17,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use npusan_activity::{Needs, Sink};
+use npusan_ascend::operators::Operators;
+use npusan_trace::capture::{self, Probes, Reaper, Sizes, program};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -25,9 +28,6 @@ use self::session::Session;
 use self::signals::Signals;
 use self::source::Source;
 pub use self::source::no_cann;
-use crate::activity::{Needs, Sink};
-use crate::ascend::operators::Operators;
-use crate::capture::{self, Probes, Reaper, Sizes, program};
 
 /// The ring is mapped twice, so it counts double in npusan's resident memory.
 const RING_BYTES: u32 = 32 << 20;

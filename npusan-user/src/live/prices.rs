@@ -3,9 +3,8 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-
-use crate::capture::{Probes, Reaper, Removals, program};
-use crate::target::Process;
+use npusan_trace::capture::{Probes, Reaper, Removals, program};
+use npusan_trace::target::Process;
 
 /// What the probe's own work, and the caches that it disturbs, add to its trap.
 const PROGRAM_COST: f64 = 2e-6;

@@ -5,6 +5,11 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
+use npusan_activity::{Blindness, Check, Kind, Needs, ProcessId, ProcessInfo, Sink};
+use npusan_ascend::{Decoder, Table};
+use npusan_trace::capture::{self, Probes, Reaper, Removals};
+use npusan_trace::stacks;
+use npusan_trace::target::{Change, Hold, Process};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Allowance, Budget};
@@ -13,11 +18,6 @@ use super::sharing::Sharing;
 use super::tools::Tools;
 use super::watched::{Moment, Watched};
 use super::{Libraries, Options, notice};
-use crate::activity::{Blindness, Check, Kind, Needs, ProcessId, ProcessInfo, Sink};
-use crate::ascend::{Decoder, Table};
-use crate::capture::{self, Probes, Reaper, Removals};
-use crate::stacks;
-use crate::target::{Change, Hold, Process};
 
 /// Where probes are removed one at a time, processes take turns to open a window, this far apart.
 /// Otherwise each would go on paying for its probes until the others' were gone too.

@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant};
 
+use npusan_trace::capture::{Link, Removals};
+use npusan_trace::target::{self, FileId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attachment::Attachment;
-use crate::capture::{Link, Removals};
-use crate::target::{self, FileId};
 
 /// The least time between searches for outsiders.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);

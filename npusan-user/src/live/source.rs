@@ -6,11 +6,11 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Result, anyhow, bail};
 use nix::sys::signal::Signal;
 use nix::unistd::{getpgrp, tcgetpgrp};
+use npusan_activity::Sink;
+use npusan_trace::target::{Follower, Launcher, Process};
 
 use super::session::Session;
 use super::{Libraries, Selection, notice};
-use crate::activity::Sink;
-use crate::target::{Follower, Launcher, Process};
 
 pub enum Source {
     Followed { follower: Follower, must_attach: bool },

@@ -1,10 +1,11 @@
 //! What every watched process works with.
 
+use npusan_activity::Sink;
+use npusan_ascend::Decoder;
+use npusan_trace::capture::{Probes, Reaper};
+
 use super::Libraries;
 use super::sharing::Sharing;
-use crate::activity::Sink;
-use crate::ascend::Decoder;
-use crate::capture::{Probes, Reaper};
 
 /// Records between looks at the clock and the signals.
 const BATCH: usize = 4096;

@@ -5,18 +5,18 @@ use std::time::Instant;
 
 use anyhow::Result;
 use bytemuck::Zeroable;
+use npusan_activity::{Blindness, Check, Kind, ProcessId, Sink};
+use npusan_ascend::{Point, QUEUE_THREAD, Stake, Survey};
 use npusan_common::process::{ARMED, DISARMED, DOZING};
 use npusan_common::record::NO_SITE;
+use npusan_trace::capture::{Removals, Seat, program};
+use npusan_trace::target::{Image, Module, Process};
 
 use super::NAP;
 use super::attachment::Attachment;
 use super::budget::{Budget, Spell, Turn};
 use super::libraries::Loaded;
 use super::tools::Tools;
-use crate::activity::{Blindness, Check, Kind, ProcessId, Sink};
-use crate::ascend::{Point, QUEUE_THREAD, Stake, Survey};
-use crate::capture::{Removals, Seat, program};
-use crate::target::{Image, Module, Process};
 
 pub struct Watched {
     pub process: Process,

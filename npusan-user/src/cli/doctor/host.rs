@@ -4,16 +4,16 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use npusan_activity::{Needs, ProcessId};
+use npusan_ascend::{Library, Survey, Table};
+use npusan_report::safe;
+use npusan_trace::capture::{self, Probes, Sizes, program};
+use npusan_trace::stacks::Stacks;
+use npusan_trace::target::Process;
 use serde::Serialize;
 
 use super::library::CURE;
-use crate::activity::{Needs, ProcessId};
-use crate::ascend::{Library, Survey, Table};
-use crate::capture::{self, Probes, Sizes, program};
 use crate::live::{self, Libraries};
-use crate::report::safe;
-use crate::stacks::Stacks;
-use crate::target::Process;
 
 const CANN_CURE: &str = "use another release of CANN, or an npusan newer than this one";
 
@@ -141,7 +141,7 @@ impl HostReport {
                 address: library.elf.address_of(point.offset),
             }
         }));
-        let elves = |(module, library): &(&crate::target::Module, &Library)| {
+        let elves = |(module, library): &(&npusan_trace::target::Module, &Library)| {
             ((*module).clone(), Arc::clone(&library.elf))
         };
         let modules: Vec<_> = modules.iter().map(elves).collect();

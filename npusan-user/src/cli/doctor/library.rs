@@ -7,9 +7,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use npusan_ascend::locate::{self, TorchSite, TorchSites};
+use npusan_elf::Elf;
 use serde::Serialize;
-
-use crate::locate::{self, Elf, TorchSite, TorchSites};
 
 /// Where the library lies in a wheel, and in site-packages.
 const PLACE: &str = "torch_npu/lib/libtorch_npu.so";
@@ -59,7 +59,7 @@ fn open(path: &Path) -> Result<Elf> {
     }
     let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
     Elf::open(&file).map_err(|error| match error {
-        locate::Error::NotElf if is_zip(&file) => {
+        npusan_elf::Error::NotElf if is_zip(&file) => {
             anyhow!(
                 "{name} is a wheel or another zip archive; unzip it and give the path of {PLACE}"
             )

@@ -1,10 +1,10 @@
 //! What `doctor --library` says of good libraries, of incomplete ones and of other files.
 
+use npusan_elf::Arch;
+use npusan_testing::libraries::library;
 use serde_json::json;
 
 use super::*;
-use crate::locate::Arch;
-use crate::locate::tests::library;
 
 fn inspect_bytes(bytes: &[u8]) -> Result<LibraryReport> {
     let file = tempfile::NamedTempFile::new()?;

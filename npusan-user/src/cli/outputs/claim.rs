@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
-
-use crate::analysis::Output;
-use crate::owner;
+use npusan_files::owner;
+use npusan_report::analysis::Output;
 
 pub struct Claims {
     /// The user and the group to give the files to.

@@ -1,5 +1,7 @@
 //! The picture on the terminal.
 
+use npusan_observe::latency::Bucket;
+use npusan_observe::units;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::{Layout, Rect};
@@ -10,8 +12,6 @@ use ratatui::widgets::{Block, Paragraph, Row, Table, TableState};
 use super::model::Snapshot;
 use super::table::{Entry, HEADINGS, NAME_COLUMN, WIDTHS, columns};
 use super::view::View;
-use crate::observe::latency::Bucket;
-use crate::report::units;
 
 /// With their borders.
 const PANEL_ROWS: u16 = 10;

@@ -14,15 +14,15 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-
-use super::live::{self, Capture, Pids};
-use super::outputs::Outputs;
-use crate::activity::{Activity, Sink};
-use crate::analysis::Analysis;
 use model::{Model, Snapshot};
+use npusan_activity::{Activity, Sink};
+use npusan_report::analysis::Analysis;
 use screen::Screen;
 use table::Sort;
 use view::View;
+
+use super::live::{self, Capture, Pids};
+use super::outputs::Outputs;
 
 /// As often as a sink is called.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);

@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use npusan_activity::{Activity, Catalog, Kind, Metric, ProcessId, StreamId};
+use npusan_observe::memory::{Memory, Usage};
+use npusan_observe::units;
+use npusan_report::{Coverage, Finding, Report};
+
 use super::table::{Entry, Rates};
-use crate::activity::{Activity, Catalog, Kind, Metric, ProcessId, StreamId};
-use crate::observe::memory::{Memory, Usage};
-use crate::report::{Coverage, Finding, Report, units};
 
 /// Any more streams are not listed.
 const MAX_STREAMS: usize = 1024;

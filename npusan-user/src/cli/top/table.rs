@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use npusan_observe::latency::Row;
+use npusan_observe::units;
 use rustc_hash::FxHashMap;
-
-use crate::observe::latency::Row;
-use crate::report::units;
 
 pub const HEADINGS: [&str; 11] =
     ["METRIC", "NAME", "CALLS/S", "TIME%", "COUNT", "P50", "P90", "P99", "P99.9", "MAX", "BYTES/S"];

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use npusan_observe::latency::{Bucket, Row};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
@@ -8,7 +9,6 @@ use ratatui::widgets::TableState;
 use super::model::Snapshot;
 use super::table::{Rates, Sort};
 use super::view::View;
-use crate::observe::latency::{Bucket, Row};
 
 /// Each call takes a millisecond, and moves a kibibyte.
 fn row(name: &str, count: u64) -> Row {

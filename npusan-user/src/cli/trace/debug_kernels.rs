@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use npusan_files::owner;
+use npusan_trace::target::Invoker;
 use tempfile::TempDir;
-
-use crate::owner;
-use crate::target::Invoker;
 
 /// Where both packages keep their kernels.
 const KERNELS: &str = "built-in/op_impl/ai_core/tbe/kernel";

@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use debug_kernels::DebugPackage;
+use npusan_activity::{Activity, Catalog, Needs, Sink};
+use npusan_observe::trace::{Filter, Trace, pattern};
+use npusan_report::{Verdict, safe};
 
 use super::live::{self, Capture, Pids, Selection};
 use super::outputs::Claims;
-use crate::activity::{Activity, Catalog, Needs, Sink};
-use crate::observe::trace::{Filter, Trace, pattern};
-use crate::report::{Verdict, safe};
-use debug_kernels::DebugPackage;
 
 /// Between ticks, lines are written once there are this many bytes of them.
 const FLUSH_BYTES: usize = 64 * 1024;

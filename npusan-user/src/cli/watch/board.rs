@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{SysconfVar, sysconf};
+use npusan_observe::metrics::{Page, Snapshot, Type};
+use npusan_report::Coverage;
 
 use super::http::Response;
-use crate::observe::metrics::{Page, Snapshot, Type};
-use crate::report::Coverage;
 
 /// With no new figures for this long, the capture is stuck. Attaching to the workers of a whole
 /// node on an old kernel can hold it up for a good part of that.

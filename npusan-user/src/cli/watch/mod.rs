@@ -12,15 +12,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use board::{Board, Figures};
+use npusan_activity::{Activity, Sink};
+use npusan_observe::metrics::{Found, Metrics};
+use npusan_report::analysis::Analysis;
+use npusan_report::{Finding, Severity, kind_name};
 
 use super::live::{self, Capture, Selection};
 use super::outputs::Outputs;
-use crate::activity::{Activity, Sink};
-use crate::analysis::Analysis;
 use crate::live::notice;
-use crate::observe::metrics::{Found, Metrics};
-use crate::report::{Finding, Severity, kind_name};
-use board::{Board, Figures};
 
 /// The share of a target's time that the agent may take, unless told otherwise.
 const DEFAULT_MAX_OVERHEAD: f64 = 0.02;

@@ -1,0 +1,291 @@
+//! Copies and fills, blocking and not.
+
+use std::hash::Hasher;
+
+use npusan_activity::{
+    Access, Accesses, Dim, Download, Dtype, Extent, Gap, Kind, LaunchKind, Metric, Mode, Piece,
+    Region, Scope, Span, StreamId,
+};
+use npusan_common::plan::{FRAME, STACK};
+use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
+
+use super::{callbacks, syncs};
+use crate::context::{Cx, Work};
+use crate::program::Note;
+use crate::site::{Site, Table};
+use crate::torch::queue;
+
+const UPLOAD: u32 = 1;
+const DOWNLOAD: u32 = 2;
+const DEVICE_TO_DEVICE: u32 = 3;
+const BY_ADDRESS: u32 = 4;
+
+/// Of an upload's source, this much of the start is sampled; then a window in the middle and one
+/// at the end.
+const HEAD: u16 = 2048;
+const WINDOW: i32 = 512;
+
+pub struct Copy {
+    to: Region,
+    from: Region,
+    kind: u32,
+}
+
+impl Copy {
+    pub fn plain(to: u64, from: u64, len: u64, kind: u32) -> Self {
+        let bytes = |start| Region::bytes(Span { start, len });
+        Self { to: bytes(to), from: bytes(from), kind }
+    }
+
+    fn linear(call: &Hit) -> Self {
+        Self::plain(call.arg(0), call.arg(2), call.arg(3), call.arg32(4))
+    }
+
+    fn pitched(call: &Hit) -> Self {
+        let rows = |start, stride| {
+            let dims = [Dim { size: call.arg(5), stride }, Dim { size: call.arg(4), stride: 1 }];
+            Region { start, item_size: 1, dtype: Dtype::Unknown, dims: dims.into_iter().collect() }
+        };
+        Self {
+            to: rows(call.arg(0), call.arg(1)),
+            from: rows(call.arg(2), call.arg(3)),
+            kind: call.arg32(6),
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.from.dims.iter().fold(1, |bytes, dim| bytes.saturating_mul(dim.size))
+    }
+
+    /// Pageable memory is left out: the call is done with it, and it changes hands unseen.
+    fn accesses(&self, cx: &Cx) -> Accesses {
+        let ends = [(Mode::Read, &self.from), (Mode::Write, &self.to)].into_iter();
+        ends.filter(|(_, end)| self.to != self.from && cx.is_pinned(end.start) != Some(false))
+            .map(|(mode, end)| exact(mode, end.clone()))
+            .collect()
+    }
+
+    fn work(&self, cx: &Cx) -> Work {
+        Work { accesses: self.accesses(cx), bytes: self.bytes(), ..Work::default() }
+    }
+
+    /// Whether its host memory is pinned, as it must be for the copy to be asynchronous.
+    fn is_asynchronous(&self, cx: &Cx) -> Option<bool> {
+        let (to, from) = (self.to.start, self.from.start);
+        match self.kind {
+            UPLOAD => cx.is_pinned(from),
+            DOWNLOAD => cx.is_pinned(to),
+            DEVICE_TO_DEVICE => Some(true),
+            _ => Some(cx.is_pinned(to)? && cx.is_pinned(from)?),
+        }
+    }
+}
+
+fn exact(mode: Mode, region: Region) -> Access {
+    Access { mode, extent: Extent::Exact, region }
+}
+
+/// The parts of an upload's source that the probe copies. Only their digests are kept.
+#[derive(Clone, Copy)]
+pub struct Sampled([Chunk; 3]);
+
+pub fn sample(reads: &mut Reads, source: Number, len: Number, kind: Number) -> Sampled {
+    let head =
+        reads.read(Read::new(source, len).at_most(HEAD).when(kind, UPLOAD.into()..=UPLOAD.into()));
+    let mut window = |end: Number| {
+        reads.read(
+            Read::new(end.plus(-WINDOW), WINDOW)
+                .after(head)
+                .when(len, u64::from(HEAD) + 1..=u64::MAX),
+        )
+    };
+    Sampled([head, window(source.plus_scaled(len, 1, 1)), window(source.plus_scaled(len, 1, 0))])
+}
+
+fn pieces(hit: &Hit, Sampled([head, middle, tail]): Sampled, source: Span) -> Box<[Piece]> {
+    let piece = |start: u64, bytes: &[u8]| {
+        let mut hasher = rustc_hash::FxHasher::default();
+        hasher.write(bytes);
+        Piece { span: Span { start, len: bytes.len() as u64 }, digest: hasher.finish() }
+    };
+    let chunk = |chunk| hit.chunk(chunk).unwrap_or_default();
+    // Prefixes, so that uploads of different lengths from one buffer have pieces in common.
+    let head = chunk(head);
+    let prefixes =
+        (2..).map(|power| 1 << power).take_while(|len| *len < head.len()).chain([head.len()]);
+    let prefixes = prefixes.map(|len| piece(source.start, &head[..len]));
+    let windows = [(source.len / 2, middle), (source.len, tail)].map(|(end, window)| {
+        piece(source.start.wrapping_add(end).wrapping_sub(WINDOW as u64), chunk(window))
+    });
+    prefixes.chain(windows).filter(|piece| piece.span.len > 0).collect()
+}
+
+pub fn sites(table: &mut Table) {
+    // A return probe is needed anyway, to see that the call worked.
+    let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
+    type Shape = fn(&Hit) -> Copy;
+
+    let mut blocking = site("aclrtMemcpy", 5);
+    if table.needs.downloads {
+        let kind = arg(4).narrow();
+        blocking
+            .at_return()
+            .bulk(Read::new(arg(0), arg(3)).when(kind, DOWNLOAD.into()..=DOWNLOAD.into()));
+    }
+    for (site, shape) in
+        [(blocking, Copy::linear as Shape), (site("aclrtMemcpy2d", 7), Copy::pitched)]
+    {
+        let name = site.name;
+        table.add(site.on_success(move |cx, call, exit| {
+            let copy = shape(call);
+            let data = std::mem::take(&mut cx.thread.bulk);
+            let download = (!data.is_empty()).then(|| Download { source: copy.from.hull(), data });
+            on_host(cx, name, copy.work(cx), download);
+            cx.time(Metric::Copy, call, exit);
+        }));
+    }
+    table.add(site("aclrtMemset", 4).on_success(|cx, call, exit| {
+        on_host(cx, "aclrtMemset", fill(call), None);
+        cx.time(Metric::Copy, call, exit);
+    }));
+
+    for (name, shape, stream) in [
+        ("aclrtMemcpyAsync", Copy::linear as Shape, 5),
+        ("aclrtMemcpyAsyncWithCondition", Copy::linear, 5),
+        ("aclrtMemcpy2dAsync", Copy::pitched, 7),
+    ] {
+        let mut site = site(name, stream + 1).with(FRAME);
+        let sampled = (table.needs.checks && stream == 5)
+            .then(|| sample(&mut site.entry, arg(2), arg(3), arg(4).narrow()));
+        table.add(site.on_success(move |cx, call, exit| {
+            if !cx.enclosed {
+                direct(cx, call, &shape(call), call.arg(stream), sampled);
+                cx.time(Metric::Copy, call, exit);
+            }
+        }));
+    }
+    table.add(site("aclrtMemsetAsync", 5).on_success(|cx, call, exit| {
+        on_stream(cx, LaunchKind::Fill, "aclrtMemsetAsync", call.arg(4), fill(call));
+        cx.time(Metric::Copy, call, exit);
+    }));
+    batch_sites(table);
+}
+
+fn batch_sites(table: &mut Table) {
+    for (name, stream) in [
+        ("aclrtMemcpyBatch", None),
+        ("aclrtMemcpyBatchV2", None),
+        ("aclrtMemcpyBatchAsync", Some(9)),
+        ("aclrtMemcpyBatchAsyncV2", Some(8)),
+    ] {
+        let mut site = Site::cann(name, stream.unwrap_or(4) + 1).owns_work().with(STACK | FRAME);
+        let arrays = [0, 2, 3]
+            .map(|array| site.entry.read(Read::new(arg(array), arg(4).times(8)).at_most(2560)));
+        table.add(site.on_success(move |cx, call, exit| {
+            let copies = batch(call, arrays);
+            let work = Work {
+                accesses: copies.iter().flat_map(|copy| copy.accesses(cx)).collect(),
+                gap: ((copies.len() as u64) < call.arg(4)).then_some(Gap::UnseenTensors),
+                bytes: copies.iter().map(Copy::bytes).fold(0, u64::saturating_add),
+                blocks: 0,
+            };
+            match stream {
+                None => on_host(cx, name, work, None),
+                Some(stream) => on_stream(cx, LaunchKind::Copy, name, call.arg(stream), work),
+            }
+            let blocks = !copies.iter().all(|copy| is_asynchronous(cx, call, copy));
+            if let Some(stream) = cx.note.stream.filter(|_| blocks) {
+                blocked(cx, stream);
+            }
+            cx.time(Metric::Copy, call, exit);
+        }));
+    }
+}
+
+fn fill(call: &Hit) -> Work {
+    let span = Span { start: call.arg(0), len: call.arg(3) };
+    let accesses = [exact(Mode::Write, Region::bytes(span))].into_iter().collect();
+    Work { accesses, bytes: span.len, ..Work::default() }
+}
+
+/// As many of a batch's copies as were read.
+fn batch(call: &Hit, arrays: [Chunk; 3]) -> Vec<Copy> {
+    let read = arrays.map(|array| call.chunk(array).map_or(0, |bytes| bytes.len() as u64 / 8));
+    let count = read.into_iter().min().unwrap_or(0);
+    let [Some(to), Some(from), Some(lens)] = arrays.map(|array| call.words(array, count)) else {
+        return Vec::new();
+    };
+    to.zip(from).zip(lens).map(|((to, from), len)| Copy::plain(to, from, len, BY_ADDRESS)).collect()
+}
+
+fn on_stream(cx: &mut Cx, kind: LaunchKind, name: &str, stream: u64, work: Work) {
+    if !cx.enclosed {
+        let (name, stream) = (cx.name(name), cx.stream(stream));
+        cx.launch(kind, name, stream, work);
+    }
+}
+
+fn on_host(cx: &mut Cx, name: &str, work: Work, download: Option<Download>) {
+    if cx.enclosed {
+        return;
+    }
+    let name = cx.name(name);
+    cx.note = Note { name, bytes: work.bytes, ..Note::default() };
+    let download = download.map(|download| Kind::Download(Box::new(download)));
+    if !cx.shared.needs.checks {
+        return download.into_iter().for_each(|download| cx.emit(download));
+    }
+    // A queue thread's copy follows a sync of its own, which is left out, so this is too.
+    if let Some((accesses, download)) = callbacks::claim(cx, work.accesses, download)
+        && !cx.on_queue
+    {
+        cx.emit(Kind::HostAccess { name, accesses });
+        download.into_iter().for_each(|download| cx.emit(download));
+    }
+}
+
+fn direct(cx: &mut Cx, call: &Hit, copy: &Copy, handle: u64, sampled: Option<Sampled>) {
+    let stream = cx.stream(handle);
+    if let Some(launch) = queue::carried_out(cx, handle, copy.to.start) {
+        cx.note = Note { name: cx.name(ASYNC), launch, stream: Some(stream), bytes: copy.bytes() };
+        return;
+    }
+    let asynchronous = is_asynchronous(cx, call, copy);
+    launch(cx, copy, stream, sampled.filter(|_| asynchronous).map(|sampled| (call, sampled)));
+    if !asynchronous {
+        blocked(cx, stream);
+    }
+}
+
+/// With pageable memory the runtime syncs the stream and copies at once. Memory of unknown kind is
+/// taken for pageable, which can only hide a finding; but torch_npu does such a sync itself, and
+/// its pinned blocks are cached, so most are older than an attach.
+fn is_asynchronous(cx: &Cx, call: &Hit, copy: &Copy) -> bool {
+    copy.is_asynchronous(cx).unwrap_or(cx.program.torch.contains(&call.return_address()))
+}
+
+/// A copy with pageable memory has waited for its stream. A capture refuses such a copy.
+fn blocked(cx: &mut Cx, stream: StreamId) {
+    if !cx.on_queue && !cx.program.graphs.is_captured(stream) {
+        syncs::completed(cx, Scope::Stream(stream));
+    }
+}
+
+const ASYNC: &str = "aclrtMemcpyAsync";
+
+/// A copy in torch_npu's queue. If its memory is pageable, torch_npu syncs next.
+pub fn queued(cx: &mut Cx, copy: &Copy, stream: StreamId, sample: Option<(&Hit, Sampled)>) {
+    let sample = sample.filter(|_| copy.is_asynchronous(cx) != Some(false));
+    launch(cx, copy, stream, sample);
+}
+
+fn launch(cx: &mut Cx, copy: &Copy, stream: StreamId, sample: Option<(&Hit, Sampled)>) {
+    if let Some((hit, sampled)) = sample {
+        let pieces = pieces(hit, sampled, copy.from.hull());
+        if !pieces.is_empty() {
+            cx.emit(Kind::Sample { stream, pieces });
+        }
+    }
+    let name = cx.name(ASYNC);
+    cx.launch(LaunchKind::Copy, name, stream, copy.work(cx));
+}

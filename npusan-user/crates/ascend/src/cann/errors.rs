@@ -1,0 +1,51 @@
+//! Calls that fail, by a code or by an exception.
+
+use npusan_activity::Kind;
+
+use crate::context::Cx;
+use crate::site::{Site, Table};
+
+pub fn sites(table: &mut Table) {
+    // A call that an exception has left would otherwise seem to enclose the thread's later ones.
+    table.add(Site::export("__cxa_begin_catch", 0).on_entry(|cx, catch| {
+        cx.thread.open.retain(|open| open.frame > catch.frame());
+        cx.thread.prologue = None;
+    }));
+}
+
+pub fn report(cx: &mut Cx, call: &str, code: i32) {
+    let (call, meaning) = (cx.name(call), cx.name(meaning(code)));
+    cx.emit_now(Kind::Failure { call, code: code.into(), meaning, stream: cx.note.stream });
+}
+
+fn meaning(code: i32) -> &'static str {
+    match code {
+        100000 | 107000 => "invalid parameter",
+        107001 => "invalid device id",
+        107002 => "the thread has no context",
+        107003 => "the stream is not in the current context",
+        107019 => "a wait timed out",
+        107020 => "a task timed out",
+        107023 => "the stream was aborted",
+        107024 => "the event was recorded outside this capture",
+        107025 => "a stream was not joined back before the end of the capture",
+        107027 => "the stream is being captured",
+        107028 => "the event is being captured",
+        107030 => "the capture mode forbids this call",
+        200000 | 207001 => "out of memory",
+        207000 => "not supported",
+        507011 => "a model failed",
+        507014 => "an AI Core kernel timed out",
+        507015 => "an AI Core kernel faulted",
+        507017 => "an AI CPU kernel timed out",
+        507018 => "an AI CPU kernel faulted",
+        507034 => "a vector core kernel timed out",
+        507035 => "a vector core kernel faulted",
+        507046 => "the stream sync timed out",
+        507047 => "the event sync timed out",
+        507053 => "device memory error",
+        507054 => "uncorrectable HBM error",
+        507899 => "internal driver error",
+        _ => "see CANN's list of error codes",
+    }
+}

@@ -1,0 +1,180 @@
+//! Capturing, updating, replaying and destroying ACL graphs.
+//!
+//! All but the replay are followed between windows too, so that a graph that changed unseen is
+//! never checked as it used to be.
+
+use npusan_activity::{GraphId, GroupId, Kind, LaunchKind, Metric, Replay, Scope, StreamId};
+use npusan_common::plan::{ALWAYS, STACK};
+use npusan_trace::capture::{Hit, Read, arg};
+
+use super::{atb, callbacks};
+use crate::context::{Cx, Work};
+use crate::program::Note;
+use crate::site::{Site, Table};
+use crate::survey::Stake;
+
+#[derive(Default)]
+pub struct State {
+    /// The streams on which a capture began.
+    capturing: Vec<StreamId>,
+    /// The streams that are bound to a model that is being built.
+    bound: Vec<(GraphId, StreamId)>,
+    captures: u64,
+    replays: u64,
+}
+
+impl State {
+    pub fn capturing(&self) -> bool {
+        !self.capturing.is_empty()
+    }
+
+    pub fn is_captured(&self, stream: StreamId) -> bool {
+        self.capturing.contains(&stream)
+    }
+
+    pub fn forget_captures(&mut self) {
+        self.bound.clear();
+        self.capturing.clear();
+    }
+
+    pub fn progress(&self) -> (bool, u64, u64) {
+        (self.capturing(), self.captures, self.replays)
+    }
+}
+
+pub fn sites(table: &mut Table) {
+    let site = |name| Site::cann(name, 2).stake(Stake::Ordering).with(ALWAYS | STACK);
+    // The second captures the body of a conditional node, which is never replayed by itself.
+    for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
+        let begin = site(name).on_entry(|cx, _| cx.thread.prologue = None);
+        table.check(begin.on_success(|cx, call, _| {
+            let stream = cx.stream(call.arg(0));
+            cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
+            cx.program.graphs.capturing.push(stream);
+            cx.program.graphs.captures += 1;
+            awake(cx, Kind::CaptureBegin { stream });
+        }));
+    }
+    let mut end = site("aclmdlRICaptureEnd");
+    let model = end.at_return().read(Read::new(arg(1), 8));
+    table.check(end.on_return(move |cx, call, exit| {
+        let stream = cx.stream(call.arg(0));
+        let graph = exit.u64(model, 0).filter(|_| exit.status() == 0).map(GraphId);
+        cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
+        callbacks::captured(cx, graph);
+        match graph {
+            // Its handle may be that of an older graph.
+            Some(graph) if cx.program.dozing => cx.emit(Kind::GraphDestroyed { graph }),
+            _ => awake(cx, Kind::CaptureEnd { stream, graph }),
+        }
+    }));
+    // The second applies edits that were not seen, so the graph is opaque from then on.
+    for name in ["aclmdlRIDestroy", "aclmdlRIUpdate"] {
+        table.check(site(name).on_entry(|cx, call| {
+            let graph = GraphId(call.arg(0));
+            cx.program.callbacks.forget_graph(graph);
+            cx.emit(Kind::GraphDestroyed { graph });
+        }));
+    }
+    // Its parameters are too large for registers: x86_64 passes them apart, aarch64 by address.
+    let stream = usize::from(cfg!(target_arch = "aarch64"));
+    table.check(Site::cann("aclmdlRIAddCondTask", 2).with(STACK).on_success(move |cx, call, _| {
+        let (name, stream) = (cx.name("(conditional node)"), cx.stream(call.arg(stream)));
+        cx.launch(LaunchKind::Model, name, stream, Work::unseen());
+    }));
+    building_sites(table);
+
+    let grouping = |name| Site::cann(name, 2).stake(Stake::Ordering);
+    table.check(grouping("aclmdlRICaptureTaskGrpBegin").on_success(|cx, call, _| {
+        let stream = cx.stream(call.arg(0));
+        cx.emit(Kind::GroupBegin { stream });
+    }));
+    let mut end = grouping("aclmdlRICaptureTaskGrpEnd");
+    let handle = end.at_return().read(Read::new(arg(1), 8));
+    table.check(end.on_return(move |cx, call, exit| {
+        let group = exit.u64(handle, 0).filter(|_| exit.status() == 0).map(GroupId);
+        let stream = cx.stream(call.arg(0));
+        cx.emit(Kind::GroupEnd { stream, group });
+    }));
+    // At entry only: a service updates a group per layer at every step.
+    table.check(site("aclmdlRICaptureTaskUpdateBegin").on_entry(|cx, call| {
+        let stream = cx.stream(call.arg(0));
+        cx.emit(Kind::UpdateBegin { stream, group: GroupId(call.arg(1)) });
+        if cx.program.dozing {
+            let name = cx.name("(updated between windows)");
+            cx.launch(LaunchKind::Operator, name, stream, Work::unseen());
+            cx.emit(Kind::UpdateEnd { stream });
+        }
+    }));
+    table.check(grouping("aclmdlRICaptureTaskUpdateEnd").on_entry(|cx, call| {
+        let stream = cx.stream(call.arg(0));
+        cx.emit(Kind::UpdateEnd { stream });
+    }));
+
+    let replay = |name| Site::cann(name, 2).owns_work().with(STACK);
+    table.add(
+        replay("aclmdlRIExecuteAsync")
+            .on_entry(|cx, call| {
+                // ATB replays graphs of its own, with addresses that it changes unseen.
+                if cx.enclosed {
+                    return atb::launched(cx, call.arg(1));
+                }
+                let stream = cx.stream(call.arg(1));
+                replayed(cx, call, stream);
+            })
+            .on_return(|cx, call, exit| cx.time(Metric::Replay, call, exit)),
+    );
+    // It runs on a stream of the runtime's own, and returns when that is done.
+    table.add(
+        replay("aclmdlRIExecute")
+            .on_entry(|cx, call| {
+                let stream = cx.stream(BLOCKING_REPLAY_STREAM);
+                replayed(cx, call, stream);
+            })
+            .on_return(|cx, call, exit| {
+                if let Some(stream) = cx.note.stream.filter(|_| exit.status() == 0) {
+                    super::syncs::completed(cx, Scope::Stream(stream));
+                }
+                cx.time(Metric::Replay, call, exit);
+            }),
+    );
+}
+
+/// Work given to a stream that is bound to a model does not run. The model itself stays opaque.
+fn building_sites(table: &mut Table) {
+    let site = |name| Site::cann(name, 2).stake(Stake::Ordering);
+    table.check(site("aclmdlRIBindStream").on_success(|cx, call, _| {
+        let stream = cx.stream(call.arg(1));
+        let bound = &mut cx.program.graphs.bound;
+        bound.retain(|(_, known)| *known != stream);
+        bound.push((GraphId(call.arg(0)), stream));
+        cx.emit(Kind::CaptureBegin { stream });
+    }));
+    table.check(site("aclmdlRIBuildEnd").on_entry(|cx, call| {
+        let built = |(graph, _): &mut (GraphId, StreamId)| graph.0 == call.arg(0);
+        let ended: Vec<_> = cx.program.graphs.bound.extract_if(.., built).collect();
+        for (_, stream) in ended {
+            cx.emit(Kind::CaptureEnd { stream, graph: None });
+        }
+    }));
+}
+
+/// No real stream has this handle.
+const BLOCKING_REPLAY_STREAM: u64 = 1;
+
+fn awake(cx: &mut Cx, kind: Kind) {
+    if !cx.program.dozing {
+        cx.emit(kind);
+    }
+}
+
+fn replayed(cx: &mut Cx, call: &Hit, stream: StreamId) {
+    let (id, graph) = (cx.next_launch(), GraphId(call.arg(0)));
+    cx.program.graphs.replays += 1;
+    cx.thread.prologue = None;
+    cx.note =
+        Note { name: cx.name("aclmdlRIExecuteAsync"), launch: id, stream: Some(stream), bytes: 0 };
+    if cx.shared.needs.checks {
+        callbacks::replay(cx, Replay { id, graph, stream, callbacks: Vec::new() });
+    }
+}

@@ -1,0 +1,245 @@
+//! Collectives and point-to-point calls. Their stream is HCCL's own, whichever one was queued on.
+
+use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, Region};
+use npusan_common::plan::{FRAME, STACK};
+use npusan_trace::capture::{Chunk, Hit, Read, arg};
+
+use super::{atb, dtypes};
+use crate::context::{Cx, Work};
+use crate::program::Handles;
+use crate::site::{Site, Table};
+use crate::torch::groups;
+
+/// Arrays of counts are read for up to this many ranks.
+const MAX_RANKS: i32 = 128;
+const MAX_MATRIX_RANKS: i32 = 16;
+const BATCH_ITEM: usize = 32;
+
+#[derive(Default)]
+pub struct State {
+    communicators: Handles<u64, Communicator>,
+}
+
+/// A late attach may see neither.
+#[derive(Clone, Copy, Default)]
+struct Communicator {
+    size: Option<u64>,
+    rank: Option<u32>,
+}
+
+impl Communicator {
+    fn of(cx: &Cx, call: &Hit, handle: u64) -> Self {
+        let seen = cx.program.hccl.communicators.get(&handle).copied().unwrap_or_default();
+        let group = groups::of(cx, call);
+        Self {
+            size: seen.size.or(group.map(|group| group.size.into())),
+            rank: seen.rank.or(group.map(|group| group.rank)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Count {
+    /// The argument at this position.
+    Own(usize),
+    /// That many for each rank.
+    PerRank(usize),
+    /// Arrays of counts and of displacements, by rank, at this position and the next.
+    Varying(usize),
+    /// The sum of the rank's row in the square matrix of counts at this position.
+    Row(usize),
+    Column(usize),
+}
+
+/// On which ranks a buffer is used, by the position of the root.
+#[derive(Clone, Copy)]
+enum Use {
+    Read,
+    Write,
+    RootReads(usize),
+    RootWrites(usize),
+    RootReadsOthersWrite(usize),
+}
+
+/// The positions of a buffer and of its type, with its count and its use.
+type Buffer = (usize, usize, Count, Use);
+
+/// Each with the position of its communicator, which its stream follows.
+const CALLS: [(&str, usize, &[Buffer]); 14] = {
+    use Count::{Column, Own, PerRank, Row, Varying};
+    use Use::{Read, RootReads, RootReadsOthersWrite, RootWrites, Write};
+    [
+        ("HcclBarrier", 0, &[]),
+        ("HcclAllReduce", 5, &[(0, 3, Own(2), Read), (1, 3, Own(2), Write)]),
+        ("HcclReduce", 6, &[(0, 3, Own(2), Read), (1, 3, Own(2), RootWrites(5))]),
+        ("HcclBroadcast", 4, &[(0, 2, Own(1), RootReadsOthersWrite(3))]),
+        ("HcclAllGather", 4, &[(0, 3, Own(2), Read), (1, 3, PerRank(2), Write)]),
+        ("HcclReduceScatter", 5, &[(0, 3, PerRank(2), Read), (1, 3, Own(2), Write)]),
+        ("HcclScatter", 5, &[(0, 3, PerRank(2), RootReads(4)), (1, 3, Own(2), Write)]),
+        ("HcclSend", 4, &[(0, 2, Own(1), Read)]),
+        ("HcclRecv", 4, &[(0, 2, Own(1), Write)]),
+        ("HcclAlltoAll", 6, &[(0, 2, PerRank(1), Read), (3, 5, PerRank(4), Write)]),
+        ("HcclAlltoAllV", 8, &[(0, 3, Varying(1), Read), (4, 7, Varying(5), Write)]),
+        ("HcclAlltoAllVC", 5, &[(0, 2, Row(1), Read), (3, 4, Column(1), Write)]),
+        ("HcclAllGatherV", 6, &[(0, 5, Own(1), Read), (2, 5, Varying(3), Write)]),
+        ("HcclReduceScatterV", 7, &[(0, 5, Varying(1), Read), (3, 5, Own(4), Write)]),
+    ]
+};
+
+/// Each with the positions of its size, its rank and its result.
+const CREATORS: [(&str, usize, usize, usize); 3] = [
+    ("HcclCommInitRootInfo", 0, 2, 3),
+    ("HcclCommInitRootInfoConfig", 0, 2, 4),
+    ("HcclCreateSubCommConfig", 1, 4, 6),
+];
+
+pub fn sites(table: &mut Table) {
+    let site =
+        |name, arguments| Site::cann(name, arguments).owns_work().may_throw().with(STACK | FRAME);
+    let timed =
+        |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Collective, call, exit));
+    for (name, communicator, buffers) in CALLS {
+        let mut site = site(name, communicator + 2);
+        let mut arrays = |(.., count, _): &Buffer| match *count {
+            Count::Varying(at) => {
+                Some([at, at + 1].map(|array| site.entry.unbounded(arg(array), MAX_RANKS * 8)))
+            }
+            Count::Row(at) | Count::Column(at) => {
+                Some([site.entry.unbounded(arg(at), MAX_MATRIX_RANKS.pow(2) * 8); 2])
+            }
+            _ => None,
+        };
+        let arrays: Vec<_> = buffers.iter().map(&mut arrays).collect();
+        table.add(timed(site.on_entry(move |cx, call| {
+            let known = Communicator::of(cx, call, call.arg(communicator));
+            let mut work = Work::default();
+            for (buffer, arrays) in buffers.iter().zip(&arrays) {
+                if add(&mut work, call, *buffer, *arrays, known).is_none() {
+                    work.miss(Gap::UnreadableTensor);
+                }
+            }
+            launch(cx, name, call.arg(communicator + 1), work);
+        })));
+    }
+    let mut batch = site("HcclBatchSendRecv", 4);
+    let items = batch.entry.read(Read::new(arg(0), arg(1).narrow().times(BATCH_ITEM as i16)));
+    table.add(timed(batch.on_entry(move |cx, call| {
+        let mut work = Work::default();
+        if (0..call.arg32(1) as usize)
+            .try_for_each(|item| add_item(&mut work, call, items, item))
+            .is_none()
+        {
+            work.miss(Gap::UnreadableTensor);
+        }
+        launch(cx, "HcclBatchSendRecv", call.arg(3), work);
+    })));
+
+    for (name, size, rank, result) in CREATORS {
+        let mut create = Site::cann(name, result + 1).may_throw();
+        let handle = create.at_return().read(Read::new(arg(result), 8));
+        table.check(create.on_success(move |cx, call, exit| {
+            let known =
+                Communicator { size: Some(call.arg32(size).into()), rank: Some(call.arg32(rank)) };
+            if let Some(handle) = exit.u64(handle, 0) {
+                cx.program.hccl.communicators.insert(handle, known);
+            }
+        }));
+    }
+    // These serve a communicator that was made in another way, or before the cut.
+    type Learn = fn(&mut Communicator, u32);
+    for (name, learn) in [
+        ("HcclGetRankSize", (|known, size| known.size = Some(size.into())) as Learn),
+        ("HcclGetRankId", |known, rank| known.rank = Some(rank)),
+    ] {
+        let mut get = Site::cann(name, 2).may_throw();
+        let answer = get.at_return().read(Read::new(arg(1), 4));
+        table.check(get.on_success(move |cx, call, exit| {
+            let communicators = &mut cx.program.hccl.communicators;
+            let mut known = communicators.remove(&call.arg(0)).unwrap_or_default();
+            exit.u32(answer, 0).into_iter().for_each(|answer| learn(&mut known, answer));
+            communicators.insert(call.arg(0), known);
+        }));
+    }
+    table.check(Site::export("HcclCommDestroy", 1).on_entry(|cx, call| {
+        cx.program.hccl.communicators.remove(&call.arg(0));
+    }));
+}
+
+fn launch(cx: &mut Cx, name: &str, stream: u64, work: Work) {
+    if cx.enclosed {
+        return atb::launched(cx, stream);
+    }
+    let (name, stream) = (cx.name(name), cx.stream(stream));
+    cx.launch(LaunchKind::Collective, name, stream, work);
+}
+
+/// With the communicator's size unknown, adds what is touched at any size.
+fn add(
+    work: &mut Work,
+    call: &Hit,
+    buffer: Buffer,
+    arrays: Option<[[Chunk; 2]; 2]>,
+    known: Communicator,
+) -> Option<()> {
+    let (address, dtype, count, usage) = buffer;
+    let is_root = |at| known.rank.map(|rank| rank == call.arg32(at));
+    let mode = match usage {
+        Use::Read => Some(Some(Mode::Read)),
+        Use::Write => Some(Some(Mode::Write)),
+        Use::RootReads(at) => is_root(at).map(|root| root.then_some(Mode::Read)),
+        Use::RootWrites(at) => is_root(at).map(|root| root.then_some(Mode::Write)),
+        Use::RootReadsOthersWrite(at) => {
+            let mode = is_root(at)
+                .map_or(Mode::Unknown, |root| if root { Mode::Read } else { Mode::Write });
+            Some(Some(mode))
+        }
+    };
+    let unknown_size = match count {
+        Count::Own(_) => false,
+        Count::PerRank(_) | Count::Varying(_) => known.size.is_none(),
+        Count::Row(_) | Count::Column(_) => known.size.zip(known.rank).is_none(),
+    };
+    if unknown_size || mode.is_none() || mode == Some(Some(Mode::Unknown)) {
+        work.miss(Gap::UnknownExtent);
+    }
+    let Some(mode) = mode.flatten() else { return Some(()) };
+    let (dtype, ranks) = (dtypes::hccl(call.arg32(dtype))?, known.size.unwrap_or(1));
+    let mut touch = |first: u64, count: u64| {
+        let start = first.checked_mul(dtype.1.into())?.checked_add(call.arg(address))?;
+        // A buffer that is read or written conflicts with a write either way.
+        if mode == Mode::Unknown {
+            push(work, Mode::Read, dtypes::items(start, count, dtype));
+        }
+        push(work, mode, dtypes::items(start, count, dtype));
+        Some(())
+    };
+    let array = |reads: [Chunk; 2], len| reads.into_iter().find_map(|read| call.words(read, len));
+    match count {
+        Count::Own(at) => touch(0, call.arg(at)),
+        Count::PerRank(at) => touch(0, call.arg(at).checked_mul(ranks)?),
+        Count::Varying(_) => {
+            let [counts, firsts] = arrays?.map(|reads| array(reads, ranks));
+            firsts?.zip(counts?).try_for_each(|(first, count)| touch(first, count))
+        }
+        Count::Row(_) | Count::Column(_) if unknown_size => Some(()),
+        Count::Row(_) | Count::Column(_) => {
+            let rank_at = |at| if matches!(count, Count::Row(_)) { at / ranks } else { at % ranks };
+            let (rank, matrix) = (u64::from(known.rank?), array(arrays?[0], ranks * ranks)?);
+            let mut own = (0..).zip(matrix).filter(|&(at, _)| rank_at(at) == rank);
+            touch(0, own.try_fold(0u64, |sum, (_, count)| sum.checked_add(count))?)
+        }
+    }
+}
+
+fn add_item(work: &mut Work, call: &Hit, items: Chunk, item: usize) -> Option<()> {
+    let at = item * BATCH_ITEM;
+    let mode = if call.u32(items, at)? == 0 { Mode::Read } else { Mode::Write };
+    let dtype = dtypes::hccl(call.u32(items, at + 24)?)?;
+    push(work, mode, dtypes::items(call.u64(items, at + 8)?, call.u64(items, at + 16)?, dtype));
+    Some(())
+}
+
+fn push(work: &mut Work, mode: Mode, region: Region) {
+    work.bytes = work.bytes.max(region.hull().len);
+    work.accesses.push(Access { mode, extent: Extent::Exact, region });
+}

@@ -1,0 +1,285 @@
+//! Compiled kernels, as Inductor and Triton launch them.
+//!
+//! Their arguments are one untyped block: up to three hidden pointers, then aligned pointers and
+//! scalars, then the grid. A word that points into an allocation is taken as a use of it.
+
+use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, NameId, Region, Span};
+use npusan_common::plan::STACK;
+use npusan_trace::capture::{Chunk, Hit, Read, arg};
+
+use super::{aclnn, atb};
+use crate::context::{Cx, Work};
+use crate::operators::{Effect, KernelArgument};
+use crate::program::Handles;
+use crate::site::{Site, Table};
+use crate::torch::queue;
+
+const MAX_APPENDED: usize = 512;
+
+#[derive(Default)]
+pub struct State {
+    /// By stub, function or binary.
+    names: Handles<u64, NameId>,
+    /// By `aclrtArgsHandle`: each word, with the handle of the parameter that it is in.
+    appended: Handles<u64, Vec<(u64, u64)>>,
+}
+
+impl State {
+    pub fn forget_arguments(&mut self) {
+        self.appended = Handles::default();
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Arguments {
+    /// A pointer at this position, and a size after it.
+    Block(usize),
+    /// An `rtArgsEx_t`.
+    Ex(usize),
+    /// An `aclrtArgsHandle`.
+    Appended(usize),
+    /// On the device, or of unknown length.
+    Unseen,
+}
+
+/// Each with the places of its block count and its stream. The kernel is argument 0.
+const LAUNCHES: [(&str, usize, usize, Arguments); 16] = [
+    ("aclrtLaunchKernel", 1, 4, Arguments::Block(2)),
+    ("aclrtLaunchKernelV2", 1, 5, Arguments::Unseen),
+    ("aclrtLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
+    ("aclrtLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
+    ("aclrtLaunchKernelWithArgsArray", 1, 2, Arguments::Unseen),
+    ("rtsLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
+    ("rtsLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
+    ("rtsLaunchKernelWithDevArgs", 1, 2, Arguments::Unseen),
+    ("rtKernelLaunch", 1, 5, Arguments::Block(2)),
+    ("rtKernelLaunchWithFlag", 1, 4, Arguments::Ex(2)),
+    ("rtKernelLaunchWithFlagV2", 1, 4, Arguments::Ex(2)),
+    ("rtVectorCoreKernelLaunch", 1, 4, Arguments::Ex(2)),
+    ("rtKernelLaunchWithHandle", 2, 5, Arguments::Ex(3)),
+    ("rtKernelLaunchWithHandleV2", 2, 5, Arguments::Ex(3)),
+    ("rtVectorCoreKernelLaunchWithHandle", 2, 5, Arguments::Ex(3)),
+    ("rtLaunchKernelByFuncHandleV3", 1, 3, Arguments::Ex(2)),
+];
+
+pub fn sites(table: &mut Table) {
+    for (name, blocks, stream, arguments) in LAUNCHES {
+        let mut site = Site::cann(name, 6).owns_work().with(STACK);
+        // Every aclnn operator passes through both of these. The inner one sees all that the
+        // outer one does, and saves it two hits.
+        if name == "aclrtLaunchKernelWithHostArgs" {
+            site = site.instead_of("rtsLaunchKernelWithHostArgs", name);
+        }
+        let reads = &mut site.entry;
+        let (header, block) = match arguments {
+            Arguments::Block(at) => {
+                (None, Some(reads.read(Read::new(arg(at), arg(at + 1).narrow()))))
+            }
+            Arguments::Ex(at) => {
+                let header = reads.read(Read::new(arg(at), 32));
+                (Some(header), Some(reads.read(Read::new(header.u64(0), header.u32(16)))))
+            }
+            Arguments::Appended(_) | Arguments::Unseen => (None, None),
+        };
+        let site = site.on_entry(move |cx, call| {
+            if is_part(cx, call.arg(stream)) {
+                return;
+            }
+            let words = match arguments {
+                Arguments::Appended(at) => cx
+                    .program
+                    .kernels
+                    .appended
+                    .get(&call.arg(at))
+                    .map(|words| words.iter().map(|word| word.1).collect()),
+                _ => block.and_then(|block| block_words(call, header, block)),
+            };
+            let name = kernel_name(cx, call.arg(0));
+            launch(cx, name, call.arg(stream), call.arg32(blocks), words);
+        });
+        table.add(site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
+    }
+
+    let mut on_cpu = Site::cann("rtAicpuKernelLaunchExWithArgs", 6).owns_work().with(STACK);
+    let name = on_cpu.entry.text(arg(1));
+    let on_cpu = on_cpu.on_entry(move |cx, call| {
+        if !is_part(cx, call.arg(5)) {
+            let name = cx.named(call, name, call.arg(1), "(AI CPU kernel)");
+            launch(cx, name, call.arg(5), call.arg32(2), None);
+        }
+    });
+    table.add(on_cpu.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
+
+    naming_sites(table);
+    appending_sites(table);
+}
+
+fn naming_sites(table: &mut Table) {
+    let mut register = Site::export("rtFunctionRegister", 4);
+    let names = [2, 3].map(|at| (at, register.entry.text(arg(at))));
+    table.add(register.on_entry(move |cx, call| {
+        // A stub's name must be unique, so launchers add a number to the kernel's own.
+        let [stub, own] = names.map(|(at, name)| cx.text(call, name, call.arg(at)));
+        let own = own.filter(|own| stub.as_ref().is_some_and(|stub| stub.starts_with(own)));
+        named(cx, Some(call.arg(1)), own.or(stub).as_deref());
+    }));
+
+    for (site, name_at) in
+        [("aclrtBinaryGetFunction", 1), ("rtsFuncGetByName", 1), ("aclrtBinaryLoadFromFile", 0)]
+    {
+        let mut site = Site::export(site, 3);
+        let name = site.at_return().text(arg(name_at));
+        let handle = site.at_return().read(Read::new(arg(2), 8));
+        table.add(site.on_success(move |cx, _, exit| {
+            let file_name =
+                exit.text(name).and_then(|path| path.rsplit(|byte| *byte == b'/').next());
+            named(cx, exit.u64(handle, 0), file_name);
+        }));
+    }
+    let mut by_entry = Site::export("aclrtBinaryGetFunctionByEntry", 3);
+    let handle = by_entry.at_return().read(Read::new(arg(2), 8));
+    table.add(by_entry.on_success(move |cx, call, exit| {
+        let names = &mut cx.program.kernels.names;
+        if let (Some(handle), Some(&binary)) = (exit.u64(handle, 0), names.get(&call.arg(0))) {
+            names.insert(handle, binary);
+        }
+    }));
+}
+
+fn appending_sites(table: &mut Table) {
+    let mut init = Site::export("aclrtKernelArgsInit", 2);
+    let handle = init.at_return().read(Read::new(arg(1), 8));
+    table.check(init.on_success(move |cx, _, exit| {
+        if let Some(handle) = exit.u64(handle, 0) {
+            cx.program.kernels.appended.insert(handle, Vec::new());
+        }
+    }));
+    let mut append = Site::export("aclrtKernelArgsAppend", 4);
+    let value = append.entry.read(Read::new(arg(1), arg(2)));
+    let parameter = append.at_return().read(Read::new(arg(3), 8));
+    table.check(append.on_success(move |cx, call, exit| {
+        let parameter = exit.u64(parameter, 0).unwrap_or(0);
+        let words = block_words(call, None, value).unwrap_or_default();
+        if let Some(appended) = cx.program.kernels.appended.get_mut(&call.arg(0)) {
+            appended.extend(words.into_iter().map(|word| (parameter, word)));
+            appended.truncate(MAX_APPENDED);
+        }
+    }));
+    let mut update = Site::export("aclrtKernelArgsParaUpdate", 4);
+    let value = update.entry.read(Read::new(arg(2), arg(3)));
+    table.check(update.on_entry(move |cx, call| {
+        let mut words = block_words(call, None, value).unwrap_or_default().into_iter();
+        let appended = cx.program.kernels.appended.get_mut(&call.arg(0)).into_iter().flatten();
+        for (_, word) in appended.filter(|(parameter, _)| *parameter == call.arg(1)) {
+            *word = words.next().unwrap_or(0);
+        }
+    }));
+}
+
+fn named(cx: &mut Cx, handle: Option<u64>, name: Option<&[u8]>) {
+    if let (Some(handle), Some(name)) = (handle, name) {
+        let name = cx.name(name);
+        cx.program.kernels.names.insert(handle, name);
+    }
+}
+
+/// After a late attach, registration is past: the queued task's name is the next best.
+fn kernel_name(cx: &mut Cx, handle: u64) -> NameId {
+    let registered = cx.program.kernels.names.get(&handle).copied();
+    let queued = Some(cx.thread.dequeued).filter(|name| *name != NameId::NONE);
+    registered.or(queued).unwrap_or_else(|| cx.name(format!("kernel {handle:#x}")))
+}
+
+/// Whether the kernel is part of something that is counted in its place.
+fn is_part(cx: &mut Cx, stream: u64) -> bool {
+    if cx.enclosed {
+        atb::launched(cx, stream);
+    }
+    cx.enclosed || is_operator(cx, stream)
+}
+
+/// Where libnnopbase's run functions are not probed, a kernel is the first sight of an operator's
+/// launch. Emits that operator, and tells whether the kernel is part of one.
+fn is_operator(cx: &mut Cx, stream: u64) -> bool {
+    // A library that has only just been loaded runs unprobed for a moment.
+    let awaits_launch = cx.thread.task.as_ref().is_some_and(|task| !task.launched);
+    if cx.program.sees_runs && !awaits_launch {
+        return false;
+    }
+    let name = if cx.on_queue { cx.thread.dequeued } else { cx.thread.operands.name };
+    if !cx.shared.names.text(name).starts_with("aclnn") {
+        return false;
+    }
+    if !cx.thread.task.as_ref().is_some_and(|task| task.launched) {
+        let (operands, stream) = (queue::take_operands(cx), cx.stream(stream));
+        aclnn::launch(cx, name, stream, operands, None);
+    }
+    true
+}
+
+/// The block's words, up to any tiling data.
+fn block_words(call: &Hit, header: Option<Chunk>, block: Chunk) -> Option<Vec<u64>> {
+    let mut bytes = call.chunk(block)?;
+    if let Some(header) = header
+        && *call.chunk(header)?.get(30)? != 0
+    {
+        bytes = bytes.get(..call.u32(header, 24)? as usize).unwrap_or(bytes);
+    }
+    Some(bytes.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect())
+}
+
+fn launch(cx: &mut Cx, name: NameId, stream: u64, blocks: u32, words: Option<Vec<u64>>) {
+    let mut work = Work::unseen();
+    if let Some(mut pointers) = words {
+        pointers.retain(|word| cx.could_be_pointer(*word));
+        // One scalar among them would move every role to the wrong pointer.
+        let sure = pointers.iter().all(|word| cx.is_allocated(*word) || !is_round(*word >> 32));
+        let described = cx.shared.operators.kernel(cx.shared.names.text(name)).filter(|_| sure);
+        work =
+            described.and_then(|arguments| describe(&pointers, arguments)).unwrap_or_else(|| {
+                let accesses = pointers
+                    .iter()
+                    .map(|&pointer| access(Mode::Unknown, Extent::Pointer, pointer, 1));
+                Work {
+                    accesses: accesses.collect(),
+                    gap: Some(Gap::UntypedArguments),
+                    ..Work::default()
+                }
+            });
+    }
+    let stream = cx.stream(stream);
+    cx.launch(LaunchKind::Kernel, name, stream, Work { blocks, ..work });
+}
+
+/// As the sizes are that can pass for the high half of a pointer, such as 4096 and 5120.
+fn is_round(number: u64) -> bool {
+    number.is_multiple_of(256)
+}
+
+/// The user's description covers the last pointers: any before them are the hidden ones.
+fn describe(pointers: &[u64], arguments: &[KernelArgument]) -> Option<Work> {
+    let hidden = pointers.len().checked_sub(arguments.len()).filter(|hidden| *hidden <= 3)?;
+    let mut work = Work::default();
+    for (&pointer, argument) in pointers[hidden..].iter().zip(arguments) {
+        let mode = match argument.role.effect {
+            Effect::Read => Mode::Read,
+            Effect::Write => Mode::Write,
+            Effect::Untouched => continue,
+        };
+        let (extent, len) = match (argument.bytes, argument.role.indexed) {
+            (Some(bytes), false) => (Extent::Exact, bytes),
+            (Some(bytes), true) => (Extent::Indexed, bytes),
+            (None, false) => (Extent::ToEnd, 1),
+            (None, true) => (Extent::Pointer, 1),
+        };
+        if argument.role.indexed {
+            work.miss(Gap::Indexed);
+        }
+        work.accesses.push(access(mode, extent, pointer, len));
+    }
+    Some(work)
+}
+
+fn access(mode: Mode, extent: Extent, start: u64, len: u64) -> Access {
+    Access { mode, extent, region: Region::bytes(Span { start, len }) }
+}

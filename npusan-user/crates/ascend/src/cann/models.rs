@@ -1,0 +1,108 @@
+//! Launches that declare their inputs and outputs: legacy operators and compiled models.
+
+use npusan_activity::{Gap, LaunchKind, Metric, NameId, Region, Span, StreamId};
+use npusan_common::plan::STACK;
+use npusan_trace::capture::{Read, arg};
+
+use super::atb;
+use crate::context::Cx;
+use crate::operands::{self, READ, Tensor, WRITE};
+use crate::operators::Role;
+use crate::program::Handles;
+use crate::site::{Site, Table};
+
+const MAX_BUFFERS: usize = 4096;
+
+/// A launch's inputs and its outputs, where they were seen.
+pub type Sides = [Option<Vec<Tensor>>; 2];
+
+#[derive(Default)]
+pub struct State {
+    buffers: Handles<u64, Span>,
+    datasets: Handles<u64, Vec<u64>>,
+    pub(super) atb: atb::State,
+}
+
+pub fn sites(table: &mut Table) {
+    let site = |name, arguments| Site::cann(name, arguments).owns_work().may_throw().with(STACK);
+    let timed = |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit));
+    buffer_sites(table);
+
+    for (name, stream) in
+        [("aclopCompileAndExecute", 11), ("aclopCompileAndExecuteV2", 11), ("aclopExecuteV2", 8)]
+    {
+        let mut site = site(name, stream + 1);
+        let name = site.entry.text(arg(0));
+        let arrays = [1, 4].map(|count| {
+            let array = Read::new(arg(count + 2), arg(count).narrow().times(8)).at_most(3072);
+            (count, site.entry.read(array))
+        });
+        table.add(timed(site.on_entry(move |cx, call| {
+            if cx.enclosed {
+                return;
+            }
+            let name = cx.named(call, name, call.arg(0), "(legacy operator)");
+            let sides = arrays.map(|(count, array)| {
+                call.words(array, call.arg32(count).into()).map(|handles| buffers(cx, handles))
+            });
+            let stream = cx.stream(call.arg(stream));
+            launch(cx, LaunchKind::Operator, name, stream, sides);
+        })));
+    }
+
+    for name in ["aclmdlExecuteAsync", "aclmdlExecuteAsyncV2"] {
+        table.add(timed(site(name, 4).on_entry(|cx, call| {
+            if cx.enclosed {
+                return;
+            }
+            let name = cx.name(format!("model {}", call.arg32(0)));
+            let sides = [1, 2].map(|set| {
+                Some(buffers(cx, cx.program.models.datasets.get(&call.arg(set))?.iter().copied()))
+            });
+            let stream = cx.stream(call.arg(3));
+            launch(cx, LaunchKind::Model, name, stream, sides);
+        })));
+    }
+}
+
+fn buffer_sites(table: &mut Table) {
+    table.check(Site::export("aclCreateDataBuffer", 2).on_return(|cx, call, exit| {
+        cx.program
+            .models
+            .buffers
+            .insert(exit.result(), Span { start: call.arg(0), len: call.arg(1) });
+    }));
+    table.check(Site::export("aclUpdateDataBuffer", 3).on_entry(|cx, call| {
+        cx.program
+            .models
+            .buffers
+            .insert(call.arg(0), Span { start: call.arg(1), len: call.arg(2) });
+    }));
+    table.check(Site::export("aclmdlCreateDataset", 0).on_return(|cx, _, exit| {
+        cx.program.models.datasets.insert(exit.result(), Vec::new());
+    }));
+    table.check(Site::export("aclmdlAddDatasetBuffer", 2).on_entry(|cx, call| {
+        let set = cx.program.models.datasets.get_mut(&call.arg(0));
+        set.filter(|set| set.len() < MAX_BUFFERS).into_iter().for_each(|set| set.push(call.arg(1)));
+    }));
+}
+
+/// A constant input can be in pageable memory, which is read before the call returns.
+fn buffers(cx: &Cx, handles: impl Iterator<Item = u64>) -> Vec<Tensor> {
+    let tensor = |handle| match cx.program.models.buffers.get(&handle) {
+        Some(span) if cx.is_runtime_memory(span.start) => Tensor::Device(Region::bytes(*span)),
+        None if handle != 0 => Tensor::Unreadable,
+        _ => Tensor::Absent,
+    };
+    handles.map(tensor).collect()
+}
+
+pub(super) fn launch(cx: &mut Cx, kind: LaunchKind, name: NameId, stream: StreamId, sides: Sides) {
+    let indexed = cx.shared.operators.indexed(cx.shared.names.text(name));
+    let gap = sides.iter().any(Option::is_none).then_some(Gap::UnseenTensors);
+    let tensors = sides.into_iter().zip([READ, WRITE]).flat_map(|(side, role)| {
+        side.into_iter().flatten().map(move |tensor| (tensor, Role { indexed, ..role }))
+    });
+    let work = operands::work(tensors, gap);
+    cx.launch(kind, name, stream, work);
+}

@@ -1,0 +1,122 @@
+//! The host waits for the device, or asks whether it is done. Either orders only if it succeeds.
+
+use npusan_activity::{EventId, Kind, Metric, Scope};
+use npusan_common::plan::STACK;
+use npusan_trace::capture::{Hit, Read, arg};
+
+use super::callbacks;
+use crate::context::Cx;
+use crate::site::{Site, Table};
+use crate::streams::Context;
+use crate::survey::Stake;
+
+#[derive(Clone, Copy)]
+enum Subject {
+    Stream,
+    Event,
+    Device,
+}
+
+const SYNCS: [(&str, Subject); 6] = [
+    ("aclrtSynchronizeStream", Subject::Stream),
+    ("aclrtSynchronizeStreamWithTimeout", Subject::Stream),
+    ("aclrtSynchronizeEvent", Subject::Event),
+    ("aclrtSynchronizeEventWithTimeout", Subject::Event),
+    ("aclrtSynchronizeDevice", Subject::Device),
+    ("aclrtSynchronizeDeviceWithTimeout", Subject::Device),
+];
+
+/// Each with the status that means "done".
+const QUERIES: [(&str, Subject, u32); 4] = [
+    ("aclrtStreamQuery", Subject::Stream, 0),
+    ("aclrtQueryEventStatus", Subject::Event, 1),
+    ("aclrtQueryEvent", Subject::Event, 0),
+    // The waits for the event are over, so its record is too.
+    ("aclrtQueryEventWaitStatus", Subject::Event, 0),
+];
+
+/// Launchers that call libruntime for their kernels, as Triton's does, also sync there. torch_npu
+/// never reaches these.
+const DIRECT_SYNCS: [(&str, Subject); 2] =
+    [("rtStreamSynchronize", Subject::Stream), ("rtDeviceSynchronize", Subject::Device)];
+
+pub fn sites(table: &mut Table) {
+    for (name, subject) in SYNCS {
+        let site = Site::cann(name, 1).stake(Stake::Ordering).with(STACK);
+        let site = site.on_entry(move |cx, call| begin(cx, subject, call));
+        table.add(site.on_return(move |cx, call, exit| {
+            end(cx, subject, call, exit.status() == 0);
+            cx.note.name = cx.name(name.trim_end_matches("WithTimeout"));
+            cx.time(Metric::Sync, call, exit);
+        }));
+    }
+    for (name, subject) in DIRECT_SYNCS {
+        let site = Site::export(name, 1).stake(Stake::Ordering);
+        let is_direct = |cx: &Cx| cx.thread.open.is_empty();
+        let site = site.on_entry(move |cx, call| {
+            if is_direct(cx) {
+                begin(cx, subject, call);
+            }
+        });
+        table.check(site.on_return(move |cx, call, exit| {
+            if is_direct(cx) {
+                end(cx, subject, call, exit.status() == 0);
+            }
+        }));
+    }
+    for (name, subject, done) in QUERIES {
+        let mut site = Site::cann(name, 2).stake(Stake::Ordering);
+        let status = site.at_return().read(Read::new(arg(1), 4));
+        let site = site.on_entry(move |cx, call| begin(cx, subject, call));
+        table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
+            None if exit.status() == 0 => cx.lose(),
+            status => end(cx, subject, call, exit.status() == 0 && status == Some(done)),
+        }));
+    }
+}
+
+pub fn current_context(cx: &Cx) -> Scope {
+    Scope::Context(cx.thread.context.map(Context::id))
+}
+
+fn scope(cx: &mut Cx, subject: Subject, call: &Hit) -> Scope {
+    match subject {
+        Subject::Stream => Scope::Stream(cx.stream(call.arg(0))),
+        Subject::Event => Scope::Event(EventId(call.arg(0))),
+        Subject::Device => current_context(cx),
+    }
+}
+
+/// A queue thread's syncs, such as when its workspace grows, are nothing a program can rely on.
+fn counts(cx: &Cx) -> bool {
+    cx.shared.needs.checks && !cx.on_queue
+}
+
+fn begin(cx: &mut Cx, subject: Subject, call: &Hit) {
+    let scope = scope(cx, subject, call);
+    if let Scope::Stream(stream) = scope {
+        cx.note.stream = Some(stream);
+    }
+    cx.thread.drives_streams = true;
+    if counts(cx) {
+        cx.emit(Kind::SyncBegin(scope));
+    }
+}
+
+fn end(cx: &mut Cx, subject: Subject, call: &Hit, done: bool) {
+    if counts(cx) {
+        cx.emit(Kind::SyncEnd { done });
+        if done {
+            let scope = scope(cx, subject, call);
+            callbacks::synced(cx, scope, call.time());
+        }
+    }
+}
+
+/// The call that is returning has waited for `scope`.
+pub fn completed(cx: &mut Cx, scope: Scope) {
+    if cx.shared.needs.checks {
+        cx.emit_now(Kind::SyncBegin(scope));
+        cx.emit_now(Kind::SyncEnd { done: true });
+    }
+}

@@ -1,0 +1,60 @@
+//! The sites that one file defines. CANN moves them between libraries from release to release, so
+//! a file is known by what it defines and never by its name.
+
+use std::sync::Arc;
+
+use npusan_elf::{Elf, Function};
+
+use super::site::{Place, Table};
+use crate::locate::{TorchSites, is_torch_npu};
+
+/// Every release of CANN's runtime has this.
+const CANN_MARK: &str = "aclrtSynchronizeStream";
+
+pub struct Library {
+    pub elf: Arc<Elf>,
+    /// By site number.
+    pub(super) functions: Vec<(u16, Function)>,
+    pub(super) torch: Option<TorchSites>,
+}
+
+impl Library {
+    pub fn analyse(elf: Elf, table: &Table) -> Self {
+        let torch = is_torch_npu(&elf).then(|| TorchSites::find(&elf));
+        let local = |prefix: &str| {
+            let named =
+                |(name, _): &(&str, Function)| name.starts_with(prefix) && !name.contains('.');
+            elf.functions().find(named).map(|(_, function)| function)
+        };
+        let mut functions = Vec::new();
+        for (number, site) in table.numbered() {
+            let function = match site.place {
+                Place::Export => elf.function(site.name),
+                Place::Paired { local: other } => {
+                    elf.function(site.name).filter(|_| local(other).is_some())
+                }
+                Place::Prefixed { beside } => elf.function(beside).and_then(|_| local(site.name)),
+                Place::Torch(which) => {
+                    let offset = torch.as_ref().and_then(|sites| sites.get(which).ok());
+                    offset.map(|offset| Function { offset, size: 0 })
+                }
+                Place::Callback => None,
+            };
+            functions.extend(function.map(|function| (number, function)));
+        }
+        elf.release_pages();
+        Self { elf: Arc::new(elf), functions, torch }
+    }
+
+    pub fn is_cann(elf: &Elf) -> bool {
+        elf.function(CANN_MARK).is_some()
+    }
+
+    pub fn is_torch_npu(&self) -> bool {
+        self.torch.is_some()
+    }
+
+    pub fn site_count(&self) -> usize {
+        self.functions.len()
+    }
+}

@@ -1,0 +1,208 @@
+//! The probe sites of libtorch_npu.so, which is stripped.
+//!
+//! Its checks and log lines embed the name of the function that holds them, and stripping leaves
+//! those strings. Each site is the one function that both refers to such a string and stands where
+//! it should: in a vtable, or at the end of a call. No match, or several, makes that site missing.
+
+mod allocator;
+mod evidence;
+#[cfg(test)]
+mod fuzz;
+mod queue;
+mod tensors;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use evidence::Evidence;
+use npusan_elf::Elf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum TorchSite {
+    /// The call that reports a new block to the profiler. Argument 0 points at the report.
+    Alloc,
+    /// `DeviceCachingAllocator::free`. Argument 1 is the block.
+    Free,
+    /// `NpuCachingAllocator::recordStream`. Arguments 1 and 2 point at the data and the stream.
+    RecordStream,
+    /// `NpuCachingAllocator::eraseStream`, with the same arguments.
+    EraseStream,
+    /// `Repository::Enqueue`. Argument 1 is the task.
+    Enqueue,
+    /// `ExecFuncOpApi`. Argument 0 is the task.
+    DequeueOpApi,
+    /// `ExecFunc`. Argument 0 is the task.
+    DequeueLegacy,
+    /// `add_param_to_buf(const Tensor&)`.
+    Tensor,
+    /// `add_param_to_buf(const TensorWrapper&)`, which older versions lack.
+    TensorWrapper,
+    /// `add_param_to_buf_v2(TensorStructPtr)`.
+    TensorV2,
+}
+
+impl TorchSite {
+    pub const ALL: [Self; 10] = [
+        Self::Alloc,
+        Self::Free,
+        Self::RecordStream,
+        Self::EraseStream,
+        Self::Enqueue,
+        Self::DequeueOpApi,
+        Self::DequeueLegacy,
+        Self::Tensor,
+        Self::TensorWrapper,
+        Self::TensorV2,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alloc => "alloc",
+            Self::Free => "free",
+            Self::RecordStream => "record_stream",
+            Self::EraseStream => "erase_stream",
+            Self::Enqueue => "enqueue",
+            Self::DequeueOpApi => "dequeue_op_api",
+            Self::DequeueLegacy => "dequeue_legacy",
+            Self::Tensor => "tensor",
+            Self::TensorWrapper => "tensor_wrapper",
+            Self::TensorV2 => "tensor_v2",
+        }
+    }
+}
+
+/// Where a `Block` keeps its size and its device address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockLayout {
+    pub size: u64,
+    pub ptr: u64,
+}
+
+/// What tells torch_npu's own allocator from a pluggable one. Both are virtual addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allocator {
+    /// The variable that points at the allocator in use.
+    pub global: u64,
+    /// The first word of that allocator when it is the native one.
+    pub native_vtable: u64,
+}
+
+/// Something that was not found, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    name: &'static str,
+    why: Why,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Why {
+    Absent,
+    Failed(String),
+}
+
+impl<T: Into<String>> From<T> for Why {
+    fn from(reason: T) -> Self {
+        Self::Failed(reason.into())
+    }
+}
+
+impl Missing {
+    /// A site's name, `block_layout` or `allocator`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn reason(&self) -> &str {
+        match &self.why {
+            Why::Absent => "this version has no such function",
+            Why::Failed(reason) => reason,
+        }
+    }
+
+    /// Whether this version simply has no such function, so that nothing goes unseen.
+    pub fn is_absent(&self) -> bool {
+        self.why == Why::Absent
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} was not found in libtorch_npu.so: {}", self.name, self.reason())
+    }
+}
+
+impl std::error::Error for Missing {}
+
+/// All that the analysis of one library found.
+#[derive(Clone, Debug)]
+pub struct TorchSites {
+    sites: [Result<u64, Missing>; TorchSite::ALL.len()],
+    block_layout: Result<BlockLayout, Missing>,
+    allocator: Result<Allocator, Missing>,
+}
+
+impl TorchSites {
+    pub fn find(elf: &Elf) -> Self {
+        let evidence = Evidence::gather(elf);
+        let native = allocator::Native::find(&evidence);
+        let native = || native.as_ref().map_err(Why::clone);
+        let reporters = allocator::Reporters::find(&evidence);
+        let reporters = || reporters.as_ref().map_err(Why::clone);
+        let address = |site| match site {
+            TorchSite::Alloc => reporters()?.alloc(),
+            TorchSite::Free => reporters()?.free(elf),
+            TorchSite::RecordStream => native()?.record_stream(),
+            TorchSite::EraseStream => native()?.erase_stream(),
+            TorchSite::Enqueue => queue::enqueue(&evidence),
+            TorchSite::DequeueOpApi => queue::handler(&evidence, queue::OP_API_HANDLER),
+            TorchSite::DequeueLegacy => queue::handler(&evidence, queue::LEGACY_HANDLER),
+            TorchSite::Tensor => tensors::tensor(&evidence),
+            TorchSite::TensorWrapper => tensors::wrapper(&evidence),
+            TorchSite::TensorV2 => tensors::v2(&evidence),
+        };
+        let offset = |site| {
+            let address = address(site)?;
+            let offset = elf.offset_of(address).filter(|_| elf.is_executable(address));
+            offset.ok_or_else(|| Why::from("it lies outside the file's code"))
+        };
+        Self {
+            sites: TorchSite::ALL.map(|site| named(site.name(), offset(site))),
+            block_layout: named("block_layout", allocator::block_layout(elf)),
+            allocator: named("allocator", native().and_then(|native| native.identity(elf))),
+        }
+    }
+
+    /// The file offset of the function's entry or, for `Alloc`, of the call.
+    pub fn get(&self, site: TorchSite) -> Result<u64, &Missing> {
+        self.sites[site as usize].as_ref().copied()
+    }
+
+    pub fn block_layout(&self) -> Result<BlockLayout, &Missing> {
+        self.block_layout.as_ref().copied()
+    }
+
+    pub fn allocator(&self) -> Result<Allocator, &Missing> {
+        self.allocator.as_ref().copied()
+    }
+}
+
+/// Whether this is libtorch_npu.so, whatever its file is called.
+pub fn is_torch_npu(elf: &Elf) -> bool {
+    elf.object(allocator::GLOBAL).is_some() || elf.function(allocator::FREE_BLOCK).is_some()
+}
+
+fn named<T>(name: &'static str, result: Result<T, Why>) -> Result<T, Missing> {
+    result.map_err(|why| Missing { name, why })
+}
+
+/// The only address among `matches`. `what` describes one, as in "function that calls free".
+fn only(matches: impl IntoIterator<Item = u64>, what: &str) -> Result<u64, Why> {
+    match npusan_elf::references::distinct(matches)[..] {
+        [address] => Ok(address),
+        [] => Err(format!("there is no {what}").into()),
+        [first, second, ..] => {
+            Err(format!("there is more than one {what}, as at {first:#x} and {second:#x}").into())
+        }
+    }
+}

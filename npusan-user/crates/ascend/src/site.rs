@@ -1,0 +1,219 @@
+//! A probed function: where it is, what is read there, and what that means.
+
+use npusan_activity::Needs;
+use npusan_common::plan::{self, Plan};
+use npusan_trace::capture::{Hit, Reads};
+
+use super::context::Cx;
+use super::survey::Stake;
+use super::{cann, torch};
+use crate::locate::TorchSite;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// A dynamic symbol of any library.
+    Export,
+    /// As `Export`, if that library also has the `Prefixed` function of this name.
+    Paired { local: &'static str },
+    /// A function, exported or not, whose name starts so, in the library that exports `beside`.
+    Prefixed { beside: &'static str },
+    /// Found by analysing libtorch_npu.so.
+    Torch(TorchSite),
+    /// Probed only when the program names its address.
+    Callback,
+}
+
+/// How a call's return is seen.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    Unseen,
+    /// By a return probe. Only for C functions: an exception passing through one aborts.
+    Probe,
+    /// By probes on its `ret` instructions, which an exception simply misses.
+    Rets,
+}
+
+type OnEntry = Box<dyn Fn(&mut Cx, &Hit)>;
+/// Gets the call's entry, then its return.
+type OnReturn = Box<dyn Fn(&mut Cx, &Hit, &Hit)>;
+
+pub struct Site {
+    pub name: &'static str,
+    pub place: Place,
+    pub exit: Exit,
+    pub stake: Stake,
+    /// Probed only in a process that lacks the first of these sites, though it has the second.
+    pub instead_of: Option<[&'static str; 2]>,
+    /// The launches and copies made inside it are its own doing, and are not counted again.
+    pub owns_work: bool,
+    /// A result other than 0 is an error code.
+    pub gives_status: bool,
+    pub entry: Reads,
+    pub on_entry: Option<OnEntry>,
+    pub on_return: Option<OnReturn>,
+    at_return: Option<Reads>,
+    arguments: usize,
+}
+
+impl Site {
+    /// An exported function, of which the first `arguments` matter.
+    pub fn export(name: &'static str, arguments: usize) -> Self {
+        Self {
+            name,
+            place: Place::Export,
+            exit: Exit::Unseen,
+            stake: Stake::Detail,
+            instead_of: None,
+            owns_work: false,
+            gives_status: false,
+            entry: Reads::arguments(arguments),
+            on_entry: None,
+            on_return: None,
+            at_return: None,
+            arguments,
+        }
+    }
+
+    /// A C function of CANN that returns an error code.
+    pub fn cann(name: &'static str, arguments: usize) -> Self {
+        Self { gives_status: true, ..Self::export(name, arguments) }
+    }
+
+    pub fn torch(site: TorchSite, arguments: usize) -> Self {
+        Self { place: Place::Torch(site), ..Self::export(site.name(), arguments) }
+    }
+
+    /// It stays attached between windows.
+    pub fn is_steady(&self) -> bool {
+        self.entry.has(plan::ALWAYS) || self.stake == Stake::Loader
+    }
+
+    pub fn takes_tensor(&self) -> bool {
+        use TorchSite::{Tensor, TensorV2, TensorWrapper};
+        matches!(self.place, Place::Torch(Tensor | TensorWrapper | TensorV2))
+    }
+
+    pub fn at(self, place: Place) -> Self {
+        Self { place, ..self }
+    }
+
+    pub fn stake(self, stake: Stake) -> Self {
+        Self { stake, ..self }
+    }
+
+    pub fn instead_of(self, missing: &'static str, beside: &'static str) -> Self {
+        Self { instead_of: Some([missing, beside]), ..self }
+    }
+
+    pub fn owns_work(self) -> Self {
+        Self { owns_work: true, stake: Stake::Work, ..self }
+    }
+
+    /// Programs call it to find out whether it fails, so a failure is no news.
+    pub fn may_fail(self) -> Self {
+        Self { gives_status: false, ..self }
+    }
+
+    /// It is C++ inside, and nothing shows that no exception leaves it.
+    pub fn may_throw(self) -> Self {
+        Self { exit: Exit::Rets, ..self }
+    }
+
+    pub fn with(mut self, flag: u8) -> Self {
+        self.entry.flag(flag);
+        self
+    }
+
+    /// What to read once the call has returned, such as its out-parameters.
+    pub fn at_return(&mut self) -> &mut Reads {
+        self.entry.flag(plan::KEEP);
+        self.at_return.get_or_insert_with(|| Reads::arguments(self.arguments))
+    }
+
+    pub fn on_entry(self, handle: impl Fn(&mut Cx, &Hit) + 'static) -> Self {
+        Self { on_entry: Some(Box::new(handle)), ..self }
+    }
+
+    pub fn on_return(self, handle: impl Fn(&mut Cx, &Hit, &Hit) + 'static) -> Self {
+        let exit = if self.exit == Exit::Unseen { Exit::Probe } else { self.exit };
+        Self { on_return: Some(Box::new(handle)), exit, ..self }
+    }
+
+    pub fn on_success(self, handle: impl Fn(&mut Cx, &Hit, &Hit) + 'static) -> Self {
+        self.on_return(move |cx, call, exit| {
+            if exit.status() == 0 {
+                handle(cx, call, exit);
+            }
+        })
+    }
+}
+
+/// The sites behind the activities that are needed. A site's number is twice its index: the next
+/// number is the plan for its return.
+pub struct Table {
+    pub(super) sites: Vec<Site>,
+    pub(super) needs: Needs,
+    /// Under `run`, threads can be stopped until a probe is in place.
+    pub(super) can_hold: bool,
+}
+
+impl Table {
+    pub fn new(needs: Needs, can_hold: bool) -> Self {
+        let mut table = Self { sites: Vec::new(), needs, can_hold };
+        torch::sites(&mut table);
+        cann::sites(&mut table);
+        if can_hold {
+            // The dynamic loader calls this, for debuggers, before a new library's code runs.
+            let mut loader = Site::export("_dl_debug_state", 0).stake(Stake::Loader);
+            loader.entry.hold_unless_probed(0.into());
+            table.add(loader);
+        }
+        table
+    }
+
+    pub(super) fn add(&mut self, site: Site) {
+        self.sites.push(site);
+    }
+
+    /// Adds a site that only the checker needs.
+    pub(super) fn check(&mut self, site: Site) {
+        if self.needs.checks {
+            self.add(site);
+        }
+    }
+
+    pub fn plans(&self) -> Vec<Plan> {
+        let plans = |site: &Site| {
+            let mut entry = site.entry.plan();
+            if !self.needs.stacks {
+                entry.flags &= !plan::STACK;
+            }
+            [entry, site.at_return.map(|reads| reads.plan()).unwrap_or_default()]
+        };
+        self.sites.iter().flat_map(plans).collect()
+    }
+
+    pub fn can_hold(&self) -> bool {
+        self.can_hold
+    }
+
+    pub fn name(&self, number: u16) -> &'static str {
+        self.get(number).map_or("Python's code objects", |site| site.name)
+    }
+
+    pub fn callback_site(&self) -> Option<u16> {
+        self.numbered().find(|(_, site)| site.place == Place::Callback).map(|(number, _)| number)
+    }
+
+    pub(super) fn numbered(&self) -> impl Iterator<Item = (u16, &Site)> {
+        (0..).step_by(2).zip(&self.sites)
+    }
+
+    pub(super) fn get(&self, number: u16) -> Option<&Site> {
+        self.sites.get(Self::index(number))
+    }
+
+    pub(super) fn index(number: u16) -> usize {
+        usize::from(number / 2)
+    }
+}

@@ -1,0 +1,243 @@
+//! Which probes a process gets, and what each missing one costs. An address is never guessed: a
+//! site that cannot be found turns off the checks that need it.
+
+use std::ops::Range;
+
+use npusan_activity::{Blindness, Check};
+use npusan_common::process::Epilogue;
+use npusan_elf::{Function, Return};
+use npusan_trace::capture::program;
+use npusan_trace::target::{Module, Process};
+
+use super::Library;
+use super::cann::aclnn;
+use super::site::{Exit, Place, Site, Table};
+use super::torch::allocator;
+use crate::locate::{Allocator, TorchSite, TorchSites};
+
+pub const OTHER_ALLOCATOR: &str = "tensors do not come from torch_npu's caching allocator (a \
+    pluggable one, or PYTORCH_NO_NPU_MEMORY_CACHING), so missing record_stream calls and the reuse \
+    of freed blocks are not checked";
+
+/// What is lost if a site cannot be probed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stake {
+    /// Waits could go unseen, and then no finding could be trusted.
+    Ordering,
+    Lifetimes,
+    /// Some launches or tensors go unseen, which hides findings but invents none.
+    Work,
+    Timing,
+    /// A name or a line.
+    Detail,
+    /// `run` would not learn of new libraries.
+    Loader,
+}
+
+impl Stake {
+    pub fn blindness(self, why: String) -> Option<Blindness> {
+        let (check, off) = match self {
+            Self::Ordering | Self::Loader => (Check::Races, true),
+            Self::Lifetimes => (Check::Lifetimes, true),
+            Self::Work => (Check::Races, false),
+            Self::Timing => (Check::Latency, false),
+            Self::Detail => return None,
+        };
+        Some(Blindness { check, off, why })
+    }
+}
+
+/// One instruction to probe.
+#[derive(Clone, Copy)]
+pub struct Point {
+    /// Its place among the modules that were surveyed.
+    pub module: usize,
+    pub offset: u64,
+    pub program: &'static str,
+    pub site: u16,
+    pub stake: Stake,
+    /// It stays attached between windows.
+    pub steady: bool,
+    /// For a probe that comes shortly before a `ret`.
+    pub epilogue: Option<Epilogue>,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub points: Vec<Point>,
+    pub blind: Vec<Blindness>,
+    pub has_cann: bool,
+    pub sees_runs: bool,
+    /// By site: how many of a call's probes the kernel single-steps, at most.
+    pub steps: Vec<u8>,
+    /// Where libtorch_npu.so is mapped.
+    pub torch: Range<u64>,
+    /// With the addresses that it has in the process.
+    allocator: Option<Allocator>,
+}
+
+impl Survey {
+    /// Without `return_probes`, every return is seen at its `ret` instructions.
+    pub fn new(table: &Table, modules: &[(&Module, &Library)], return_probes: bool) -> Self {
+        let defined = |name: &str| {
+            let mut numbers = modules.iter().flat_map(|(_, library)| &library.functions);
+            numbers.any(|(number, _)| table.get(*number).is_some_and(|site| site.name == name))
+        };
+        let has_cann = modules.iter().any(|(_, library)| Library::is_cann(&library.elf));
+        let mut survey = Self { has_cann, sees_runs: defined(aclnn::RUN), ..Self::default() };
+        for (index, (module, library)) in modules.iter().enumerate() {
+            let lifetimes =
+                library.torch.as_ref().is_none_or(|sites| survey.add_torch(table, module, sites));
+            for &(number, function) in &library.functions {
+                let Some(site) = table.get(number) else { continue };
+                let wanted = site
+                    .instead_of
+                    .is_none_or(|[missing, beside]| !defined(missing) && defined(beside));
+                if wanted && (lifetimes || site.stake != Stake::Lifetimes) {
+                    survey.add(index, library, (number, site), function, return_probes);
+                }
+            }
+        }
+        survey.count_steps(table, modules);
+        if table.needs.timings && defined("aclCreateTensor") && !survey.sees_runs {
+            let why = "this libnnopbase does not export its run functions, so aclnn operators are \
+                timed by their first kernel";
+            survey.blind.extend(Stake::Timing.blindness(why.into()));
+        }
+        survey
+    }
+
+    /// Whether the program has put another allocator in place of torch_npu's.
+    ///
+    /// `native` keeps that one's address, since at exit its destructor gives it another vtable.
+    pub fn other_allocator(
+        &self,
+        process: &Process,
+        native: &mut Option<u64>,
+    ) -> Option<Blindness> {
+        let word = |address| {
+            let mut bytes = [0; 8];
+            process.read(address, &mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
+        };
+        let Allocator { global, native_vtable } = self.allocator?;
+        let in_use = word(global)?;
+        if *native == Some(in_use) || word(in_use)? == native_vtable {
+            *native = Some(in_use);
+            return None;
+        }
+        Stake::Lifetimes.blindness(OTHER_ALLOCATOR.into())
+    }
+
+    /// Notes what the library lacks, and tells whether lifetimes can be checked.
+    fn add_torch(&mut self, table: &Table, module: &Module, sites: &TorchSites) -> bool {
+        let base = module.base();
+        self.torch = base..module.mappings.iter().map(|mapping| mapping.end).max().unwrap_or(base);
+        let mut lifetimes = true;
+        for (_, site) in table.numbered() {
+            if let Place::Torch(which) = site.place
+                && let Err(missing) = sites.get(which)
+                && !missing.is_absent()
+            {
+                lifetimes &= site.stake != Stake::Lifetimes;
+                let why = format!("in libtorch_npu.so, {missing}");
+                let partial = Blindness { check: Check::Lifetimes, off: false, why: why.clone() };
+                self.blind.push(site.stake.blindness(why).unwrap_or(partial));
+            }
+        }
+        if !table.needs.checks {
+            return false;
+        }
+        let why = match sites.block_layout() {
+            Ok(layout) if layout == allocator::BLOCK => None,
+            Ok(_) => Some(
+                "libtorch_npu.so lays out its blocks in a way that npusan does not know".into(),
+            ),
+            Err(missing) => Some(format!("in libtorch_npu.so, {missing}")),
+        };
+        lifetimes &= why.is_none();
+        self.blind.extend(why.and_then(|why| Stake::Lifetimes.blindness(why)));
+        self.allocator =
+            sites.allocator().ok().map(|Allocator { global, native_vtable }| Allocator {
+                global: global.wrapping_add(base),
+                native_vtable: native_vtable.wrapping_add(base),
+            });
+        lifetimes
+    }
+
+    fn count_steps(&mut self, table: &Table, modules: &[(&Module, &Library)]) {
+        let mut ends = vec![[false; 2]; table.sites.len()];
+        for point in self.points.iter().filter(|point| point.program != program::LEAVE) {
+            let end = usize::from(point.program != program::ENTER);
+            ends[Table::index(point.site)][end] |=
+                !modules[point.module].1.elf.is_emulated(point.offset);
+        }
+        // Its functions are not known yet.
+        if let Some(site) = table.callback_site() {
+            ends[Table::index(site)][0] = true;
+        }
+        self.steps = ends.iter().map(|&[entry, exit]| u8::from(entry) + u8::from(exit)).collect();
+    }
+
+    fn has(&self, module: usize, offset: u64, program: &str) -> bool {
+        self.points.iter().any(|it| (it.module, it.offset, it.program) == (module, offset, program))
+    }
+
+    fn add(
+        &mut self,
+        module: usize,
+        library: &Library,
+        (number, site): (u16, &Site),
+        function: Function,
+        return_probes: bool,
+    ) {
+        let elf = &library.elf;
+        let entry = if site.place == Place::Torch(TorchSite::Alloc) {
+            function.offset
+        } else if matches!(site.place, Place::Torch(_)) {
+            elf.landing(function.offset)
+        } else {
+            // Frames tell which of CANN's calls are inside which.
+            elf.landing_with_frame(function.offset)
+        };
+        // Functions with the same code can share an address, and the first site has it.
+        if self.has(module, entry, program::ENTER) {
+            return;
+        }
+        let steady = site.is_steady();
+        let point = |offset, program| Point {
+            module,
+            offset,
+            program,
+            site: number,
+            stake: site.stake,
+            steady,
+            epilogue: None,
+        };
+        match site.exit {
+            Exit::Unseen => {}
+            Exit::Probe if return_probes => self.points.push(point(entry, program::LEAVE)),
+            Exit::Probe | Exit::Rets => match elf.returns(function) {
+                Ok(returns) => {
+                    for Return { offset, epilogue } in returns {
+                        if !self.has(module, offset, program::LEAVE_AT_RET) {
+                            let point = point(offset, program::LEAVE_AT_RET);
+                            self.points.push(Point { epilogue, ..point });
+                        }
+                    }
+                }
+                Err(error) => {
+                    // What may throw is handled at its entry, and only timed at its return.
+                    let stake = if site.exit == Exit::Rets && site.owns_work {
+                        Stake::Timing
+                    } else {
+                        site.stake
+                    };
+                    let why =
+                        format!("the return of {} cannot be probed safely: {error}", site.name);
+                    self.blind.extend(stake.blindness(why));
+                }
+            },
+        }
+        self.points.push(point(entry, program::ENTER));
+    }
+}

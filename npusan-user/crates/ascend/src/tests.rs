@@ -1,0 +1,170 @@
+//! The decoder on records that no healthy target gives: failed reads, unknown layouts, and noise.
+
+use std::ops::ControlFlow;
+
+use bytemuck::{bytes_of, cast_slice};
+use npusan_activity::{Activity, Cut, Dim, Dtype, Kind, Needs, ProcessId, Region, Sink};
+use npusan_common::plan::MAX_STEPS;
+use npusan_common::record::{Call, ENTRY, Header, RETURN, UNREADABLE, word};
+
+use super::cann::aclnn::RUN;
+use super::operators::Operators;
+use super::{Decoder, Table};
+
+const ID: ProcessId = ProcessId(1);
+/// A read that failed.
+const FAILED: Option<&[u8]> = None;
+
+struct Kinds(Vec<Kind>);
+
+impl Sink for Kinds {
+    fn activity(&mut self, activity: &Activity) {
+        self.0.push(activity.kind.clone());
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}
+
+/// Stands in for the probes of one process.
+struct Ring(Decoder);
+
+impl Ring {
+    fn new() -> Self {
+        let [checks, timings, stacks, ranges, downloads, live_blocks] = [true; 6];
+        let needs = Needs { checks, timings, stacks, ranges, downloads, live_blocks };
+        let mut decoder = Decoder::new(Table::new(needs, false), Operators::load(None).unwrap());
+        decoder.start(ID, 1);
+        Self(decoder)
+    }
+
+    /// A call whose arguments are all 0, or its return with 0, and what its plan read.
+    fn hit(&mut self, kind: u8, site: &str, reads: &[Option<&[u8]>]) {
+        let (site, _) = self.0.table().numbered().find(|(_, own)| own.name == site).unwrap();
+        let header = Header { kind, site, process: ID.0, thread: 1, ..Header::default() };
+        self.send(header, [0; word::COUNT], reads);
+    }
+
+    fn send(&mut self, header: Header, words: [u64; word::COUNT], reads: &[Option<&[u8]>]) {
+        let mut call = Call { header, chunks: reads.len() as u16 + 1, ..Call::default() };
+        let mut data = Vec::new();
+        for (len, read) in call.lens.iter_mut().zip([Some(cast_slice(&words))].iter().chain(reads))
+        {
+            *len = read.map_or(UNREADABLE, |bytes| bytes.len() as u16);
+            data.extend(read.unwrap_or_default());
+            data.resize(data.len().next_multiple_of(8), 0);
+        }
+        self.0.record(&[bytes_of(&call), &data].concat());
+    }
+
+    fn end(mut self) -> Vec<Kind> {
+        let mut kinds = Kinds(Vec::new());
+        self.0.end(ID, 0, true);
+        self.0.deliver(&mut kinds);
+        kinds.0
+    }
+}
+
+#[test]
+fn an_ordering_record_that_cannot_be_read_is_a_loss_at_its_place() {
+    let at_entry = ["enqueue", "dequeue_op_api", "dequeue_legacy", "alloc", "free"];
+    let at_return = ["aclrtCreateEventWithFlag", "aclrtQueryEventStatus", "aclrtStreamQuery"];
+    for site in at_entry.into_iter().chain(at_return) {
+        let mut ring = Ring::new();
+        ring.hit(ENTRY, site, &[FAILED]);
+        if at_return.contains(&site) {
+            ring.hit(RETURN, site, &[FAILED]);
+        }
+        ring.hit(ENTRY, RUN, &[]);
+        let kinds = ring.end();
+        let loss = kinds.iter().position(|kind| *kind == Kind::Cut(Cut::Loss(1)));
+        let launch = kinds.iter().position(|kind| matches!(kind, Kind::Launch(_)));
+        assert!(loss.is_some() && loss < launch, "{site}: {kinds:?}");
+    }
+}
+
+const DATA: u64 = 0x7000;
+
+/// The `TensorImpl` of `x[1:, ::2]`, for a float32 `x` of 4 by 8, with its rank at word `at`.
+fn tensor(at: usize) -> [u64; 24] {
+    let mut words = [0; 24];
+    words[2] = 0x5000;
+    words[at..][..3].copy_from_slice(&[2, 3, 4]);
+    words[at + 6..][..2].copy_from_slice(&[8, 2]);
+    words[at + 11..][..3].copy_from_slice(&[8, 12, u64::from_le_bytes([6, 0, 20, 0, 1, 0, 0, 0])]);
+    words
+}
+
+/// What a launch is said to touch, when its one tensor has this body and a storage of `bytes`.
+fn touched(body: &[u64; 24], bytes: u64) -> Vec<Region> {
+    let mut storage = [0u64; 38];
+    (storage[2], storage[6]) = (DATA, bytes);
+    let mut ring = Ring::new();
+    let reads = [&[1u64][..], &body[..22], &storage].map(|words| Some(cast_slice(words)));
+    ring.hit(ENTRY, "tensor", &reads);
+    ring.hit(ENTRY, RUN, &[]);
+    let accesses = ring.end().into_iter().find_map(|kind| match kind {
+        Kind::Launch(launch) => Some(launch.accesses),
+        _ => None,
+    });
+    accesses.unwrap().into_iter().map(|access| access.region).collect()
+}
+
+#[test]
+fn each_known_layout_gives_the_view() {
+    let dims = [Dim { size: 3, stride: 8 }, Dim { size: 4, stride: 2 }].into_iter().collect();
+    let view = [Region { start: DATA + 32, item_size: 4, dtype: Dtype::Float32, dims }];
+    assert_eq!(touched(&tensor(8), 128), view);
+    assert_eq!(touched(&tensor(7), 128), view);
+}
+
+#[test]
+fn another_layout_gives_no_access() {
+    for at in [3, 4, 5, 6, 9, 10] {
+        assert_eq!(touched(&tensor(at), 128), [], "the rank at word {at}");
+    }
+    // A size, the count of items and the type, each at odds with the rest.
+    for word in [9, 20, 21] {
+        let mut body = tensor(8);
+        body[word] += 0x100;
+        assert_eq!(touched(&body, 128), [], "word {word}");
+    }
+    assert_eq!(touched(&tensor(8), 120), [], "it reaches past its storage");
+}
+
+#[test]
+fn no_record_makes_the_decoder_panic() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let number = |rng: &mut fastrand::Rng| match rng.u8(..8) {
+        0 => u64::MAX - rng.u64(..4),
+        1 => rng.u64(..),
+        2 | 3 => 0,
+        _ => rng.u64(..12),
+    };
+    let mut ring = Ring::new();
+    let sites = ring.0.table().sites.len() as u16;
+    for time in 0..10_000 {
+        let (site, thread) = (2 * rng.u16(..sites), rng.u32(..3));
+        let queue_thread = u8::from(thread == 0);
+        for kind in [ENTRY, RETURN] {
+            let header = Header {
+                kind,
+                queue_thread,
+                site,
+                process: ID.0,
+                thread,
+                time,
+                ..Header::default()
+            };
+            let mut words = [(); word::COUNT].map(|()| number(&mut rng));
+            words[word::FRAME] = 8;
+            let reads = [(); MAX_STEPS].map(|()| {
+                let len = (rng.u8(..8) > 0).then(|| rng.usize(..40));
+                len.map(|len| (0..len).map(|_| number(&mut rng)).collect::<Vec<_>>())
+            });
+            ring.send(header, words, &reads.each_ref().map(|read| read.as_deref().map(cast_slice)));
+        }
+    }
+    assert!(ring.end().iter().any(|kind| matches!(kind, Kind::Launch(_))));
+}

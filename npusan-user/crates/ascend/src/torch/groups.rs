@@ -1,0 +1,38 @@
+//! Process groups. HCCL's calls name a communicator by a handle, and after a late attach nothing
+//! else says how many ranks it has or which this one is. torch_npu's process group knows both.
+
+use npusan_trace::capture::{Hit, Read, arg};
+
+use crate::context::Cx;
+use crate::site::{Site, Table};
+
+/// Each collective begins by looking its communicator up with this.
+const GET_COMMUNICATOR: &str = "_ZN8c10d_npu16ProcessGroupHCCL11getHCCLCommERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt6vectorIN3c106DeviceESaISB_EENS_12HcclCommTypeEP17HcclCommConfigDefi";
+/// The other kind of communicator joins two ranks only.
+const WHOLE_GROUP: u32 = 0;
+/// A `c10d::Backend` has its rank and size right after its vtable and reference counts.
+const RANK_AT: usize = 16;
+const MAX_RANKS: u32 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Group {
+    pub rank: u32,
+    pub size: u32,
+}
+
+pub fn sites(table: &mut Table) {
+    let mut site = Site::export(GET_COMMUNICATOR, 4);
+    let backend = site.entry.read(Read::new(arg(0), RANK_AT as i32 + 8));
+    table.check(site.on_entry(move |cx, hit| {
+        let fields = hit.u32(backend, RANK_AT).zip(hit.u32(backend, RANK_AT + 4));
+        cx.thread.group = fields
+            .filter(|&(rank, size)| hit.arg32(3) == WHOLE_GROUP && rank < size && size <= MAX_RANKS)
+            .map(|(rank, size)| Group { rank, size });
+    }));
+}
+
+/// The group that a call of HCCL is made for, if it is torch_npu that makes it.
+pub fn of(cx: &Cx, call: &Hit) -> Option<Group> {
+    let group = cx.thread.task.as_ref().map_or(cx.thread.group, |task| task.group);
+    group.filter(|_| cx.program.torch.contains(&call.return_address()))
+}

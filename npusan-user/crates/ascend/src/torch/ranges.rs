@@ -1,0 +1,42 @@
+//! `torch.profiler.record_function`, which reaches these two functions even with no profiler on.
+
+use npusan_activity::Kind;
+use npusan_trace::capture::{Read, arg};
+
+use crate::context::Cx;
+use crate::site::{Place, Site, Table};
+
+const ENTER: &str = "_ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt8optionalIS7_E";
+const EXIT: &str = "_ZN5torch8autograd8profilerL24record_function_exit_new";
+const MAX_DEPTH: usize = 256;
+
+pub fn sites(table: &mut Table) {
+    if !table.needs.ranges {
+        return;
+    }
+    // It returns a class, whose address x86_64 passes first and aarch64 apart.
+    let name = usize::from(cfg!(target_arch = "x86_64"));
+    // Neither is probed without the other: a range that never ends would mislabel what follows.
+    let mut enter = Site::export(ENTER, 2).at(Place::Paired { local: EXIT });
+    let string = enter.entry.read(Read::new(arg(name), 16));
+    let text = enter.entry.read(Read::new(string.u64(0), string.u64(8)).at_most(256));
+    table.add(enter.on_entry(move |cx, hit| begin_range(cx, hit.text([text]).unwrap_or(b"?"), 0)));
+    let exit = Site::export(EXIT, 0).at(Place::Prefixed { beside: ENTER });
+    table.add(exit.on_entry(|cx, _| end_range(cx, 0)));
+}
+
+/// `token` is what the range's end will name: 0 for the innermost.
+pub fn begin_range(cx: &mut Cx, text: &[u8], token: u64) {
+    if cx.thread.ranges.len() < MAX_DEPTH {
+        let name = cx.name(text);
+        cx.thread.ranges.push((name, token));
+        cx.emit(Kind::RangeBegin { name });
+    }
+}
+
+pub fn end_range(cx: &mut Cx, token: u64) {
+    if let Some(index) = cx.thread.ranges.iter().rposition(|range| range.1 == token) {
+        let (name, _) = cx.thread.ranges.remove(index);
+        cx.emit(Kind::RangeEnd { name });
+    }
+}

@@ -1,0 +1,115 @@
+//! What the checker finds, as plain facts. `report` puts them into words.
+
+use npusan_activity::{Access, GraphId, NameId, ProcessId, Span, StackId, StreamId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum FindingKind {
+    DataRace,
+    MissingRecordStream,
+    UseAfterFree,
+    HostBufferRace,
+}
+
+/// One bug. Its details are those of the first time it was hit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub kind: FindingKind,
+    /// Why it cannot be proved, which makes it a warning.
+    pub doubt: Option<Doubt>,
+    pub count: u64,
+    /// Every process that hit it. The details are the first one's.
+    pub processes: Vec<ProcessId>,
+    pub time: u64,
+    /// In program order.
+    /// - A race, or a reuse: the two accesses.
+    /// - A missing `record_stream`: the other stream's last use; then, once the block has been
+    ///   reused, the access that conflicts with it.
+    /// - Freed memory that is used, or memory freed under pending work: the one access.
+    /// - A host buffer race: the pending upload, and the one that saw other bytes.
+    pub accesses: Vec<Party>,
+    /// Encloses the bytes in conflict.
+    pub overlap: Span,
+    /// The allocations that the accesses belong to, oldest first, as far as they are known.
+    pub allocations: Vec<Allocation>,
+    pub slip: Option<Slip>,
+    /// The latest few waits that involve the accesses' streams, oldest first.
+    pub waits: Vec<Edge>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    /// An indexed operator may touch other parts of the tensor.
+    Indexed,
+    /// A kernel's direction or extent is not known.
+    UntypedKernel,
+    /// Something unseen could have ordered the two: an opaque graph, another process, a value
+    /// that a kernel wrote.
+    UnseenOrdering,
+    /// The block is still alive, and may yet be recorded or awaited.
+    StillAlive,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Party {
+    pub op: NameId,
+    /// `None` is the host.
+    pub stream: Option<StreamId>,
+    /// For a graph's node, the line that captured it.
+    pub at: Place,
+    pub access: Access,
+    /// The program's innermost range; for a graph's node, as it was at capture.
+    pub range: NameId,
+    pub node: Option<Node>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Place {
+    pub time: u64,
+    pub thread: u32,
+    pub stack: StackId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Node {
+    pub graph: GraphId,
+    /// Numbers the process's graphs from 1, in the order of capture.
+    pub graph_number: u32,
+    /// Numbers the graph's launches from 0.
+    pub index: u32,
+    /// `None` for a race within the graph, which needs no replay to be found.
+    pub replay: Option<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Allocation {
+    pub span: Span,
+    /// The stream whose pool it is from.
+    pub owner: Option<StreamId>,
+    /// `None` if that was not seen.
+    pub allocated: Option<Place>,
+    pub freed: Option<Place>,
+    pub record_streams: Vec<(Option<StreamId>, Place)>,
+}
+
+/// An attempt at ordering that misses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Slip {
+    /// The later stream waited for itself.
+    WaitsForItself { wait: Edge },
+    /// The earlier stream waited for the later one.
+    WaitReversed { wait: Edge },
+    /// The right streams, but the event was recorded before the access it should cover.
+    RecordedTooEarly { wait: Edge },
+    /// `record_stream` named the stream that owns the block.
+    RecordStreamOnOwner { at: Place },
+}
+
+/// `waiter` waited for what `recorder` held when the event was recorded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Edge {
+    pub recorder: StreamId,
+    pub recorded: Place,
+    /// `None` is the host.
+    pub waiter: Option<StreamId>,
+    pub waited: Place,
+}

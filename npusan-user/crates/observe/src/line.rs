@@ -1,0 +1,66 @@
+//! The one line of a stack that a user would name, and a way to group stacks by it.
+
+use std::fmt;
+
+use npusan_activity::{Catalog, StackId};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+/// Past this many stacks the cache of stacks starts again, and new lines are no longer grouped.
+const MAX_STACKS: usize = 65_536;
+
+/// Its text comes from the target.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Line {
+    pub file: String,
+    /// 0 for a native frame.
+    pub line: u32,
+    pub function: String,
+}
+
+impl Line {
+    pub fn of(stack: StackId, catalog: &Catalog) -> Option<Self> {
+        let frame = catalog.culprit(stack)?;
+        let (file, function) = (frame.file.to_string(), frame.function.to_string());
+        Some(Self { file, line: frame.line, function })
+    }
+}
+
+/// Short enough for a table: `serve.py:41`, or a native frame's function.
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let file = self.file.rsplit('/').next().unwrap_or_default();
+        match self.line {
+            0 if self.function.is_empty() => write!(f, "{file}"),
+            0 => write!(f, "{}", self.function),
+            line => write!(f, "{file}:{line}"),
+        }
+    }
+}
+
+/// Maps all the stacks that pass through one line to the first of them.
+#[derive(Default)]
+pub struct Lines {
+    by_stack: FxHashMap<StackId, StackId>,
+    by_line: FxHashMap<Line, StackId>,
+}
+
+impl Lines {
+    pub fn representative(&mut self, stack: StackId, catalog: &Catalog) -> StackId {
+        if let Some(&known) = self.by_stack.get(&stack) {
+            return known;
+        }
+        let first = match Line::of(stack, catalog) {
+            None => StackId::NONE,
+            Some(line) if self.by_line.len() < MAX_STACKS => {
+                *self.by_line.entry(line).or_insert(stack)
+            }
+            Some(line) => self.by_line.get(&line).copied().unwrap_or(stack),
+        };
+        if self.by_stack.len() >= MAX_STACKS {
+            self.by_stack.clear();
+        }
+        self.by_stack.insert(stack, first);
+        first
+    }
+}

@@ -1,0 +1,186 @@
+//! A node's metrics, kept for each container and labelled as NPU Exporter labels its own.
+//!
+//! No label holds a PID or an address, so a restarted worker continues its series.
+
+mod container;
+mod exposition;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use container::{Container, Labels};
+pub use exposition::{Page, Type};
+use npusan_activity::{
+    Activity, Catalog, Cut, Kind, Metric, NameId, ProcessId, ProcessInfo, StreamId, Timing,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::latency::OTHER;
+
+/// Any more share one container, named [`OTHER`].
+const MAX_CONTAINERS: usize = 128;
+/// How long a container's series outlive its last process, so that alerts can still fire.
+const LINGER: Duration = Duration::from_secs(15 * 60);
+/// For one process: the timings whose series is remembered. Past it, that memory starts again.
+const MAX_ROUTES: usize = 8192;
+/// Pairs of a finding and a process that hit it. Any more are not counted.
+const MAX_HITS: usize = 65_536;
+
+/// A finding, as far as metrics tell of it.
+pub struct Found<'a> {
+    pub kind: &'static str,
+    pub severity: &'static str,
+    /// Unique among the findings of its severity.
+    pub id: usize,
+    pub pids: &'a [u32],
+}
+
+/// Gives the node's number for each device of a process, by PID, in the process's own order.
+pub type DeviceNumbers = fn(u32) -> Vec<u16>;
+
+pub struct Metrics {
+    max_names: usize,
+    device_numbers: DeviceNumbers,
+    containers: BTreeMap<Arc<Labels>, Container>,
+    members: FxHashMap<ProcessId, Member>,
+    /// By severity, finding and PID. Each is counted once, so a PID's next owner is never blamed.
+    hits: FxHashSet<(&'static str, usize, u32)>,
+}
+
+/// A process. After its end it is kept until the next snapshot, for its last findings.
+struct Member {
+    pid: u32,
+    labels: Arc<Labels>,
+    alive: bool,
+    numbers: Vec<u16>,
+    /// The device that it last worked on, by the node's number.
+    device: Option<u16>,
+    /// Indices into its container's series.
+    routes: FxHashMap<(Metric, NameId, Option<u16>), usize>,
+}
+
+/// The metrics at one moment, which another thread can write out.
+#[derive(Default)]
+pub struct Snapshot(BTreeMap<Arc<Labels>, Container>);
+
+impl Metrics {
+    /// In each container, the first `max_names` names have series of their own.
+    pub fn new(max_names: usize, device_numbers: DeviceNumbers) -> Self {
+        let (containers, members, hits) = Default::default();
+        Self { max_names, device_numbers, containers, members, hits }
+    }
+
+    pub fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
+        let id = activity.process;
+        match &activity.kind {
+            Kind::Process(info) => return self.enrol(id, catalog.process(id).unwrap_or(info)),
+            Kind::Timing(_) | Kind::Stream { .. } | Kind::Cut(_) | Kind::Blind(_) => {}
+            Kind::Failure { .. } | Kind::End { .. } => {}
+            _ => return,
+        }
+        let Some(member) = self.members.get_mut(&id) else { return };
+        let Some(container) = self.containers.get_mut(&member.labels) else { return };
+        match &activity.kind {
+            Kind::Timing(timing) => {
+                member.work_on(id, timing.stream, catalog);
+                let series = member.route(timing, container, self.max_names, catalog);
+                container.record(series, timing);
+            }
+            Kind::Stream { stream, .. } => member.work_on(id, Some(*stream), catalog),
+            Kind::Cut(Cut::Loss(records)) => add(&mut container.lost_records, *records),
+            Kind::Cut(Cut::Window { unobserved_ns }) => {
+                add(&mut container.unobserved_ns, *unobserved_ns);
+            }
+            Kind::Blind(blind) if blind.off => _ = container.blind.insert((blind.check, id)),
+            Kind::Failure { .. } => add(&mut container.failures, 1),
+            Kind::End { .. } => {
+                member.alive = false;
+                container.leave(id);
+            }
+            _ => {}
+        }
+    }
+
+    /// `findings` are all those so far. Containers that have long been idle are dropped.
+    pub fn snapshot<'a>(
+        &mut self,
+        findings: impl Iterator<Item = Found<'a>>,
+        now: Instant,
+    ) -> Snapshot {
+        findings.for_each(|finding| self.attribute(&finding));
+        self.members.retain(|_, member| member.alive);
+        self.containers.retain(|_, container| {
+            if !container.processes.is_empty() {
+                container.idle_since = None;
+                return true;
+            }
+            now.duration_since(*container.idle_since.get_or_insert(now)) < LINGER
+        });
+        Snapshot(self.containers.clone())
+    }
+
+    /// A process is told of again when more is learnt, which may move it to another container.
+    fn enrol(&mut self, id: ProcessId, info: &ProcessInfo) {
+        let mut labels = Labels::of(info);
+        if self.containers.len() >= MAX_CONTAINERS && !self.containers.contains_key(&labels) {
+            labels = Labels { container_name: OTHER.to_owned(), ..Labels::default() };
+        }
+        let labels = Arc::new(labels);
+        let old = self.members.get(&id);
+        if old.is_some_and(|old| old.labels == labels) {
+            return;
+        }
+        if let Some(container) = old.and_then(|old| self.containers.get_mut(&old.labels)) {
+            container.leave(id);
+        }
+        self.containers.entry(labels.clone()).or_default().processes.insert(id);
+        let (pid, device) = (info.pid, old.and_then(|old| old.device));
+        let (numbers, routes) = ((self.device_numbers)(pid), FxHashMap::default());
+        self.members.insert(id, Member { pid, labels, alive: true, numbers, device, routes });
+    }
+
+    fn attribute(&mut self, &Found { kind, severity, id, pids }: &Found) {
+        for &pid in pids {
+            if self.hits.len() >= MAX_HITS || !self.hits.insert((severity, id, pid)) {
+                continue;
+            }
+            // After an exec, two members have the PID for a moment.
+            let members = self.members.iter().filter(|(_, member)| member.pid == pid);
+            if let Some((_, member)) = members.min_by_key(|&(id, _)| id)
+                && let Some(container) = self.containers.get_mut(&member.labels)
+            {
+                container.findings.entry((member.device, kind, severity)).or_default().insert(id);
+            }
+        }
+    }
+}
+
+impl Member {
+    fn work_on(&mut self, id: ProcessId, stream: Option<StreamId>, catalog: &Catalog) {
+        if let Some(device) = stream.and_then(|stream| catalog.stream(id, stream).device) {
+            self.device = Some(self.numbers.get(usize::from(device)).copied().unwrap_or(device));
+        }
+    }
+
+    fn route(
+        &mut self,
+        timing: &Timing,
+        container: &mut Container,
+        max_names: usize,
+        catalog: &Catalog,
+    ) -> usize {
+        if self.routes.len() >= MAX_ROUTES {
+            self.routes.clear();
+        }
+        *self.routes.entry((timing.metric, timing.name, self.device)).or_insert_with(|| {
+            container.series(self.device, timing.metric, catalog.name(timing.name), max_names)
+        })
+    }
+}
+
+fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
+}

@@ -1,0 +1,89 @@
+//! The lanes of one process. Each is named when it is first used.
+
+use std::io::Write;
+
+use npusan_activity::{Catalog, NameId, ProcessId, StreamId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::format::{Events, Lane, Point};
+
+/// Lanes that are not threads are numbered from here, which is above every real thread id.
+const FIRST_TID: u32 = 10_000_000;
+/// For one process. Work that needs another lane shares an overflow lane; threads go unnamed.
+const MAX_LANES: u32 = 1000;
+/// Past this many lanes, a graph's nodes stay on the lanes of their streams.
+const MAX_ANNOTATION_LANES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Track {
+    Stream(StreamId),
+    NodesOnStream(StreamId),
+    NodesInRange(NameId),
+    Overflow,
+}
+
+pub struct Lanes {
+    process: ProcessId,
+    pub pid: u32,
+    threads: FxHashSet<u32>,
+    /// Each track's lane, and the time from which that is free.
+    tracks: FxHashMap<Track, (Lane, u64)>,
+}
+
+impl Lanes {
+    pub fn new(process: ProcessId, catalog: &Catalog) -> Self {
+        let pid = catalog.process(process).map_or(process.0, |info| info.pid);
+        Self { process, pid, threads: FxHashSet::default(), tracks: FxHashMap::default() }
+    }
+
+    pub fn thread(&mut self, tid: u32, events: &mut Events<impl Write>) -> Lane {
+        let lane = Lane { pid: self.pid, tid };
+        if self.threads.len() < MAX_LANES as usize && self.threads.insert(tid) {
+            events.name_lane(lane, if tid == self.pid { "main thread" } else { "thread" });
+        }
+        lane
+    }
+
+    /// Where a graph's node goes: with its annotation if it has one, or else with its stream.
+    pub fn track_of_node(&self, stream: StreamId, range: NameId) -> Track {
+        let annotated = Track::NodesInRange(range);
+        let fits = self.tracks.len() < MAX_ANNOTATION_LANES || self.tracks.contains_key(&annotated);
+        if range != NameId::NONE && fits { annotated } else { Track::NodesOnStream(stream) }
+    }
+
+    /// Takes the track's first free microsecond from `earliest` on, so that what is placed on a
+    /// track keeps its order and never overlaps.
+    pub fn place(
+        &mut self,
+        track: Track,
+        earliest: u64,
+        catalog: &Catalog,
+        events: &mut Events<impl Write>,
+    ) -> Point {
+        let count = self.tracks.len() as u32;
+        let fits = count + 1 < MAX_LANES || self.tracks.contains_key(&track);
+        let track = if fits { track } else { Track::Overflow };
+        let (lane, free) = self.tracks.entry(track).or_insert_with(|| {
+            // Viewers need thread ids that are unique across processes, and fit in 31 bits.
+            let tid = FIRST_TID + self.process.0 % 2_000_000 * MAX_LANES + count;
+            let lane = Lane { pid: self.pid, tid };
+            events.name_lane(lane, &track.name(self.process, catalog));
+            (lane, 0)
+        });
+        let ts = earliest.max(*free);
+        *free = ts + 1;
+        Point { lane: *lane, ts }
+    }
+}
+
+impl Track {
+    fn name(self, process: ProcessId, catalog: &Catalog) -> String {
+        let stream = |id| format!("stream {:#x}", catalog.stream(process, id).handle);
+        match self {
+            Self::Stream(id) => stream(id),
+            Self::NodesOnStream(id) => format!("graph nodes: {}", stream(id)),
+            Self::NodesInRange(range) => format!("graph nodes: {}", catalog.name(range)),
+            Self::Overflow => "other streams".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Standard error: each finding when it is first seen, the status line, and the summary.
+
+use std::io::{self, Write};
+
+use super::status_line::{Progress, StatusLine};
+use crate::{Failure, Finding, Report, text};
+
+pub struct Console {
+    output: Box<dyn Write + Send>,
+    color: bool,
+    quiet: bool,
+    closed: bool,
+    status_line: Option<StatusLine>,
+}
+
+impl Console {
+    pub fn standard_error(color: bool) -> Self {
+        Self { status_line: StatusLine::on_terminal(), ..Self::new(io::stderr(), color) }
+    }
+
+    pub fn new(output: impl Write + Send + 'static, color: bool) -> Self {
+        Self { output: Box::new(output), color, quiet: false, closed: false, status_line: None }
+    }
+
+    pub(super) fn quiet(&mut self) {
+        self.quiet = true;
+        self.end_status();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub(super) fn finding(&mut self, finding: &Finding) {
+        self.tell(&text::finding(finding, self.color));
+    }
+
+    pub(super) fn failure(&mut self, failure: &Failure) {
+        self.tell(&text::failure(failure, self.color));
+    }
+
+    pub(super) fn trouble(&mut self, error: &str) {
+        self.tell(&format!("npusan: {error}; carrying on without it\n"));
+    }
+
+    pub(super) fn status(&mut self, progress: Progress) {
+        if let Some(line) = &mut self.status_line {
+            line.update(progress);
+        }
+    }
+
+    pub(super) fn end_status(&mut self) {
+        self.status_line = None;
+    }
+
+    /// With all that was held back, if it was quiet.
+    pub(super) fn summary(&mut self, report: &Report) {
+        if std::mem::take(&mut self.quiet) {
+            report.failures.iter().for_each(|failure| self.failure(failure));
+            report.warnings.iter().chain(&report.findings).for_each(|each| self.finding(each));
+        }
+        self.tell(&text::summary(report, self.color));
+    }
+
+    /// In one write, so that the target's own output does not land in the middle.
+    fn tell(&mut self, text: &str) {
+        if !self.quiet
+            && let Err(error) = self.output.write_all(text.as_bytes())
+        {
+            self.closed |= error.kind() == io::ErrorKind::BrokenPipe;
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The sink that every command feeds, live or from a recording. It passes each activity to the
+//! checker, the observers and the recorder, tells each finding once, and writes the outputs.
+
+mod console;
+mod files;
+#[cfg(test)]
+mod fuzz;
+mod status_line;
+mod watched;
+
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+pub use console::Console;
+use files::Files;
+pub use files::{Destinations, Output};
+use npusan_activity::{Activity, Catalog, Kind, LaunchKind, Needs, Sink};
+use npusan_check::{self as check, Checker};
+use npusan_observe::latency::{Breakdown, Latency};
+use npusan_observe::values::Values;
+use watched::Watched;
+
+pub use crate::Verdict;
+use crate::suppressions::Suppressions;
+use crate::{Circumstances, Coverage, Failures, Glossary, Ledger, Report, Severity, safe};
+
+#[derive(Default)]
+pub struct Settings {
+    pub check_live: bool,
+    pub latency_only: bool,
+    pub latency_by: Vec<Breakdown>,
+    pub suppressions: Suppressions,
+    pub values: Option<Values>,
+}
+
+pub struct Analysis {
+    needs: Needs,
+    glossary: Glossary,
+    checker: Checker,
+    ledger: Ledger,
+    failures: Failures,
+    latency: Latency,
+    values: Option<Values>,
+    watched: Watched,
+    timings: u64,
+    cut_short: bool,
+    files: Files,
+    console: Console,
+}
+
+impl Analysis {
+    pub fn new(settings: Settings, to: Destinations, console: Console) -> Result<Self> {
+        let Settings { check_live, latency_only, latency_by, suppressions, values } = settings;
+        let shows_ranges = latency_by.contains(&Breakdown::Annotation)
+            || to.timeline.is_some()
+            || to.record.is_some();
+        let needs = Needs {
+            checks: !latency_only,
+            timings: true,
+            stacks: true,
+            ranges: !latency_only || shows_ranges,
+            downloads: values.is_some(),
+            live_blocks: check_live,
+        };
+        Ok(Self {
+            needs,
+            glossary: Glossary::default(),
+            checker: Checker::new(check::Options { check_live }),
+            ledger: Ledger::new(suppressions),
+            failures: Failures::default(),
+            latency: Latency::new(&latency_by),
+            values,
+            watched: Watched::default(),
+            timings: 0,
+            cut_short: false,
+            files: Files::new(to, latency_only)?,
+            console,
+        })
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    /// Holds back everything for standard error until `finish`.
+    pub fn quiet(&mut self) {
+        self.console.quiet();
+    }
+
+    /// The activities stopped before their end, so the run cannot be called clean.
+    pub fn cut_short(&mut self) {
+        self.cut_short = true;
+        // Some findings wait for their process's end.
+        for end in self.watched.missing_ends() {
+            self.observe(&end);
+        }
+    }
+
+    /// All of its text is fit for a terminal.
+    pub fn catalog(&self) -> &Catalog {
+        &self.glossary.catalog
+    }
+
+    /// How things stand.
+    pub fn report(&self) -> Report {
+        let (facts, catalog) = (self.checker.findings(), &self.glossary.catalog);
+        let around = Circumstances {
+            latency_only: !self.needs.checks,
+            timed: self.timings > 0,
+            cut_short: self.cut_short,
+            watched_ns: self.watched.total_ns(),
+        };
+        let coverage = Coverage::new(self.checker.coverage(), around, catalog);
+        Report {
+            schema: crate::SCHEMA,
+            version: env!("CARGO_PKG_VERSION"),
+            verdict: Verdict::of(self.ledger.count(Severity::Error), &coverage),
+            findings: self.ledger.list(Severity::Error, facts, &self.glossary),
+            warnings: self.ledger.list(Severity::Warning, facts, &self.glossary),
+            suppressions: self.ledger.outcomes(facts),
+            failures: self.failures.list(),
+            failures_omitted: self.failures.omitted(),
+            coverage,
+            latency: self.latency.rows(catalog),
+            values: self.values.as_ref().map(|values| values.summary(catalog)),
+        }
+    }
+
+    /// Prints the summary and completes every output. One that fails does not stop the others.
+    pub fn finish(mut self) -> Result<Verdict> {
+        let report = self.report();
+        self.console.end_status();
+        // The files come first: a terminal that is paused or slow must not put them at risk.
+        let mut errors = self.files.finish(&report);
+        errors.extend(report.values.as_ref().and_then(|values| values.dump_error.clone()));
+        self.console.summary(&report);
+        anyhow::ensure!(errors.is_empty(), errors.join("; "));
+        Ok(report.verdict)
+    }
+
+    fn observe(&mut self, activity: &Activity) {
+        self.glossary.catalog.observe(activity);
+        self.watched.observe(activity);
+        // With no check asked for, the checker still keeps the count of what went unseen.
+        if self.needs.checks
+            || matches!(activity.kind, Kind::Cut(_) | Kind::Blind(_) | Kind::End { .. })
+        {
+            self.checker.observe(activity);
+        }
+        match &activity.kind {
+            Kind::Timing(_) => self.timings += 1,
+            Kind::Launch(launch) if launch.kind == LaunchKind::Collective => {
+                self.glossary.note_collective(launch.name);
+            }
+            Kind::Failure { .. } => self.tell_failure(activity),
+            _ => {}
+        }
+        let catalog = &self.glossary.catalog;
+        self.latency.observe(activity, catalog);
+        self.files.observe(activity, catalog);
+        if let Some(values) = &mut self.values {
+            values.observe(activity, catalog);
+        }
+        if self.ledger.is_behind(self.checker.findings()) {
+            for finding in self.ledger.catch_up(self.checker.findings(), &self.glossary) {
+                self.files.finding(&finding, activity.process);
+                self.console.finding(&finding);
+            }
+        }
+    }
+
+    fn tell_failure(&mut self, activity: &Activity) {
+        let pending = || self.checker.pending(activity.process);
+        if let Some(failure) = self.failures.observe(activity, &self.glossary, pending) {
+            self.console.failure(failure);
+        }
+    }
+}
+
+impl Sink for Analysis {
+    fn activity(&mut self, activity: &Activity) {
+        self.files.record(activity);
+        match safe::activity(activity) {
+            Some(harmless) => self.observe(&harmless),
+            None => self.observe(activity),
+        }
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        for error in self.files.tick() {
+            self.console.trouble(error);
+        }
+        let coverage = self.checker.coverage();
+        self.console.status(status_line::Progress {
+            checking: self.needs.checks,
+            seen: if self.needs.checks { coverage.launches } else { self.timings },
+            checked: coverage.checked,
+            lost_records: coverage.lost_records,
+            findings: self.ledger.count(Severity::Error),
+            warnings: self.ledger.count(Severity::Warning),
+        });
+        // As any filter does when its pipe closes, stop once nobody is left to tell.
+        let unheard = self.console.is_closed() || self.files.lost_a_reader();
+        match unheard && !self.files.any_open() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

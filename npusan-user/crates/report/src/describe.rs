@@ -1,0 +1,213 @@
+//! Turns the checker's facts into a `Finding`, by looking up every id.
+
+use npusan_activity::{Catalog, Dim, Extent, Mode, NameId, ProcessId, Region, Span, StreamId};
+use npusan_check::{self as check, Doubt, Edge, Party, Place};
+use npusan_observe::units::{counted, number};
+use rustc_hash::FxHashSet;
+
+use super::explain;
+use super::finding::{
+    Access, Allocation, Finding, Fix, Node, Overlap, RecordStream, Severity, Slip, Wait,
+};
+use super::site::{Process, Site, Stream, sorted_set};
+
+/// What it takes to put ids into words.
+#[derive(Default)]
+pub struct Glossary {
+    pub catalog: Catalog,
+    /// The names that were launched as collectives, whose fix is of another form.
+    collectives: FxHashSet<NameId>,
+}
+
+impl Glossary {
+    /// Only a defined name is kept, so there are no more of these than of names.
+    pub fn note_collective(&mut self, name: NameId) {
+        if !self.catalog.name(name).is_empty() {
+            self.collectives.insert(name);
+        }
+    }
+}
+
+/// A glossary, as one process sees it.
+pub struct Describer<'a> {
+    pub glossary: &'a Glossary,
+    pub process: ProcessId,
+}
+
+impl Describer<'_> {
+    /// `count` and `processes` are those of every finding that was merged with `facts`.
+    pub fn finding(
+        &self,
+        id: usize,
+        facts: &check::Finding,
+        count: u64,
+        processes: &[ProcessId],
+    ) -> Finding {
+        let catalog = &self.glossary.catalog;
+        let processes: Vec<_> = processes.iter().map(|&id| Process::new(id, catalog)).collect();
+        let mut finding = Finding {
+            id,
+            kind: facts.kind,
+            severity: if facts.doubt.is_some() { Severity::Warning } else { Severity::Error },
+            headline: String::new(),
+            count,
+            first_seen_ns: facts.time,
+            pids: sorted_set(processes.iter().map(|process| process.pid)),
+            ranks: sorted_set(processes.iter().filter_map(|process| process.rank)),
+            processes,
+            accesses: facts.accesses.iter().map(|party| self.access(party)).collect(),
+            overlap: overlap(facts),
+            allocations: facts.allocations.iter().map(|block| self.allocation(block)).collect(),
+            waits: facts.waits.iter().map(|&edge| self.wait(edge)).collect(),
+            slip: facts.slip.map(|slip| self.slip(slip)),
+            why: String::new(),
+            doubt: facts.doubt.map(doubt),
+            fix: Fix::default(),
+        };
+        explain::fill_in(&mut finding);
+        finding
+    }
+
+    pub fn site(&self, place: Place) -> Site {
+        Site::new(place, &self.glossary.catalog)
+    }
+
+    pub fn stream(&self, stream: Option<StreamId>) -> Stream {
+        Stream::new(self.process, stream, &self.glossary.catalog)
+    }
+
+    /// `None` for no name.
+    pub fn name(&self, id: NameId) -> Option<String> {
+        Some(self.glossary.catalog.name(id)).filter(|name| !name.is_empty()).map(str::to_owned)
+    }
+
+    pub fn operator(&self, id: NameId) -> String {
+        self.name(id).unwrap_or_else(|| "(unnamed)".to_owned())
+    }
+
+    pub fn node(&self, node: check::Node) -> Node {
+        let replay = node.replay.map(|place| self.site(place));
+        Node { number: node.graph_number, node: node.index, replay }
+    }
+
+    fn access(&self, party: &Party) -> Access {
+        let region = &party.access.region;
+        let has_shape = matches!(party.access.extent, Extent::Exact | Extent::Indexed);
+        let dims =
+            |part: fn(&Dim) -> u64| has_shape.then(|| region.dims.iter().map(part).collect());
+        Access {
+            op: self.operator(party.op),
+            mode: match party.access.mode {
+                Mode::Read => "read",
+                Mode::Write => "write",
+                Mode::Unknown => "unknown",
+            },
+            stream: self.stream(party.stream),
+            site: self.site(party.at),
+            dtype: region.dtype.name(),
+            shape: dims(|dim| dim.size),
+            strides: dims(|dim| dim.stride),
+            item_bytes: region.item_size,
+            address: format!("{:#x}", region.start),
+            extent: match party.access.extent {
+                Extent::Exact => "exact",
+                Extent::Indexed => "indexed",
+                Extent::Pointer => "unknown",
+                Extent::ToEnd => "to_end",
+            },
+            annotation: self.name(party.range),
+            graph: party.node.map(|node| self.node(node)),
+            collective: self.glossary.collectives.contains(&party.op),
+        }
+    }
+
+    fn allocation(&self, block: &check::Allocation) -> Allocation {
+        let known = |stream: Option<StreamId>| stream.map(|id| self.stream(Some(id)));
+        let record_streams = block.record_streams.iter().map(|&(stream, place)| RecordStream {
+            recorded: known(stream),
+            site: self.site(place),
+        });
+        Allocation {
+            address: format!("{:#x}", block.span.start),
+            bytes: block.span.len,
+            owner: known(block.owner),
+            allocated: block.allocated.map(|place| self.site(place)),
+            freed: block.freed.map(|place| self.site(place)),
+            record_streams: record_streams.collect(),
+        }
+    }
+
+    fn wait(&self, edge: Edge) -> Wait {
+        Wait {
+            recorder: self.stream(Some(edge.recorder)),
+            recorded: self.site(edge.recorded),
+            waiter: self.stream(edge.waiter),
+            waited: self.site(edge.waited),
+        }
+    }
+
+    fn slip(&self, slip: check::Slip) -> Slip {
+        match slip {
+            check::Slip::WaitsForItself { wait } => Slip::WaitsForItself { wait: self.wait(wait) },
+            check::Slip::WaitReversed { wait } => Slip::WaitReversed { wait: self.wait(wait) },
+            check::Slip::RecordedTooEarly { wait } => {
+                Slip::RecordedTooEarly { wait: self.wait(wait) }
+            }
+            check::Slip::RecordStreamOnOwner { at } => {
+                Slip::RecordStreamOnOwner { call: self.site(at) }
+            }
+        }
+    }
+}
+
+fn doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::Indexed => {
+            "an indexed operator touches only the parts that its indices choose, and those are on \
+             the device, so the two may touch different bytes"
+        }
+        Doubt::UntypedKernel => {
+            "a kernel's arguments do not say which bytes it reads or writes; describe the kernel \
+             in `--operators FILE` to get a verdict"
+        }
+        Doubt::UnseenOrdering => {
+            "something that npusan cannot see may order the two: a graph captured unseen, another \
+             process, or a value that a kernel wrote"
+        }
+        Doubt::StillAlive => "the block is still alive, and may yet be recorded or awaited",
+    }
+}
+
+fn overlap(facts: &check::Finding) -> Overlap {
+    let span = facts.overlap;
+    let block = facts.allocations.iter().find_map(|block| Some((block, within(span, block.span)?)));
+    let mut description = match block {
+        Some((block, offset)) => {
+            let end = offset.saturating_add(span.len);
+            format!("bytes {offset}..{end} of a {}-byte block", number(block.span.len))
+        }
+        None => format!("{} at {:#x}", counted(span.len, "byte"), span.start),
+    };
+    let items = facts.accesses.iter().zip(1..).filter_map(|(party, label)| {
+        let region = &party.access.region;
+        let first = within(span, region.hull())?.checked_div(region.item_size.into())?;
+        let end = first.saturating_add(span.len.div_ceil(region.item_size.into()));
+        let numbered = party.access.extent == Extent::Exact && region.dtype.name().is_some();
+        (numbered && is_contiguous(region)).then(|| format!("items {first}..{end} of ({label})"))
+    });
+    items.for_each(|items| description += &format!(", {items}"));
+    Overlap { address: format!("{:#x}", span.start), bytes: span.len, description }
+}
+
+/// Where `inner` starts in `outer`, if it lies wholly inside.
+fn within(inner: Span, outer: Span) -> Option<u64> {
+    inner.start.checked_sub(outer.start).filter(|_| inner.end() <= outer.end())
+}
+
+fn is_contiguous(region: &Region) -> bool {
+    let mut dims = region.dims.iter().rev().filter(|dim| dim.size != 1);
+    dims.try_fold(1u64, |stride, dim| {
+        (dim.stride == stride).then(|| stride.saturating_mul(dim.size))
+    })
+    .is_some()
+}

@@ -1,0 +1,197 @@
+//! The words of a finding: its headline, why it is one, the lines to show, and the fix.
+
+mod excerpts;
+mod fix;
+mod variables;
+
+pub use excerpts::{Excerpt, excerpts, notes};
+use npusan_check::FindingKind;
+
+use super::finding::{Access, Allocation, Finding, Slip};
+use super::site::Site;
+
+pub fn fill_in(finding: &mut Finding) {
+    let Some(story) = Story::of(finding) else { return };
+    let headline = headline(story, finding);
+    let why = why(story, finding);
+    let fix = fix::suggest(story, finding);
+    (finding.headline, finding.why, finding.fix) = (headline, why, fix);
+}
+
+/// The ways in which things go wrong. Each has its own words and its own fix.
+#[derive(Clone, Copy)]
+enum Story<'a> {
+    Race(&'a Access, &'a Access),
+    /// A block goes back to its pool while another stream may be using it.
+    Unrecorded(&'a Access),
+    /// The second access is to the block's next owner.
+    Reuse(&'a Access, &'a Access),
+    UsesFreed(&'a Access),
+    FreedWhilePending(&'a Access),
+    /// The upload that may be pending.
+    Refilled(&'a Access),
+}
+
+impl<'a> Story<'a> {
+    fn of(finding: &'a Finding) -> Option<Self> {
+        let (first, rest) = finding.accesses.split_first()?;
+        Some(match (finding.kind, rest.first()) {
+            (FindingKind::DataRace, second) => Self::Race(first, second?),
+            (FindingKind::MissingRecordStream, _) => Self::Unrecorded(first),
+            (FindingKind::HostBufferRace, _) => Self::Refilled(first),
+            (FindingKind::UseAfterFree, Some(second)) => Self::Reuse(first, second),
+            (FindingKind::UseAfterFree, None) => match freed(finding) {
+                // It came to light at whichever was the later, the free or the use.
+                Some(free) if free.time_ns >= finding.first_seen_ns => {
+                    Self::FreedWhilePending(first)
+                }
+                _ => Self::UsesFreed(first),
+            },
+        })
+    }
+}
+
+/// The allocation that the first access belongs to.
+fn block(finding: &Finding) -> Option<&Allocation> {
+    finding.allocations.first()
+}
+
+fn freed(finding: &Finding) -> Option<&Site> {
+    block(finding)?.freed.as_ref()
+}
+
+fn owner(finding: &Finding) -> &str {
+    block(finding).and_then(|block| block.owner.as_ref()).map_or("its own stream", |s| &s.name)
+}
+
+/// `aclnnAdd on stream 1`, with its graph if it has one.
+fn actor(access: &Access) -> String {
+    match &access.graph {
+        Some(node) => format!("{} in graph {} on {}", access.op, node.number, access.stream),
+        None => format!("{} on {}", access.op, access.stream),
+    }
+}
+
+fn verb(access: &Access) -> &'static str {
+    match access.mode {
+        "read" => "reads",
+        "write" => "writes",
+        _ => "uses",
+    }
+}
+
+fn participle(access: &Access) -> &'static str {
+    match access.mode {
+        "read" => "reading",
+        "write" => "writing",
+        _ => "using",
+    }
+}
+
+fn headline(story: Story, finding: &Finding) -> String {
+    let pending = |access| format!("{} may still be {}", actor(access), participle(access));
+    match story {
+        Story::Race(first, second) => {
+            format!("{} {} memory that {}", actor(second), verb(second), pending(first))
+        }
+        Story::Unrecorded(access) if freed(finding).is_none() => {
+            format!("{} {} a tensor of {} unrecorded", actor(access), verb(access), owner(finding))
+        }
+        Story::Unrecorded(access) => format!("a tensor is freed while {} it", pending(access)),
+        Story::Reuse(first, second) => {
+            format!("{} {} reused memory that {}", actor(second), verb(second), pending(first))
+        }
+        Story::UsesFreed(access) => format!("{} {} freed memory", actor(access), verb(access)),
+        Story::FreedWhilePending(access) => format!("memory is freed while {} it", pending(access)),
+        Story::Refilled(upload) => {
+            format!("a pinned buffer is changed while {} it", pending(upload))
+        }
+    }
+}
+
+fn why(story: Story, finding: &Finding) -> String {
+    let cause = match story {
+        Story::Race(first, second) => unordered(first, second, finding),
+        Story::Unrecorded(access) => format!(
+            "once the block is freed, the allocator may hand it out again on {} at once, as it was \
+             not told that {} uses it{}",
+            owner(finding),
+            access.stream,
+            if finding.accesses.len() > 1 { ". It did, and (2) conflicts with (1)" } else { "" }
+        ),
+        Story::Reuse(first, second) => format!(
+            "the block was freed and allocated again before (1) was known to have finished, and {}",
+            unordered(first, second, finding)
+        ),
+        Story::UsesFreed(access) if access.graph.is_some() => {
+            "a graph keeps the addresses that it captured, but does not keep their tensors alive"
+                .to_owned()
+        }
+        Story::UsesFreed(_) => "the memory was freed before (1) was issued".to_owned(),
+        Story::FreedWhilePending(access) => format!(
+            "this free takes effect at once, and the host had not waited for {} since (1)",
+            access.stream
+        ),
+        Story::Refilled(_) => "an asynchronous upload reads its source when the stream gets to \
+            it. The source held other bytes at (2), and the host had not waited for (1)"
+            .to_owned(),
+    };
+    match &finding.slip {
+        Some(slip) => format!("{cause}. {}", lesson(slip)),
+        None => cause,
+    }
+}
+
+fn unordered(first: &Access, second: &Access, finding: &Finding) -> String {
+    let mut why = match (&first.graph, &second.graph) {
+        (Some(a), Some(b)) if a.number == b.number && b.replay.is_none() => {
+            format!(
+                "in graph {}, no dependency leads from node {} to node {}",
+                a.number, a.node, b.node
+            )
+        }
+        _ if second.stream.is_host() => {
+            // torch_npu syncs before it copies.
+            let in_python = second.site.frame().is_some_and(|frame| !frame.native);
+            let awaited = if in_python { "the current stream only" } else { "no stream" };
+            format!(
+                "a blocking copy waits for {awaited}, and the host had not waited for {} since (1)",
+                first.stream
+            )
+        }
+        _ => {
+            format!("nothing makes {} wait for {} between (1) and (2)", second.stream, first.stream)
+        }
+    };
+    let recorded = finding.allocations.iter().any(|block| !block.record_streams.is_empty());
+    if recorded && finding.kind == FindingKind::DataRace {
+        why += "; record_stream delays the block's reuse, and orders nothing";
+    }
+    why
+}
+
+fn lesson(slip: &Slip) -> String {
+    match slip {
+        Slip::WaitsForItself { wait } => {
+            let source = wait.waited.frame().and_then(|frame| frame.source.as_deref());
+            let trap = match source {
+                Some(line) if line.contains("current_stream(") => {
+                    ": after a switch of stream, current_stream() is the new one"
+                }
+                _ => "",
+            };
+            format!("A stream that waits for itself orders nothing{trap}")
+        }
+        Slip::WaitReversed { wait } => format!(
+            "The wait is the wrong way round: it holds back {}, not {}",
+            wait.waiter, wait.recorder
+        ),
+        Slip::RecordedTooEarly { .. } => {
+            "A wait covers only the work issued before its event was recorded".to_owned()
+        }
+        Slip::RecordStreamOnOwner { .. } => {
+            "record_stream must name the stream that uses the tensor, not the one that owns it"
+                .to_owned()
+        }
+    }
+}

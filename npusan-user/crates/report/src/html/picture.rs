@@ -1,0 +1,193 @@
+//! A finding's picture: a lane for each stream, its steps in program order from left to right, the
+//! waits that exist as grey arrows, and the one that is missing as a dashed one.
+
+use std::fmt::{self, Formatter};
+
+use npusan_check::FindingKind;
+use npusan_observe::units::shortened;
+
+use super::Text;
+use crate::finding::{Finding, Wait};
+use crate::site::{Site, Stream};
+
+const MARGIN: usize = 84;
+const LANE_HEIGHT: usize = 84;
+const BOX_HEIGHT: usize = 40;
+const DOT_WIDTH: usize = 10;
+/// Of the monospace font at 12 px, rounded up.
+const CHAR_WIDTH: usize = 8;
+const MAX_CHARS: usize = 26;
+const GAP: usize = 44;
+const MAX_WAITS: usize = 4;
+
+struct Step {
+    lane: usize,
+    time: u64,
+    /// A box's class and its two lines. Without them it is one end of a wait.
+    card: Option<(&'static str, [String; 2])>,
+    tooltip: String,
+    left: usize,
+}
+
+impl Step {
+    fn width(&self) -> usize {
+        let Some((_, lines)) = &self.card else { return DOT_WIDTH };
+        lines.iter().map(|line| line.chars().count()).fold(0, usize::max) * CHAR_WIDTH + 12
+    }
+
+    fn y(&self) -> usize {
+        lane_y(self.lane)
+    }
+}
+
+fn lane_y(lane: usize) -> usize {
+    lane * LANE_HEIGHT + LANE_HEIGHT / 2
+}
+
+#[derive(Default)]
+struct Picture {
+    lanes: Vec<String>,
+    steps: Vec<Step>,
+    /// From a step, to a step.
+    waits: Vec<(usize, usize)>,
+    missing: Option<(usize, usize, &'static str)>,
+}
+
+pub fn draw(f: &mut Formatter, finding: &Finding) -> fmt::Result {
+    let mut picture = Picture::of(finding);
+    let width = picture.lay_out();
+    let height = picture.lanes.len() * LANE_HEIGHT;
+    writeln!(
+        f,
+        r#"<div class="scroll"><svg class="picture" role="img" aria-label="{}" width="{width}" viewBox="0 0 {width} {height}">"#,
+        Text(&finding.headline)
+    )?;
+    for (lane, name) in picture.lanes.iter().enumerate() {
+        let y = lane_y(lane);
+        writeln!(f, r#"<path class="lane" d="M{} {y}H{width}"/>"#, MARGIN - 8)?;
+        writeln!(f, r#"<text class="name" x="0" y="{}">{}</text>"#, y + 4, Text(name))?;
+    }
+    for &(from, to) in &picture.waits {
+        arrow(f, &picture.steps[from], &picture.steps[to], "wait", "wait")?;
+    }
+    if let Some((from, to, label)) = picture.missing {
+        arrow(f, &picture.steps[from], &picture.steps[to], "missing", label)?;
+    }
+    picture.steps.iter().try_for_each(|each| step(f, each))?;
+    writeln!(f, "</svg></div>")
+}
+
+impl Picture {
+    fn of(finding: &Finding) -> Self {
+        let mut picture = Self::default();
+        let mut time = 0;
+        // The accesses come first, so that their indices are their places in the finding.
+        for (access, number) in finding.accesses.iter().zip(1..) {
+            let title = format!("({number}) {}", access.op);
+            let step = picture.card(&access.stream, access.issued(), "access", &title);
+            time = time.max(access.issued().time_ns);
+            picture.steps[step].time = time;
+        }
+        let second = (finding.accesses.len() > 1).then_some(1);
+        let block = finding.allocations.first().filter(|_| {
+            matches!(finding.kind, FindingKind::MissingRecordStream | FindingKind::UseAfterFree)
+        });
+        let free = block.and_then(|block| {
+            let stream = block.owner.clone().unwrap_or_else(Stream::host);
+            Some(picture.card(&stream, block.freed.as_ref()?, "event", "free"))
+        });
+        let (target, label) = match finding.kind {
+            FindingKind::DataRace => (second, "missing wait"),
+            FindingKind::MissingRecordStream => (free, "missing record_stream"),
+            FindingKind::UseAfterFree => (second.or(free), "missing wait"),
+            FindingKind::HostBufferRace => (picture.refill(finding), "missing wait"),
+        };
+        let first_time = picture.steps.first().map(|first| first.time);
+        picture.missing = target.zip(first_time).map(|(target, first_time)| {
+            let freed_first = picture.steps[target].time < first_time;
+            if freed_first { (target, 0, "used after the free") } else { (0, target, label) }
+        });
+        for wait in picture.telling_waits(finding) {
+            let from = picture.dot(&wait.recorder, &wait.recorded, "event recorded");
+            let to = picture.dot(&wait.waiter, &wait.waited, "waits");
+            picture.waits.push((from, to));
+        }
+        picture
+    }
+
+    /// The latest waits between the lanes that are drawn, and of a loop's only the last round.
+    fn telling_waits<'a>(&self, finding: &'a Finding) -> Vec<&'a Wait> {
+        let is_drawn = |stream: &Stream| stream.is_host() || self.lanes.contains(&stream.name);
+        let identity = |wait: &'a Wait| (&wait.recorder, &wait.waiter, wait.waited.frame());
+        let mut waits: Vec<&Wait> = Vec::new();
+        for wait in finding.waits.iter().rev() {
+            let is_new = waits.iter().all(|later| identity(later) != identity(wait));
+            if is_new && is_drawn(&wait.recorder) && is_drawn(&wait.waiter) {
+                waits.push(wait);
+            }
+        }
+        waits.into_iter().take(MAX_WAITS).rev().collect()
+    }
+
+    /// The host's stores are not seen, only that they came between the two uploads.
+    fn refill(&mut self, finding: &Finding) -> Option<usize> {
+        let time_ns = self.steps.get(1).filter(|_| finding.accesses.len() > 1)?.time;
+        let site = Site { time_ns: time_ns.saturating_sub(1), ..Site::default() };
+        Some(self.card(&Stream::host(), &site, "event", "buffer changed"))
+    }
+
+    fn dot(&mut self, stream: &Stream, site: &Site, what: &str) -> usize {
+        let lane = self.lanes.iter().position(|name| *name == stream.name).unwrap_or_else(|| {
+            self.lanes.push(stream.name.clone());
+            self.lanes.len() - 1
+        });
+        let tooltip = site.frame().map_or(what.to_owned(), |frame| format!("{what} at {frame}"));
+        self.steps.push(Step { lane, time: site.time_ns, card: None, tooltip, left: 0 });
+        self.steps.len() - 1
+    }
+
+    fn card(&mut self, stream: &Stream, site: &Site, class: &'static str, title: &str) -> usize {
+        let index = self.dot(stream, site, title);
+        let lines =
+            [title, &site.brief().unwrap_or_default()].map(|text| shortened(text, MAX_CHARS));
+        self.steps[index].card = Some((class, lines));
+        index
+    }
+
+    /// Gives the width.
+    fn lay_out(&mut self) -> usize {
+        let mut in_order: Vec<_> = self.steps.iter_mut().collect();
+        in_order.sort_by_key(|step| step.time);
+        in_order.into_iter().fold(MARGIN, |left, step| {
+            step.left = left;
+            left + step.width() + GAP
+        })
+    }
+}
+
+fn step(f: &mut Formatter, step: &Step) -> fmt::Result {
+    let (left, width, y) = (step.left, step.width(), step.y());
+    let (x, tooltip) = (left + width / 2, Text(&step.tooltip));
+    let Some((class, [title, line])) = &step.card else {
+        return writeln!(f, r#"<circle cx="{x}" cy="{y}" r="5"><title>{tooltip}</title></circle>"#);
+    };
+    let top = y - BOX_HEIGHT / 2;
+    writeln!(f, r#"<g class="{class}"><title>{tooltip}</title>"#)?;
+    writeln!(f, r#"<rect x="{left}" y="{top}" width="{width}" height="{BOX_HEIGHT}" rx="5"/>"#)?;
+    let title_y = if line.is_empty() { y + 4 } else { y - 3 };
+    writeln!(f, r#"<text x="{x}" y="{title_y}">{}</text>"#, Text(title))?;
+    writeln!(f, r#"<text class="line" x="{x}" y="{}">{}</text></g>"#, y + 13, Text(line))
+}
+
+/// From the right of one step to the left of another. Within one lane it arches over.
+fn arrow(f: &mut Formatter, from: &Step, to: &Step, class: &str, label: &str) -> fmt::Result {
+    let (x1, y1, x2, y2) = (from.left + from.width(), from.y(), to.left, to.y());
+    let (x, bend) = ((x1 + x2) / 2, if y1 == y2 { 30 } else { 0 });
+    let (neck, y) = (x2 - 8, (y1 + y2) / 2 - bend);
+    writeln!(f, r#"<g class="{class}">"#)?;
+    writeln!(f, r#"<path d="M{x1} {y1}C{x} {} {x} {} {neck} {y2}"/>"#, y1 - bend, y2 - bend)?;
+    writeln!(f, r#"<polygon points="{x2},{y2} {neck},{} {neck},{}"/>"#, y2 - 4, y2 + 4)?;
+    // The two kinds of label sit at different heights, so that they never cover each other.
+    let y = if class == "wait" && bend == 0 { y - 10 } else { y + 4 };
+    writeln!(f, r#"<text x="{x}" y="{y}">{label}</text></g>"#)
+}

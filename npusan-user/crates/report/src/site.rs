@@ -1,0 +1,187 @@
+//! Where something happened: the process, the stream and the line.
+
+use std::fmt;
+
+use npusan_activity::{self as activity, Catalog, ProcessId, StreamId};
+use npusan_check::Place;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Site {
+    pub time_ns: u64,
+    pub thread: u32,
+    /// Innermost first.
+    pub stack: Vec<Frame>,
+    /// The index of the frame that a user would call "the line".
+    pub culprit: Option<usize>,
+}
+
+impl Site {
+    pub fn new(place: Place, catalog: &Catalog) -> Self {
+        let frames = || catalog.stack(place.stack);
+        let culprit = catalog.culprit(place.stack);
+        Self {
+            time_ns: place.time,
+            thread: place.thread,
+            stack: frames().map(Frame::new).collect(),
+            culprit: frames().position(|frame| Some(frame) == culprit),
+        }
+    }
+
+    pub fn frame(&self) -> Option<&Frame> {
+        self.stack.get(self.culprit?)
+    }
+
+    /// `serve.py:41`, for a sentence or a table.
+    pub fn brief(&self) -> Option<String> {
+        self.frame().map(Frame::brief)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Frame {
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+    pub source: Option<String>,
+    pub native: bool,
+    pub library: bool,
+}
+
+impl Frame {
+    fn new(frame: &activity::Frame) -> Self {
+        Self {
+            file: frame.file.to_string(),
+            line: frame.line,
+            function: frame.function.to_string(),
+            source: frame.source.as_deref().filter(|line| !line.is_empty()).map(str::to_owned),
+            native: frame.native,
+            library: frame.is_library(),
+        }
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Its path below `site-packages`, which is the same on every machine.
+    pub fn installed_path(&self) -> Option<&str> {
+        self.file.rsplit_once("-packages/").map(|(_, inside)| inside)
+    }
+
+    pub fn brief(&self) -> String {
+        match self.line {
+            0 if !self.function.is_empty() => self.function.clone(),
+            0 => self.file_name().to_owned(),
+            line => format!("{}:{line}", self.file_name()),
+        }
+    }
+
+    /// Whether a variable of one can be named in the other.
+    pub fn shares_scope(&self, other: &Self) -> bool {
+        self.file == other.file && self.function == other.function
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.file)?;
+        if self.line != 0 {
+            write!(f, ":{}", self.line)?;
+        }
+        if !self.function.is_empty() {
+            write!(f, " in {}", self.function)?;
+        }
+        Ok(())
+    }
+}
+
+/// A stream, or the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Stream {
+    /// The runtime's handle, in hex. `None` is the host.
+    #[serde(rename = "stream")]
+    pub handle: Option<String>,
+    /// Streams are numbered in the order first seen, so a program's names hold from run to run.
+    #[serde(rename = "stream_name")]
+    pub name: String,
+    pub device: Option<u16>,
+}
+
+impl Stream {
+    pub fn new(process: ProcessId, stream: Option<StreamId>, catalog: &Catalog) -> Self {
+        let Some(id) = stream else { return Self::host() };
+        let info = catalog.stream(process, id);
+        let handle = Some(format!("{:#x}", info.handle));
+        Self { handle, name: format!("stream {}", id.0), device: info.device }
+    }
+
+    pub fn host() -> Self {
+        Self { handle: None, name: "the host".to_owned(), device: None }
+    }
+
+    pub fn is_host(&self) -> bool {
+        self.handle.is_none()
+    }
+}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    pub inner_pid: Option<u32>,
+    pub rank: Option<u32>,
+    pub command: String,
+    pub container_id: Option<String>,
+    pub container_name: Option<String>,
+    pub pod_name: Option<String>,
+    pub namespace: Option<String>,
+}
+
+impl Process {
+    pub fn new(id: ProcessId, catalog: &Catalog) -> Self {
+        let info = catalog.process(id).cloned().unwrap_or_default();
+        Self {
+            pid: info.pid,
+            inner_pid: info.inner_pid,
+            rank: info.rank,
+            command: info.command,
+            container_id: info.container_id,
+            container_name: info.container_name,
+            pod_name: info.pod_name,
+            namespace: info.namespace,
+        }
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "pid {}", self.pid)?;
+        if let Some(inner) = self.inner_pid {
+            write!(f, " (inner pid {inner})")?;
+        }
+        if let Some(rank) = self.rank {
+            write!(f, ", rank {rank}")?;
+        }
+        match (&self.container_name, &self.container_id) {
+            (Some(name), Some(id)) => write!(f, ", container {name} ({id:.12})")?,
+            (Some(name), None) => write!(f, ", container {name}")?,
+            (None, Some(id)) => write!(f, ", container {id:.12}")?,
+            (None, None) => {}
+        }
+        match (&self.namespace, &self.pod_name) {
+            (Some(namespace), Some(pod)) => write!(f, ", pod {namespace}/{pod}"),
+            (None, Some(pod)) => write!(f, ", pod {pod}"),
+            (_, None) => Ok(()),
+        }
+    }
+}
+
+pub fn sorted_set(numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    numbers.into_iter().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,234 @@
+//! Python and native frames to file, line and function. See docs/stacks.md.
+//!
+//! The probe puts a key in each record, and before that sends what is new: the code objects, then
+//! the frames. So records must be given in the ring's order.
+
+mod code;
+mod interner;
+mod lines;
+mod native;
+mod python;
+mod sources;
+mod unwind;
+mod versions;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use aya::maps::{HashMap, Map, MapData, MapError};
+use bytemuck::{Pod, cast};
+use npusan_activity::{Frame, ProcessId, StackId};
+use npusan_common::stack::{Config, Prefix, PythonFrame, RuleKey, StackCopy, kind};
+use npusan_elf::Elf;
+use rustc_hash::FxHashMap;
+
+use self::code::Codes;
+use self::interner::{Interner, Place};
+use self::native::Libraries;
+use self::python::Python;
+use self::sources::Sources;
+use crate::target::{Module, Process};
+
+/// The uprobe program that goes on the function that frees code objects.
+const CODE_FREED: &str = "code_freed";
+pub const RULES_MAP: &str = "UNWIND_RULES";
+
+type Loaded = (Module, Arc<Elf>);
+/// A `RuleKey` to a `Rule`, as types that aya knows to be plain data.
+type Rules = HashMap<MapData, [u32; 4], [u32; 4]>;
+
+#[derive(Default)]
+pub struct Stacks {
+    processes: FxHashMap<ProcessId, Watched>,
+    interner: Interner,
+    sources: Sources,
+    rules: Option<Rules>,
+}
+
+/// What the probes need for one process. Each `Setup` replaces the last.
+#[derive(Default)]
+pub struct Setup {
+    pub config: Config,
+    /// A module's index, a file offset and a uprobe program. Lines are right only if these are
+    /// attached from before `config` is in force, or the generation changes once they are.
+    pub probes: Vec<(usize, u64, &'static str)>,
+    /// Why its Python cannot be walked. It then gets no stacks at all.
+    pub problem: Option<String>,
+}
+
+struct Watched {
+    process: Process,
+    python: Option<Python>,
+    codes: Codes,
+    libraries: Libraries,
+    /// As in `Config`.
+    modules: u32,
+    python_eras: Eras,
+    native_eras: Eras,
+}
+
+/// The last two, since a record of the one before can come late.
+#[derive(Default)]
+struct Eras([u64; 2]);
+
+impl Eras {
+    fn note(&mut self, era: u64) {
+        if self.0[0] != era {
+            self.0 = [era, self.0[0]];
+        }
+    }
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes the probes' [`RULES_MAP`], through which they learn to unwind. Without it, every
+    /// native stack crosses the ring as a copy of 20 KiB.
+    pub fn connect(&mut self, rules: Map) -> Result<(), MapError> {
+        self.rules = Some(rules.try_into()?);
+        Ok(())
+    }
+
+    /// To be called at attach and whenever the modules change, with all of them.
+    pub fn inspect(&mut self, id: ProcessId, process: &Process, modules: &[Loaded]) -> Setup {
+        let watched = self.processes.entry(id).or_insert_with(|| Watched::new(process));
+        watched.libraries = Libraries::new(modules);
+        watched.modules += 1;
+        watched.python = match Python::find(modules) {
+            Ok(python) => python,
+            Err(problem) => {
+                return Setup { problem: Some(problem.to_string()), ..Setup::default() };
+            }
+        };
+        let mut setup = Setup::default();
+        if let Some(python) = &watched.python {
+            let site = modules[python.module].1.landing(python.code_dealloc);
+            setup.probes.push((python.module, site, CODE_FREED));
+            setup.config = python.config();
+        }
+        setup.config.modules = watched.modules;
+        setup
+    }
+
+    /// Takes what follows the header of a `record::STACK`.
+    pub fn record(&mut self, id: ProcessId, payload: &[u8]) {
+        let Some(((prefix, data), watched)) = split(payload).zip(self.processes.get_mut(&id))
+        else {
+            return;
+        };
+        let places = match prefix.kind {
+            kind::PYTHON => watched.python_stack(prefix.detail, &items(data)),
+            kind::NATIVE => watched.native_stack(prefix.detail, &items(data)),
+            kind::COPY => watched.copied_stack(id, data, self.rules.as_mut()),
+            _ => return watched.code(&prefix, data),
+        };
+        let is_current = |id, era| self.processes.get(&id).is_some_and(|it| it.is_in(era));
+        self.interner.define((id, prefix.subject), prefix.detail, places, is_current);
+    }
+
+    /// The frames come with the first mention of an id. Ids count from 1.
+    #[inline]
+    pub fn resolve(&mut self, id: ProcessId, key: u64) -> (StackId, Option<Box<[Frame]>>) {
+        let (stack, places) = self.interner.resolve(id, key);
+        let Some(places) = places else { return (stack, None) };
+        let process = self.processes.get(&id).map(|watched| &watched.process);
+        let frame = |place: &Arc<Place>| Frame {
+            file: (*place.file).into(),
+            line: place.line,
+            function: (*place.function).into(),
+            native: place.native,
+            source: (process.filter(|_| place.line != 0))
+                .and_then(|process| self.sources.line((id, process), &place.file, place.line)),
+        };
+        (stack, Some(places.iter().map(frame).collect()))
+    }
+
+    /// The demangled name of the native function at an address.
+    pub fn symbol(&self, id: ProcessId, address: u64) -> Option<String> {
+        self.processes.get(&id)?.libraries.symbol(address)
+    }
+
+    /// The C string at an address, as its library's file has it.
+    pub fn literal(&self, id: ProcessId, address: u64) -> Option<&[u8]> {
+        self.processes.get(&id)?.libraries.literal(address)
+    }
+
+    /// To be called once the process's last record has been resolved.
+    pub fn forget(&mut self, id: ProcessId) {
+        self.processes.remove(&id);
+        self.interner.forget(id);
+    }
+}
+
+impl Watched {
+    fn new(process: &Process) -> Self {
+        Self {
+            process: process.clone(),
+            python: None,
+            codes: Codes::default(),
+            libraries: Libraries::default(),
+            modules: 0,
+            python_eras: Eras::default(),
+            native_eras: Eras::default(),
+        }
+    }
+
+    fn is_in(&self, era: u64) -> bool {
+        self.python_eras.0.contains(&era) || self.native_eras.0.contains(&era)
+    }
+
+    fn code(&mut self, prefix: &Prefix, data: &[u8]) {
+        if let Some(python) = &self.python {
+            self.codes.record(python, &self.process, prefix, data);
+        }
+    }
+
+    fn python_stack(&mut self, era: u64, frames: &[PythonFrame]) -> Vec<Place> {
+        self.python_eras.note(era);
+        self.python.as_ref().map(|python| self.codes.places(python, frames)).unwrap_or_default()
+    }
+
+    fn native_stack(&mut self, era: u64, addresses: &[u64]) -> Vec<Place> {
+        self.native_eras.note(era);
+        self.native_places(addresses)
+    }
+
+    fn copied_stack(
+        &mut self,
+        id: ProcessId,
+        data: &[u8],
+        mut rules: Option<&mut Rules>,
+    ) -> Vec<Place> {
+        let Ok(copy) = bytemuck::try_pod_read_unaligned::<StackCopy>(data) else {
+            return Vec::new();
+        };
+        let addresses = unwind::frames(&copy, |address| {
+            let rule = self.libraries.at(address).1;
+            if let Some(rules) = &mut rules {
+                let key = RuleKey { process: id.0, modules: self.modules, address };
+                // If this fails, another copy comes.
+                let _ = rules.insert(cast::<_, [u32; 4]>(key), cast::<_, [u32; 4]>(rule), 0);
+            }
+            rule
+        });
+        self.native_places(&addresses)
+    }
+
+    fn native_places(&mut self, addresses: &[u64]) -> Vec<Place> {
+        addresses.iter().map(|&address| self.libraries.at(address).0.clone()).collect()
+    }
+}
+
+fn split(payload: &[u8]) -> Option<(Prefix, &[u8])> {
+    let (prefix, rest) = payload.split_at_checked(size_of::<Prefix>())?;
+    let prefix: Prefix = bytemuck::pod_read_unaligned(prefix);
+    Some((prefix, rest.get(..prefix.len as usize)?))
+}
+
+fn items<T: Pod>(data: &[u8]) -> Vec<T> {
+    data.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
+}

@@ -1,0 +1,141 @@
+//! Who a process is: its command, container, pod and rank, learnt without asking any API.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+
+use npusan_activity::ProcessInfo;
+
+use super::procfs::{self, Status};
+
+/// The most characters kept of a command line, and of a name (Kubernetes allows 253).
+const MAX_CHARACTERS: usize = 256;
+/// What torchrun, MindSpore, the MPIs and Slurm call a rank; job-wide ones first.
+const RANKS: [&str; 6] =
+    ["RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK"];
+/// The endings of options whose values do not belong in a report that is passed around.
+const SECRETS: [&str; 4] = ["key", "token", "password", "secret"];
+/// Where the kubelet names every container: seen from the host, and from a pod with `hostPID`.
+const KUBELET_LOGS: [&str; 2] = ["/var/log/containers", "/proc/1/root/var/log/containers"];
+const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+/// What /proc says of a process.
+#[derive(Default)]
+pub struct Clues {
+    pub words: Vec<String>,
+    pub environment: HashMap<String, String>,
+    pub cgroup: String,
+    pub mountinfo: String,
+}
+
+/// `process` is a directory of /proc, and `read` gives a file of the process's own root.
+pub fn describe(pid: u32, process: &Path, read: impl Fn(&str) -> Option<String>) -> ProcessInfo {
+    let lossy = |word: &OsStr| word.to_string_lossy().into_owned();
+    let clues = Clues {
+        words: procfs::words(process.join("cmdline")).iter().map(|word| lossy(word)).collect(),
+        environment: procfs::variables(process.join("environ"))
+            .map(|(name, value)| (lossy(&name), lossy(&value)))
+            .collect(),
+        cgroup: procfs::text(process.join("cgroup")).unwrap_or_default(),
+        mountinfo: procfs::text(process.join("mountinfo")).unwrap_or_default(),
+    };
+    let inner_pid = Status::read(process).ok().and_then(|status| status.numbers("NStgid").pop());
+    let inner_pid = inner_pid.filter(|&inner| inner != pid);
+    ProcessInfo { pid, inner_pid, ..clues.interpret(&KUBELET_LOGS.map(Path::new), read) }
+}
+
+impl Clues {
+    pub fn interpret(&self, logs: &[&Path], read: impl Fn(&str) -> Option<String>) -> ProcessInfo {
+        let container_id = self.container_id();
+        // The kubelet's word comes first, since a target cannot forge it.
+        let logged = container_id.and_then(|id| logs.iter().find_map(|it| logged_names(it, id)));
+        let [pod_name, namespace, container_name] = match logged {
+            Some(names) => names.map(Some),
+            None if self.in_pod() => self.own_names(read),
+            None => [None, None, None],
+        };
+        ProcessInfo {
+            command: command(&self.words),
+            container_id: container_id.map(str::to_owned),
+            container_name,
+            pod_name,
+            namespace,
+            rank: self.rank(),
+            ..ProcessInfo::default()
+        }
+    }
+
+    /// Every runtime puts the id in the cgroup's name, unless a cgroup namespace hides that.
+    fn container_id(&self) -> Option<&str> {
+        let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|it| it.is_ascii_hexdigit());
+        let in_cgroup = self.cgroup.rsplit(['/', '-', '.', ':', '\n']).find(is_id);
+        in_cgroup.or_else(|| self.mounted_at("/etc/hostname")?.rsplit('/').find(is_id))
+    }
+
+    fn in_pod(&self) -> bool {
+        self.cgroup.contains("kubepods")
+            || self.environment.contains_key("KUBERNETES_SERVICE_HOST")
+            || self.mounted_at("/etc/hosts").is_some_and(|source| source.ends_with("/etc-hosts"))
+    }
+
+    /// Pod, namespace and container, from what Kubernetes puts inside every container.
+    fn own_names(&self, read: impl Fn(&str) -> Option<String>) -> [Option<String>; 3] {
+        let variable = |name: &str| self.environment.get(name).cloned();
+        let pod = variable("POD_NAME").or_else(|| variable("HOSTNAME"));
+        let namespace = variable("POD_NAMESPACE").or_else(|| read(NAMESPACE_FILE)).or_else(|| {
+            let resolver = read("/etc/resolv.conf")?;
+            let domain = resolver.lines().find_map(|line| line.strip_prefix("search "))?;
+            Some(domain.split_once(".svc.")?.0.to_owned())
+        });
+        // Its source is pods/UID/containers/NAME/HASH.
+        let container = self.mounted_at("/dev/termination-log").and_then(|source| {
+            Some(source.rsplit_once("/containers/")?.1.split_once('/')?.0.to_owned())
+        });
+        [pod.or_else(|| read("/etc/hostname")), namespace, container].map(|it| valid_name(&it?))
+    }
+
+    /// The path, within its own file system, of what is mounted at `point`.
+    fn mounted_at(&self, point: &str) -> Option<&str> {
+        self.mountinfo.lines().rev().find_map(|line| {
+            let mut fields = line.split(' ').skip(3);
+            fields.next().filter(|_| fields.next() == Some(point))
+        })
+    }
+
+    fn rank(&self) -> Option<u32> {
+        let stated = RANKS.iter().find_map(|name| self.environment.get(*name)?.parse().ok());
+        // vLLM's workers have no such variable, but say it in their titles.
+        stated.or_else(|| self.words.first()?.strip_prefix("VLLM::Worker_TP")?.trim().parse().ok())
+    }
+}
+
+/// Pod, namespace and container, from a log named POD_NAMESPACE_CONTAINER-ID.log.
+fn logged_names(logs: &Path, id: &str) -> Option<[String; 3]> {
+    let ending = format!("-{id}.log");
+    fs::read_dir(logs).ok()?.flatten().find_map(|entry| {
+        let file = entry.file_name();
+        let names = file.to_str()?.strip_suffix(&ending)?.split('_').map(valid_name);
+        names.collect::<Option<Vec<_>>>()?.try_into().ok()
+    })
+}
+
+fn valid_name(name: &str) -> Option<String> {
+    let name = name.trim();
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    (plain && (1..=MAX_CHARACTERS).contains(&name.len())).then(|| name.to_owned())
+}
+
+fn command(words: &[String]) -> String {
+    let secret = |option: &str| SECRETS.iter().any(|it| option.to_lowercase().ends_with(it));
+    let mut hide_next = false;
+    let shown = words.iter().take(MAX_CHARACTERS).map(|word| {
+        let hide = std::mem::replace(&mut hide_next, word.starts_with('-') && secret(word));
+        match word.split_once('=') {
+            _ if hide => "***".to_owned(),
+            Some((option, _)) if secret(option) => format!("{option}=***"),
+            _ => word.clone(),
+        }
+    });
+    shown.collect::<Vec<_>>().join(" ").trim_end().chars().take(MAX_CHARACTERS).collect()
+}

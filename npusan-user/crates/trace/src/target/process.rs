@@ -1,0 +1,218 @@
+//! One process, held so that a later owner of its PID is never mistaken for it.
+
+use std::fs::{self, File};
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::{fmt, ptr};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use npusan_activity::ProcessInfo;
+
+use super::census::Family;
+use super::procfs::{self, Stat, Status};
+use super::view::{Reader, View};
+use super::{Error, Module, identity, modules};
+
+#[derive(Clone)]
+pub struct Process(Arc<Inner>);
+
+struct Inner {
+    pid: u32,
+    started: u64,
+    pidfd: OwnedFd,
+    /// Its directory in /proc, which goes empty rather than show another process.
+    directory: File,
+    /// The files as it last saw them, kept for use after its exit.
+    view: Mutex<Arc<View>>,
+    reader: Reader,
+}
+
+/// Names the program that a process is running: it changes at exec, and only then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Image {
+    address: u64,
+    random: [u8; 16],
+}
+
+/// What `bpf_get_ns_current_pid_tgid` takes, and the tgid that it then gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PidNamespace {
+    pub dev: u64,
+    pub inode: u64,
+    pub inner_pid: u32,
+}
+
+/// Remembers a process without keeping its descriptors open.
+#[derive(Default)]
+pub(super) struct WeakProcess(Weak<Inner>);
+
+impl WeakProcess {
+    pub fn upgrade(&self) -> Option<Process> {
+        self.0.upgrade().map(Process)
+    }
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Process, Error> {
+        let explain = |cause: io::Error| match cause.raw_os_error() {
+            Some(libc::ENOENT | libc::ESRCH) => Error::NoSuchProcess(pid),
+            Some(libc::EACCES | libc::EPERM) => Error::NoPermission(pid),
+            _ => Error::Inspect { pid, cause },
+        };
+        let directory = procfs::handle(procfs::directory(pid)).map_err(explain)?;
+        let path = procfs::path_of(&directory);
+        let pidfd = pidfd_open(pid);
+        // That the directory still answers proves the pidfd to be of the same process.
+        let stat = Stat::read(&path).map_err(explain)?;
+        match Status::read(&path).map_err(explain)?.number("Tgid") {
+            Some(process) if process != pid => return Err(Error::Thread { thread: pid, process }),
+            _ if stat.kernel_thread => return Err(Error::KernelThread(pid)),
+            _ if stat.exited() => return Err(Error::Zombie(pid)),
+            _ if stat.state == 'Z' => return Err(Error::NoMainThread(pid)),
+            _ => {}
+        }
+        Ok(Process(Arc::new(Inner {
+            pid,
+            started: stat.started,
+            pidfd: pidfd.map_err(explain)?,
+            view: Mutex::new(Arc::new(View::of(&path).map_err(explain)?)),
+            reader: Reader::default(),
+            directory,
+        })))
+    }
+
+    /// Opens `pid` only if it is still the process that started at `started`.
+    pub(super) fn open_same(pid: u32, started: u64) -> Option<Process> {
+        Process::open(pid).ok().filter(|process| process.started() == started)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    pub fn alive(&self) -> bool {
+        let mut exit = [PollFd::new(self.0.pidfd.as_fd(), PollFlags::POLLIN)];
+        poll(&mut exit, PollTimeout::ZERO) != Ok(1)
+    }
+
+    /// Exec gives each program sixteen random bytes, which tell it from the last.
+    pub fn image(&self) -> io::Result<Image> {
+        let vector = procfs::bytes(self.path().join("auxv"))?;
+        let (entries, _) = vector.as_chunks::<8>().0.as_chunks::<2>();
+        let address = entries
+            .iter()
+            .find(|[key, _]| u64::from_ne_bytes(*key) == libc::AT_RANDOM)
+            .map(|[_, value]| u64::from_ne_bytes(*value))
+            .ok_or_else(|| procfs::malformed("auxv"))?;
+        let mut random = [0; 16];
+        self.read(address, &mut random)?;
+        Ok(Image { address, random })
+    }
+
+    pub fn info(&self) -> ProcessInfo {
+        let view = self.view();
+        let read = |path: &str| self.0.reader.read(&view, Path::new(path), None);
+        identity::describe(self.pid(), &self.path(), read)
+    }
+
+    pub fn pid_namespace(&self) -> io::Result<PidNamespace> {
+        let namespace = fs::metadata(self.path().join("ns/pid"))?;
+        let inner_pid = Status::read(&self.path())?.numbers("NStgid").pop().unwrap_or(self.pid());
+        // The helper compares with the kernel's own encoding of a device, which is not stat's.
+        let (major, minor) = (libc::major(namespace.dev()), libc::minor(namespace.dev()));
+        let dev = u64::from(major) << 20 | u64::from(minor);
+        Ok(PidNamespace { dev, inode: namespace.ino(), inner_pid })
+    }
+
+    /// Whether it runs in its parent's memory, as a child of vfork does until it calls exec.
+    pub fn borrows_memory(&self) -> bool {
+        const KCMP_VM: libc::c_int = 1;
+        Stat::read(&self.path()).is_ok_and(|stat| {
+            // SAFETY: this kind of comparison takes no pointer.
+            unsafe { libc::syscall(libc::SYS_kcmp, self.pid(), stat.parent, KCMP_VM, 0, 0) == 0 }
+        })
+    }
+
+    /// The files that it has an executable mapping of, the main program included, by address.
+    pub fn modules(&self) -> io::Result<Vec<Module>> {
+        self.view();
+        modules::of(&self.path())
+    }
+
+    /// Opens the very file that is mapped, even if it has been deleted or replaced.
+    pub fn open_module(&self, module: &Module) -> io::Result<File> {
+        modules::open_mapped(&self.path(), module)
+            .or_else(|cause| modules::open_by_name(&self.view(), module, &cause))
+    }
+
+    /// Fills `buffer` from its memory, or fails.
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let len = buffer.len();
+        let remote = [RemoteIoVec { base: address as usize, len }];
+        let pid = Pid::from_raw(self.pid().cast_signed());
+        let copied = process_vm_readv(pid, &mut [IoSliceMut::new(buffer)], &remote)?;
+        // The call goes by PID, which was still this process's only if it has not exited.
+        if !self.alive() {
+            return Err(Errno::ESRCH.into());
+        }
+        if copied == len { Ok(()) } else { Err(Errno::EFAULT.into()) }
+    }
+
+    /// The text of a regular Python file inside its root, if its user could read that.
+    pub fn source(&self, path: &str) -> Option<String> {
+        self.0.reader.read(&self.view(), Path::new(path), Some("py"))
+    }
+
+    /// Its children, theirs and so on, without npusan itself.
+    pub fn descendants(&self) -> Vec<Process> {
+        let found = Family::default().newcomers(|pid| pid == self.pid() && self.alive());
+        found.into_iter().filter_map(|(pid, stat)| Process::open_same(pid, stat.started)).collect()
+    }
+
+    pub(super) fn started(&self) -> u64 {
+        self.0.started
+    }
+
+    pub(super) fn downgrade(&self) -> WeakProcess {
+        WeakProcess(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        let (pidfd, no_info) = (self.0.pidfd.as_raw_fd(), ptr::null::<libc::siginfo_t>());
+        // SAFETY: the descriptor is open, and the call allows a null siginfo.
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, signal as i32, no_info, 0) };
+    }
+
+    fn path(&self) -> PathBuf {
+        procfs::path_of(&self.0.directory)
+    }
+
+    /// How it sees files now, or last did: it may change its root, directory and user.
+    fn view(&self) -> Arc<View> {
+        let mut last = self.0.view.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(view) = View::of(&self.path()) {
+            *last = Arc::new(view);
+        }
+        Arc::clone(&last)
+    }
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Process({})", self.pid())
+    }
+}
+
+fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
