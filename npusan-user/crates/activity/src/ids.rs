@@ -22,6 +22,8 @@ identifier! {
     GraphId(u64);
     /// The runtime's handle of a group of graph nodes.
     GroupId(u64);
+    /// A private pool of the framework's allocator. It may come back after the pool is released.
+    PoolId(u64);
     /// An interned string.
     NameId(u32);
     /// An interned stack. Equal frames give equal ids, whichever the process.

@@ -9,14 +9,16 @@
 mod access;
 mod catalog;
 mod ids;
+pub mod limit;
 mod process;
 pub mod recording;
 mod sink;
 
 pub use access::{Access, Dim, Dtype, Extent, Mode, Region, Span};
 pub use catalog::{Catalog, Frame};
-pub use ids::{EventId, GraphId, GroupId, NameId, ProcessId, StackId, StreamId};
-pub use process::{Blindness, Check, ProcessInfo};
+pub use ids::{EventId, GraphId, GroupId, NameId, PoolId, ProcessId, StackId, StreamId};
+pub use limit::{Limit, Overflow, Overflows};
+pub use process::{Blindness, Check, CommandFailure, ProcessInfo, Unwatched, UnwatchedCause};
 use serde::{Deserialize, Serialize};
 pub use sink::{Needs, Sink};
 use smallvec::SmallVec;
@@ -189,6 +191,34 @@ pub enum Kind {
 
     /// The program's own work is over. The framework's exit handler follows, and syncs everything.
     ShuttingDown,
+
+    /// Something did not fit under a limit on its way to becoming an activity.
+    Overflow(Box<Overflow>),
+    /// A process below the target uses the runtime and is not watched, or not to its end. The
+    /// activity belongs to no process.
+    Unwatched(Box<Unwatched>),
+    /// The command of `run` did not succeed. The activity belongs to no process.
+    CommandFailed(CommandFailure),
+    /// The private pool that a graph's nodes allocated from. It precedes the graph's first `Replay`
+    /// after its capture or after a cut, and is sent again when `sole_user` changes.
+    GraphPool {
+        graph: GraphId,
+        pool: PoolId,
+        /// No other graph and nothing else, such as a pool object of the program's, holds the pool.
+        sole_user: bool,
+    },
+    /// What a private pool holds, as read from the allocator. It makes up for the allocations that
+    /// were missed before a cut, and precedes the first `GraphPool` that names the pool after one.
+    PoolContents(Box<PoolContents>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolContents {
+    pub pool: PoolId,
+    /// All of its memory, allocated or free.
+    pub segments: Vec<Span>,
+    /// The blocks that are allocated, each with the stream that owns it.
+    pub live: Vec<(Span, StreamId)>,
 }
 
 pub type Accesses = SmallVec<[Access; 3]>;
@@ -226,12 +256,26 @@ pub struct Block {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
     /// A stream-ordered allocator's: once freed, it can be handed out again on `owner` at once.
+    /// Which of the allocator's pools it lies in is not known.
     Pool { owner: StreamId },
     /// The runtime's own: a free takes effect at once, and waits for nothing. It may hold pool
     /// blocks.
     Device,
     /// Page-locked host memory, freed as `Device` is.
     Pinned,
+    /// As `Pool`, where the allocator's own fields tell which pool it lies in: a private one, or
+    /// with `None` the common one.
+    KnownPool { owner: StreamId, private: Option<PoolId> },
+}
+
+impl Origin {
+    /// The stream on which a stream-ordered allocator's block can be handed out again.
+    pub fn owner(self) -> Option<StreamId> {
+        match self {
+            Self::Pool { owner } | Self::KnownPool { owner, .. } => Some(owner),
+            Self::Device | Self::Pinned => None,
+        }
+    }
 }
 
 /// The streams that the allocator waits for before it hands a freed block out again.
@@ -289,6 +333,9 @@ pub enum Gap {
     UnknownExtent,
     /// The replay of a graph whose capture was not wholly seen.
     OpaqueGraph,
+    /// A function of the runtime that takes a stream, and of which nothing else is known. It may
+    /// touch any memory, and may order streams.
+    UnknownCall,
 }
 
 /// A digest of a few bytes of host memory. Only pieces with equal spans can be compared.
@@ -327,6 +374,8 @@ pub enum Scope {
     Event(EventId),
     /// Every stream of one context; of all contexts, if which one is not known.
     Context(Option<u64>),
+    /// Every replay of a graph.
+    Graph(GraphId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -34,3 +34,25 @@ pub enum Check {
     Stacks,
     Latency,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unwatched {
+    pub pid: u32,
+    /// What identifies it, as `ProcessInfo::command`.
+    pub command: String,
+    pub cause: UnwatchedCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum UnwatchedCause {
+    /// It is below a target that was attached without its children.
+    NotFollowed,
+    /// It was still running when the command of `run` ended.
+    OutlivedCommand,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommandFailure {
+    ExitCode(i32),
+    Signal(i32),
+}

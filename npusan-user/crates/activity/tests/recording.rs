@@ -22,8 +22,13 @@ fn the_encoding_of_version_1_is_fixed() {
         assert_eq!(decode(&around(&block)).0, [activity]);
         listing += &format!("{} {name}\n", hex(&block));
     }
-    let pinned = checked_in("encoding-v1.txt", listing.as_bytes());
-    assert_eq!(listing, String::from_utf8(pinned).unwrap(), "old recordings would be misread");
+    // A released fixture is never written again, so later variants are pinned in a second file.
+    let released = include_str!("../../../../tests/fixtures/encoding-v1.txt");
+    let (old, added): (Vec<_>, Vec<_>) =
+        listing.split_inclusive('\n').partition(|line| released.contains(line));
+    assert_eq!(old.concat(), released, "old recordings would be misread");
+    let pinned = checked_in("encoding-v1-additions.txt", added.concat().as_bytes());
+    assert_eq!(added.concat(), String::from_utf8(pinned).unwrap());
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What a site's handler works with: the state it may change, and its ways of saying what happened.
 
 use npusan_activity::{
-    Accesses, Activity, Blindness, Check, Gap, Kind, Launch, LaunchKind, Metric, NameId, Needs,
-    ProcessId, StackId, StreamId, Timing,
+    Accesses, Activity, Blindness, Check, Gap, Kind, Launch, LaunchKind, Limit, Metric, NameId,
+    Needs, Overflow, ProcessId, StackId, StreamId, Timing, limit,
 };
 use npusan_trace::capture::Hit;
 use npusan_trace::stacks::Stacks;
@@ -12,8 +12,8 @@ use super::operands::RoleCache;
 use super::operators::Operators;
 use super::program::{Note, Origin, Program, Thread};
 
-/// Past this many names, new ones all read "(other)".
-const MAX_NAMES: usize = 65536;
+limit!(NAMES = "names": 1 << 16, "names of operators, kernels and calls",
+    Hides("Further ones all read `(other)`, and have no roles"));
 
 /// What all processes have in common.
 pub struct Shared {
@@ -104,17 +104,24 @@ impl Cx<'_> {
         }
     }
 
+    /// Says that `count` items did not fit under `limit`.
+    pub fn overflow(&mut self, limit: &Limit, count: usize) {
+        self.define(Kind::Overflow(Box::new(Overflow::new(limit, count))));
+    }
+
     /// A record that matters could not be read.
     pub fn lose(&mut self) {
         self.program.damaged += 1;
     }
 
     pub fn name(&mut self, text: impl AsRef<[u8]>) -> NameId {
-        let names = &mut self.shared.names;
+        let names = &self.shared.names;
         let mut text = text.as_ref();
-        if names.texts.len() >= MAX_NAMES && !names.ids.contains_key(text) {
+        if NAMES.is_reached(names.texts.len()) && !names.ids.contains_key(text) {
+            self.overflow(&NAMES, 1);
             text = b"(other)";
         }
+        let names = &mut self.shared.names;
         if let Some(&id) = names.ids.get(text) {
             return id;
         }

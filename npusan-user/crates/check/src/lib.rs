@@ -67,7 +67,10 @@ impl Checker {
             | Kind::Process(_)
             | Kind::Timing(_)
             | Kind::Failure { .. }
-            | Kind::Download(_) => return,
+            | Kind::Download(_)
+            | Kind::Overflow(_)
+            | Kind::Unwatched(_)
+            | Kind::CommandFailed(_) => return,
             Kind::End { exited } => {
                 if let Some(process) = self.processes.remove(&activity.process) {
                     process.end(activity, *exited, self.options, &mut self.ledger);

@@ -34,7 +34,7 @@ impl Process {
         if span.len == 0 {
             return;
         }
-        let Origin::Pool { owner } = block.origin else {
+        let Some(owner) = block.origin.owner() else {
             self.forget_memory(span);
             return self.blocks.add_runtime_block(span, self.now, &mut out.coverage);
         };
@@ -68,10 +68,10 @@ impl Process {
             out.coverage.count_dropped("waits before their record", 1);
         }
         let span = addressable(block.span);
-        match block.origin {
-            Origin::Pool { .. } if span.len == 0 => {}
-            Origin::Pool { owner } => self.free_to_pool(span, owner, guards, out),
-            origin => self.free_to_runtime(span, origin == Origin::Device, out),
+        match block.origin.owner() {
+            Some(_) if span.len == 0 => {}
+            Some(owner) => self.free_to_pool(span, owner, guards, out),
+            None => self.free_to_runtime(span, block.origin == Origin::Device, out),
         }
     }
 

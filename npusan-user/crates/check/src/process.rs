@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::blocks::Blocks;
 use super::clock::{Lane, Opener, Seq, Stamp};
 use super::events::{Events, Ordering};
-use super::graph::{Captures, Graphs, Runs};
+use super::graph::{Captures, Graphs, ReplayEnds, Runs};
 use super::launches::{Ranges, Recent};
 use super::ledger::Ledger;
 use super::order::{MAX_LANES, Order};
@@ -61,6 +61,7 @@ pub struct Process {
     pub syncs: Syncs,
     pub shadow: Shadow,
     pub runs: Runs,
+    pub replay_ends: ReplayEnds,
     pub blocks: Blocks,
     pub uploads: Uploads,
     pub suspects: Suspects,
@@ -245,7 +246,7 @@ impl Process {
         self.signals = Signals::after_cut();
         (self.order, self.backlog, self.syncs, self.waits) = Default::default();
         (self.shadow, self.runs, self.blocks, self.uploads) = Default::default();
-        (self.recent, self.ranges) = Default::default();
+        (self.recent, self.ranges, self.replay_ends) = Default::default();
     }
 }
 

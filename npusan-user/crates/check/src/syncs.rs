@@ -59,6 +59,7 @@ impl Process {
                 begun.marks.extend(self.events.get(event).and_then(|event| event.latest.clone()));
                 begun.gate = self.unseen_recorder(event);
             }
+            Scope::Graph(graph) => begun.marks.extend(self.replay_ends.of(graph)),
             Scope::Context(context) => begun.marks = self.mark_context(context, out),
         }
         self.syncs.begun.insert(self.now.thread, begun);

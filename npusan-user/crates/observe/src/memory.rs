@@ -40,7 +40,7 @@ impl Memory {
     }
 
     fn allocate(&mut self, block: &Block) {
-        if !matches!(block.origin, Origin::Pool { .. }) {
+        if block.origin.owner().is_none() {
             if self.sizes.len() >= MAX_ALLOCATIONS {
                 return;
             }
@@ -52,7 +52,7 @@ impl Memory {
 
     fn free(&mut self, block: &Block) {
         let len = match block.origin {
-            Origin::Pool { .. } => block.span.len,
+            Origin::Pool { .. } | Origin::KnownPool { .. } => block.span.len,
             _ => self.sizes.remove(&block.span.start).unwrap_or(block.span.len),
         };
         let total = self.total(block.origin);
@@ -61,7 +61,7 @@ impl Memory {
 
     fn total(&mut self, origin: Origin) -> &mut i64 {
         match origin {
-            Origin::Pool { .. } => &mut self.usage.allocated,
+            Origin::Pool { .. } | Origin::KnownPool { .. } => &mut self.usage.allocated,
             Origin::Device => &mut self.usage.reserved,
             Origin::Pinned => &mut self.usage.pinned,
         }

@@ -200,5 +200,6 @@ fn gap_words(gap: Gap) -> (&'static str, &'static str) {
         Gap::UnseenTensors => ("unseen_tensors", "not all of its tensors were seen"),
         Gap::UnknownExtent => ("unknown_extent", "an extent depends on something unseen"),
         Gap::OpaqueGraph => ("opaque_graph", "the graph's capture was not wholly seen"),
+        Gap::UnknownCall => ("unknown_call", "npusan does not know this function of the runtime"),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use npusan_activity::{Activity, Blindness, Frame, Kind, ProcessInfo};
+use npusan_activity::{Activity, Blindness, Frame, Kind, Overflow, ProcessInfo, Unwatched};
 
 /// Longer text is cut, and ends in `…`.
 const MAX_CHARS: usize = 1000;
@@ -41,6 +41,12 @@ pub fn activity(activity: &Activity) -> Option<Activity> {
         }
         Kind::Process(info) => Kind::Process(Box::new(process(info))),
         Kind::Blind(blind) => Kind::Blind(Box::new(Blindness { why: text(&blind.why), ..**blind })),
+        Kind::Overflow(overflow) => {
+            Kind::Overflow(Box::new(Overflow { limit: text(&overflow.limit).into(), ..**overflow }))
+        }
+        Kind::Unwatched(process) => {
+            Kind::Unwatched(Box::new(Unwatched { command: text(&process.command), ..**process }))
+        }
         _ => return None,
     };
     Some(Activity { kind, ..*activity })

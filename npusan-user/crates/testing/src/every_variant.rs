@@ -1,6 +1,7 @@
 //! An activity for every variant of every enum in the format. Neighbouring fields hold different
 //! values, so that swapping two changes the bytes.
 
+use npusan_activity::limit::Cost;
 use npusan_activity::*;
 
 /// Lists an enum's values by name. It stops compiling when the enum gains a variant.
@@ -57,6 +58,14 @@ fn blindness(check: Check) -> Box<Blindness> {
     Box::new(Blindness { check, off: true, why: "why".into() })
 }
 
+fn overflow(cost: Cost) -> Box<Overflow> {
+    Box::new(Overflow { limit: "names".into(), cost, count: 4 })
+}
+
+fn unwatched(cause: UnwatchedCause) -> Box<Unwatched> {
+    Box::new(Unwatched { pid: 4, command: "a".into(), cause })
+}
+
 fn kinds() -> Vec<(&'static str, Kind)> {
     let (file, function, source) = ("a.py".into(), "f".into(), Some("x".into()));
     let frame = Frame { file, line: 4, function, native: false, source };
@@ -73,6 +82,8 @@ fn kinds() -> Vec<(&'static str, Kind)> {
     let info = StreamInfo { handle: 0xa0, device: Some(3), context: Some(4), unsynced: true };
     let (graph, group) = (GraphId(4), GroupId(5));
     let replay = Replay { id: 6, graph, stream: STREAM, callbacks: vec![(7, accesses())] };
+    let segments = vec![Span { len: 128, ..SPAN }];
+    let contents = PoolContents { pool: PoolId(5), segments, live: vec![(SPAN, STREAM)] };
     every!(Kind:
         Name { id: NAME, text: "op".into() },
         Stack { id: StackId(2), frames: [frame].into() },
@@ -112,6 +123,11 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         Failure { call: NAME, code: -4, meaning: NameId(5), stream: Some(STREAM) },
         Download(Box::new(Download { source: SPAN, data: vec![4, 200] })),
         ShuttingDown,
+        Overflow(overflow(Cost::Hides)),
+        Unwatched(unwatched(UnwatchedCause::NotFollowed)),
+        CommandFailed(CommandFailure::ExitCode(4)),
+        GraphPool { graph: graph, pool: PoolId(5), sole_user: true },
+        PoolContents(Box::new(contents)),
     )
 }
 
@@ -131,7 +147,7 @@ fn variants_of_work() -> Vec<(&'static str, Kind)> {
     );
     let gaps = every!(Gap:
         UnknownOperator, AmbiguousArguments, Indexed, UntypedArguments, UnreadableTensor,
-        UnseenTensors, UnknownExtent, OpaqueGraph,
+        UnseenTensors, UnknownExtent, OpaqueGraph, UnknownCall,
     );
     [
         each(every!(Mode: Read, Write, Unknown), |mode| touching(Access { mode, ..access() })),
@@ -148,14 +164,16 @@ fn variants_of_work() -> Vec<(&'static str, Kind)> {
 }
 
 fn other_variants() -> Vec<(&'static str, Kind)> {
+    let origins = every!(Origin:
+        Pool { owner: STREAM }, Device, Pinned,
+        KnownPool { owner: STREAM, private: Some(PoolId(5)) },
+    );
     [
         each(every!(Cut: Attach, Loss(4), Window { unobserved_ns: 5 }), Kind::Cut),
         each(every!(Check: Races, Lifetimes, Stacks, Latency), |check| {
             Kind::Blind(blindness(check))
         }),
-        each(every!(Origin: Pool { owner: STREAM }, Device, Pinned), |origin| {
-            Kind::Alloc(Block { origin, ..BLOCK })
-        }),
+        each(origins, |origin| Kind::Alloc(Block { origin, ..BLOCK })),
         each(every!(Guards: Known([STREAM].into_iter().collect()), Unknown), |guards| Kind::Free {
             block: BLOCK,
             guards,
@@ -170,7 +188,15 @@ fn other_variants() -> Vec<(&'static str, Kind)> {
             until,
             stream: STREAM,
         }),
-        each(every!(Scope: Stream(STREAM), Event(EVENT), Context(Some(4))), Kind::SyncBegin),
+        each(
+            every!(Scope: Stream(STREAM), Event(EVENT), Context(Some(4)), Graph(GraphId(5))),
+            Kind::SyncBegin,
+        ),
+        each(every!(Cost: Hides, Refuses, Detail), |cost| Kind::Overflow(overflow(cost))),
+        each(every!(UnwatchedCause: NotFollowed, OutlivedCommand), |cause| {
+            Kind::Unwatched(unwatched(cause))
+        }),
+        each(every!(CommandFailure: ExitCode(4), Signal(5)), Kind::CommandFailed),
         each(every!(Metric: Launch, Queue, Sync, Replay, Collective, Copy), |metric| {
             Kind::Timing(Timing { metric, ..TIMING })
         }),

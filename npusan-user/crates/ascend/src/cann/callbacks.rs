@@ -327,7 +327,7 @@ pub fn synced(cx: &mut Cx, scope: Scope, time: u64) {
     let covered = |held: &Held| match scope {
         Scope::Stream(stream) => held.stream == stream,
         Scope::Context(_) => true,
-        Scope::Event(_) => false,
+        Scope::Event(_) | Scope::Graph(_) => false,
     };
     release(cx.program, cx.shared, |held| held.origin.time < time && covered(held));
 }

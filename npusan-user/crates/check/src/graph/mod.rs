@@ -6,12 +6,14 @@
 //! are running, and work that is not ordered after them looks into their indexes.
 
 mod capture;
+mod ends;
 mod part;
 mod replay;
 mod runs;
 mod store;
 
 pub use capture::{CapturedRecord, Captures};
+pub use ends::ReplayEnds;
 pub use replay::Launched;
 pub use runs::Runs;
 pub use store::{Graph, Graphs};

@@ -60,7 +60,9 @@ impl Process {
             self.uploads.distrust_until(end.at);
         }
         self.recent.push(end.at, self.source(NameId::NONE, Some(replay.stream)), None);
-        self.order.recycle(end);
+        if let Some(earlier) = self.replay_ends.note(replay.graph, end) {
+            self.order.recycle(earlier);
+        }
     }
 
     /// Returns whether the graph may write host memory that its nodes do not name.

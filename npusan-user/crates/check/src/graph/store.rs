@@ -208,6 +208,7 @@ impl Process {
     }
 
     pub(crate) fn destroy_graph(&mut self, id: GraphId, out: &mut Ledger) {
+        self.replay_ends.forget(id);
         let Some(graph) = self.graphs.graphs.remove(&id) else { return };
         self.graphs.items -= 1 + graph.plan.len();
         for group in graph.slots.iter().filter_map(|slot| slot.group) {

@@ -17,6 +17,7 @@ impl Watched {
         match activity.kind {
             // These may come at any time, for any process, even one that has ended.
             Kind::Name { .. } | Kind::Stack { .. } | Kind::Process(_) | Kind::Timing(_) => {}
+            Kind::Overflow(_) | Kind::Unwatched(_) | Kind::CommandFailed(_) => {}
             Kind::End { .. } => {
                 let (first, last) = self.open.remove(&process).unwrap_or((time, time));
                 self.ended_ns = self.ended_ns.saturating_add(last.max(time) - first);
