@@ -7,11 +7,11 @@ use std::fs::File;
 use std::ops::Range;
 use std::{fmt, io};
 
-use memmap2::Mmap;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable};
 
+use super::mapping::Mapping;
 use super::symbols::Symbols;
 use super::{Error, search};
 
@@ -59,7 +59,7 @@ struct Segment {
 
 /// A memory-mapped executable or shared library.
 pub struct Elf {
-    map: Mmap,
+    map: Mapping,
     arch: Arch,
     segments: Vec<Segment>,
     dynamic: Vec<(i64, u64)>,
@@ -73,10 +73,7 @@ impl Elf {
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("not a regular file").into());
         }
-        // SAFETY: the mapping is read-only and every read of it is bounds-checked, so a write by
-        // another process can only give wrong answers. Truncation raises SIGBUS, as it does in
-        // the process that runs the file.
-        let map = unsafe { Mmap::map(file) }?;
+        let map = Mapping::new(file)?;
         if !map.starts_with(&elf::ELFMAG) {
             return Err(Error::NotElf);
         }
@@ -115,8 +112,13 @@ impl Elf {
     /// Gives back the pages that have been read, which for torch's libraries is 100 MB. They come
     /// back from the page cache if they are read again.
     pub fn release_pages(&self) {
-        // SAFETY: the mapping is shared and read-only, so this changes none of its contents.
-        let _ = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        self.map.release_pages();
+    }
+
+    /// Whether the file has shrunk under a read, which then gave zeros. Whatever was learnt from
+    /// the file may be wrong.
+    pub fn was_truncated(&self) -> bool {
+        self.map.was_truncated()
     }
 
     pub fn arch(&self) -> Arch {

@@ -11,6 +11,7 @@ mod epilogue;
 pub mod getter;
 pub mod instruction;
 mod landing;
+mod mapping;
 pub mod references;
 pub mod relocations;
 mod returns;
