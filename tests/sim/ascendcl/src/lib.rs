@@ -4,3 +4,4 @@ mod descriptors;
 mod forwarded;
 mod model;
 mod platform;
+mod profiler;
