@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::shell::{self, Run};
 use crate::simulator::{self, Variant};
-use crate::toolchain;
+use crate::{packages, toolchain};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Arch {
@@ -35,12 +35,10 @@ impl Arch {
 
     /// The C compiler, which is also the linker.
     pub fn compiler(self) -> Result<PathBuf> {
-        if self.is_host() {
-            return shell::on_path("cc").context("a C compiler is needed: install gcc");
-        }
-        let package = format!("g++-{}-linux-gnu", self.name().replace('_', "-"));
-        shell::on_path(&format!("{}-linux-gnu-gcc", self.name()))
-            .with_context(|| format!("a cross compiler is needed: install Debian's {package}"))
+        packages::install(packages::compiler(self))?;
+        let name =
+            if self.is_host() { "cc".into() } else { format!("{}-linux-gnu-gcc", self.name()) };
+        shell::on_path(&name).with_context(|| format!("{name} is needed: install it"))
     }
 }
 

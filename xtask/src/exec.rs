@@ -8,14 +8,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::python;
 use crate::simulator::{self, Variant};
+use crate::{python, shell, vllm};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The torch_npu release: 2.10.0.post7 (the default), 2.7.1, 2.9.1 or 2.13.0
     #[arg(long, value_name = "VERSION")]
     torch_npu: Option<String>,
+    /// Add vLLM and vLLM-Ascend, and run as root with no network but loopback
+    #[arg(long, conflicts_with = "torch_npu")]
+    vllm: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -23,7 +26,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let program = &args.command[0];
-    let error = command(program, args.torch_npu.as_deref())?.args(&args.command[1..]).exec();
+    let mut command = match args.vllm {
+        true => vllm::command(program)?,
+        false => command(program, args.torch_npu.as_deref())?,
+    };
+    let error = command.args(&args.command[1..]).exec();
     Err(error).with_context(|| format!("cannot start {}", program.display()))
 }
 
@@ -37,6 +44,7 @@ pub fn command(program: impl AsRef<OsStr>, torch_npu: Option<&str>) -> Result<Co
     command.env("NPUSAN_SIM_INCLUDE", simulator::include());
     prepend(&mut command, "PATH", python.join("bin"))?;
     prepend(&mut command, "LD_LIBRARY_PATH", libraries)?;
+    prepend(&mut command, "PYTHONPATH", shell::root().join("tests/sim/pyacl"))?;
     // On a machine that has CANN, these would lead torch_npu to the real libraries.
     for variable in ["ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH"] {
         command.env_remove(variable);

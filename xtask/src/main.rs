@@ -7,7 +7,9 @@ mod cross;
 mod demo;
 mod dist;
 mod exec;
+mod lint;
 mod operators;
+mod packages;
 mod python;
 mod shell;
 mod simulator;
@@ -15,6 +17,7 @@ mod test;
 mod test_kernels;
 mod test_wheels;
 mod toolchain;
+mod vllm;
 mod wheels;
 
 use clap::Parser;
@@ -26,6 +29,8 @@ enum Task {
     Demo(demo::Args),
     /// Run the unit and end-to-end tests (needs root)
     Test(test::Args),
+    /// Check the formatting and the lints of the Rust and the Python
+    Lint(lint::Args),
     /// Run a command with the simulated CANN and a `python` that imports torch_npu
     Exec(exec::Args),
     /// Measure what npusan costs, beside its baselines
@@ -46,6 +51,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(args) => demo::run(args),
         Task::Test(args) => test::run(args),
+        Task::Lint(args) => lint::run(args),
         Task::Exec(args) => exec::run(args),
         Task::Bench(args) => bench::run(args),
         Task::BuildEbpf(args) => build_ebpf::run(args),

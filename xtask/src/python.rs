@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
+use crate::packages;
 use crate::shell::{self, Run};
 
 /// A torch_npu release, and the torch builds that it runs on. It crashes on one whose pybind11
@@ -21,7 +22,7 @@ struct Pair {
 }
 
 /// In order of preference.
-const PAIRS: [Pair; 4] = [
+static PAIRS: [Pair; 4] = [
     Pair {
         torch_npu: "2.10.0.post7",
         conda: Some("pytorch=2.10.0=cpu_generic_py311_hf96630c_3"),
@@ -66,9 +67,7 @@ impl Pair {
 
     /// Where it is cached. The name changes with the packages, so that an old one is not reused.
     fn name(&self) -> String {
-        let pins = PACKAGES.iter().chain(&self.conda).flat_map(|pin| pin.bytes());
-        let digest = pins.fold(0u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
-        format!("python-{}-{digest:04x}", self.torch_npu)
+        format!("python-{}-{}", self.torch_npu, shell::digest(PACKAGES.iter().chain(&self.conda)))
     }
 
     /// One that is already made needs no conda, which `sudo` often takes off PATH.
@@ -78,11 +77,7 @@ impl Pair {
     }
 
     fn make(&self, prefix: &Path) -> Result<()> {
-        let pip = |packages: &[&str]| {
-            let mut pip = Command::new(prefix.join("bin/python"));
-            pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
-            pip.env("PIP_ROOT_USER_ACTION", "ignore").args(packages).stdout(std::io::stderr()).run()
-        };
+        let pip = |packages: &[&str]| pip_install(prefix).args(packages).run();
         let version = self.torch_npu;
         shell::progress(format!("setting up torch_npu {version} in {}", prefix.display()));
         if let Some((conda, torch)) = self.by_conda() {
@@ -93,6 +88,7 @@ impl Pair {
             create.arg(PACKAGES[0]).stdout(std::io::stderr()).run()?;
         } else {
             shell::progress(format!("[1/3] installing torch {} with pip (up to 5 GB)", self.pypi));
+            packages::install(packages::PYTHON)?;
             let names = ["python3.11", "python3"];
             let python =
                 names.into_iter().find_map(shell::on_path).context("install Python 3.11")?;
@@ -110,6 +106,16 @@ impl Pair {
 /// The prefix of an environment with that torch_npu (`2.10` is enough for `2.10.0.post7`), or with
 /// the best that this machine can have. It is made on first use.
 pub fn environment(torch_npu: Option<&str>) -> Result<PathBuf> {
+    let pair = choose(torch_npu)?;
+    shell::cached(&pair.name(), |prefix| pair.make(prefix))
+}
+
+/// The whole version of the torch_npu that `environment` would give.
+pub fn release(torch_npu: Option<&str>) -> Result<&'static str> {
+    Ok(choose(torch_npu)?.torch_npu)
+}
+
+fn choose(torch_npu: Option<&str>) -> Result<&'static Pair> {
     let pair = match torch_npu {
         None => PAIRS.iter().find(|pair| pair.is_available()),
         Some(version) => {
@@ -118,7 +124,7 @@ pub fn environment(torch_npu: Option<&str>) -> Result<PathBuf> {
         }
     };
     let Some(pair) = pair else {
-        bail!("torch_npu can be one of {}", PAIRS.map(|pair| pair.torch_npu).join(", "));
+        bail!("torch_npu can be one of {}", PAIRS.each_ref().map(|pair| pair.torch_npu).join(", "));
     };
     if !pair.is_available() {
         bail!(
@@ -126,5 +132,19 @@ pub fn environment(torch_npu: Option<&str>) -> Result<PathBuf> {
             pair.torch_npu
         );
     }
-    shell::cached(&pair.name(), |prefix| pair.make(prefix))
+    Ok(pair)
+}
+
+/// `pip install` for the environment at `prefix`.
+pub fn pip_install(prefix: &Path) -> Command {
+    let mut pip = Command::new(prefix.join("bin/python"));
+    pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+    pip.env("PIP_ROOT_USER_ACTION", "ignore").stdout(std::io::stderr());
+    pip
+}
+
+/// The directory in which that interpreter installs packages.
+pub fn site_packages(python: &Path) -> Result<PathBuf> {
+    let script = "import sysconfig; print(sysconfig.get_path('platlib'))";
+    Ok(Command::new(python).args(["-c", script]).read()?.into())
 }

@@ -45,6 +45,13 @@ pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<Path
     Ok(directory)
 }
 
+/// A short name for `inputs`, so that what the cache holds is made again when they change.
+pub fn digest(inputs: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let add = |sum: u16, byte: u8| sum.wrapping_mul(31).wrapping_add(byte.into());
+    let sum = inputs.into_iter().fold(0, |sum, input| input.as_ref().bytes().fold(sum, add));
+    format!("{sum:04x}")
+}
+
 pub fn progress(message: impl AsRef<str>) {
     eprintln!("xtask: {}", message.as_ref());
 }

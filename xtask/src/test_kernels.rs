@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use self::cases::Case;
 use self::guest::Kernel;
 use crate::cross::{self, Arch};
-use crate::shell;
+use crate::{packages, shell};
 
 /// The first is what users have.
 const KERNELS: [Kernel; 3] = [
@@ -64,6 +64,7 @@ impl Args {
 
 /// Gives the number of cases that failed.
 fn test(kernel: &Kernel, cases: &[&Case], release: bool) -> Result<usize> {
+    packages::install(&[&packages::emulator(kernel.arch), packages::PYTHON].concat())?;
     let files = kernel.fetch()?;
     let npusan = cross::static_npusan(kernel.arch, release)?;
     let torch = cases.iter().any(|case| case.name.starts_with("torch"));

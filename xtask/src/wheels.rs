@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::packages;
 use crate::shell::{self, Run};
 
 const LIBRARY: &str = "libtorch_npu.so";
@@ -21,6 +22,7 @@ pub fn library(version: &str, arch: &str, python: &str) -> Result<PathBuf> {
     let directory =
         shell::cached(&format!("torch_npu-{version}-py{python}-{arch}"), |directory| {
             shell::progress(format!("downloading torch_npu {version} for {arch}"));
+            packages::install(packages::PYTHON)?;
             fs::create_dir_all(directory)?;
             let scratch = tempfile::tempdir_in(directory)?;
             let wheel = download(version, arch, python, scratch.path())?;

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::{DOCUMENTS, VERSION};
 use crate::cross::Arch;
+use crate::packages;
 use crate::shell::{self, Run};
 
 /// The version of PyPA's `wheel`, which does the packing.
@@ -80,6 +81,7 @@ fn packer() -> Result<PathBuf> {
 
 /// Makes a virtual environment in `home`, and installs `what` there.
 fn install(home: &Path, what: &[&str]) -> Result<()> {
+    packages::install(packages::PYTHON)?;
     Command::new("python3").args(["-m", "venv"]).arg(home).run()?;
     let mut pip = Command::new(home.join("bin/pip"));
     pip.args(["install", "--quiet", "--disable-pip-version-check"]).args(what).run()

@@ -1,0 +1,37 @@
+"""Runs vLLM's offline engine in this process, with random weights.
+
+It generates one batch, and then takes the commands of `control.py` from its input.
+"""
+
+import os
+from collections.abc import Sequence
+
+import control
+import edits
+import settings
+
+os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+
+from vllm import LLM, SamplingParams  # noqa: E402
+
+PROMPTS = [{"prompt_token_ids": list(range(1, 1 + length))} for length in (4, 2, 7)]
+#: A batch takes one step for its prompts and one for each further token.
+TOKENS = 8
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = settings.parser(__doc__).parse_args(arguments)
+    llm = LLM(**settings.engine_arguments(options) | {"skip_tokenizer_init": True})
+    sampling = SamplingParams(max_tokens=TOKENS, ignore_eos=True, detokenize=False)
+
+    def generate() -> None:
+        for request in llm.generate(PROMPTS, sampling, use_tqdm=False):
+            assert len(request.outputs[0].token_ids) == TOKENS, request
+
+    edits.apply(options.edit)
+    generate()
+    control.obey(os.getpid(), {"work": generate, "edit": lambda *names: edits.apply(list(names))})
+
+
+if __name__ == "__main__":
+    main()
