@@ -8,11 +8,11 @@ use npusan_testing::libraries::library;
 
 #[test]
 fn a_truncated_file_reads_as_empty_and_says_so() {
-    let bytes = library(Arch::X86_64, "x86_64.s", &[]).full;
+    let library = library(Arch::X86_64, "x86_64.s", &[]);
     let path = std::env::temp_dir().join(format!("npusan-truncated-{}", std::process::id()));
     let mut file = File::options().read(true).write(true).create_new(true).open(&path).unwrap();
     std::fs::remove_file(path).unwrap();
-    file.write_all(&bytes).unwrap();
+    file.write_all(&library.full).unwrap();
     let elf = Elf::open(&file).unwrap();
     assert!(elf.build_id().is_some() && !elf.was_truncated());
     file.set_len(0).unwrap();
