@@ -25,6 +25,8 @@ pub const QUEUE: u8 = 16;
 pub const HOLD: u8 = 32;
 /// Send `Plan::bulk`, which may be far larger than a step, in records of its own.
 pub const BULK: u8 = 64;
+/// The probe stands where its function returns, and takes the result for the first argument.
+pub const RESULT: u8 = 128;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

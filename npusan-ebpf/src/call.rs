@@ -36,6 +36,10 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     let site = site_at(process, registers.instruction())?;
     let plan = PLANS.get(site)?;
     registers.copy_arguments(thread.chunks.words());
+    let result = registers.result();
+    if plan.flags & plan::RESULT != 0 {
+        thread.chunks.words()[word::ARGUMENTS] = result;
+    }
     if plan.flags & plan::HOLD != 0 && site_at(process, thread.chunks.field(&plan.hold)).is_none() {
         // SAFETY: it takes no pointer.
         unsafe { bpf_send_signal_thread(SIGURG) };
