@@ -12,6 +12,7 @@ use clap::ColorChoice;
 use npusan_activity::recording::Contents;
 use npusan_observe::latency::Breakdown;
 use npusan_observe::values::Values;
+use npusan_report::DoubtKind;
 use npusan_report::analysis::{Analysis, Console, Destinations, Settings};
 use npusan_report::suppressions::Suppressions;
 
@@ -36,6 +37,9 @@ pub struct Outputs {
     /// Hide the findings that this TOML file's rules match; may be repeated
     #[arg(long, value_name = "FILE")]
     pub suppressions: Vec<PathBuf>,
+    /// Accept these doubts, such as opaque_graph: they are listed, but do not change the exit code
+    #[arg(long, value_name = "DOUBT", value_delimiter = ',')]
+    pub allow: Vec<DoubtKind>,
     /// Write the rules that would hide this run's findings
     #[arg(long, value_name = "FILE")]
     pub gen_suppressions: Option<PathBuf>,
@@ -109,7 +113,9 @@ impl Outputs {
         }
         claims.commit()?;
         let (check_live, latency_by) = (self.check_live, self.latency_by.clone());
-        let settings = Settings { check_live, latency_only, latency_by, suppressions, values };
+        let allowed = self.allow.clone();
+        let settings =
+            Settings { check_live, latency_only, latency_by, suppressions, values, allowed };
         let color =
             wants_color(self.color, io::stderr().is_terminal(), |key| std::env::var_os(key));
         Analysis::new(settings, destinations, Console::standard_error(color))

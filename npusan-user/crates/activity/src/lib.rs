@@ -210,6 +210,20 @@ pub enum Kind {
     /// What a private pool holds, as read from the allocator. It makes up for the allocations that
     /// were missed before a cut, and precedes the first `GraphPool` that names the pool after one.
     PoolContents(Box<PoolContents>),
+    /// The thread starts to run a host callback, so the work before that callback is done. `None`
+    /// is a callback that was queued unseen, or a thread that may be running one.
+    CallbackBegin(Option<CallbackRun>),
+    /// Memory that the next launch writes, and that lies on the host.
+    HostDestination(Span),
+}
+
+/// One run of a host callback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallbackRun {
+    /// The callback's `Launch::id`.
+    pub launch: u64,
+    /// The `Replay::id` that runs it; `launch` again if it is in no graph.
+    pub replay: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -49,6 +49,10 @@ pub enum UnwatchedCause {
     NotFollowed,
     /// It was still running when the command of `run` ended.
     OutlivedCommand,
+    /// npusan could not watch it, or had to stop. A `Blind` activity gives the reason.
+    CannotWatch,
+    /// npusan was stalled, or was told to leave, before the process ended.
+    Interrupted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ mod usage;
 mod verdict;
 mod waits;
 
-pub use coverage::Coverage;
+pub use coverage::{Beside, Blindspot, Coverage};
 pub use finding::{Allocation, Doubt, Edge, Finding, FindingKind, Node, Party, Place, Slip};
 use ledger::Ledger;
 use npusan_activity::{Activity, Cut, Kind, ProcessId};
@@ -68,9 +68,9 @@ impl Checker {
             | Kind::Timing(_)
             | Kind::Failure { .. }
             | Kind::Download(_)
-            | Kind::Overflow(_)
             | Kind::Unwatched(_)
             | Kind::CommandFailed(_) => return,
+            Kind::Overflow(overflow) => return self.ledger.coverage.overflows.add(overflow),
             Kind::End { exited } => {
                 if let Some(process) = self.processes.remove(&activity.process) {
                     process.end(activity, *exited, self.options, &mut self.ledger);

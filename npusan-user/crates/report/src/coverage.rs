@@ -1,14 +1,15 @@
-//! How much was checked, what was not and why, and whether that is enough to call a run clean.
+//! How much was checked, what was not and why.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use npusan_activity::limit::Cost;
 use npusan_activity::{Catalog, Check, Gap, LaunchKind};
-use npusan_check as check;
+use npusan_check::{self as check, Place};
 use npusan_observe::units::{counted, number, percent, runs};
 use serde::Serialize;
 
-use super::site::{Process, sorted_set};
+use super::site::{Frame, Process, Site, sorted_set};
 
 /// What bears on coverage, and is not the checker's to know.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,18 +26,27 @@ pub struct Circumstances {
 pub struct Coverage {
     pub launches: u64,
     pub checked: u64,
+    pub seen_replays: u64,
+    pub opaque_replays: u64,
     pub lost_records: u64,
-    /// What each of the checker's capped tables had no room for.
-    pub dropped: BTreeMap<&'static str, u64>,
+    /// What was dropped at each limit that can hide a finding.
+    pub dropped: BTreeMap<String, u64>,
     pub watched_ns: u64,
     pub unobserved_ns: u64,
     pub latency_only: bool,
     pub cut_short: bool,
     /// The most frequent first.
     pub unchecked: Vec<Unchecked>,
+    /// The work that was not ordered with an opaque graph or with a launch of unknown memory.
+    pub beside_unseen: Vec<BesideUnseen>,
     pub blind: Vec<Blind>,
-    /// Why a run with no finding may not be called clean.
-    pub incomplete: Vec<String>,
+    /// The doubts that the user has not allowed, in a few words each.
+    pub incomplete: Vec<&'static str>,
+    #[serde(skip)]
+    pub timed: bool,
+    /// The names of the launches with unknown memory that other work could run beside.
+    #[serde(skip)]
+    pub unordered_unchecked: Vec<String>,
     pub hints: Vec<&'static str>,
 }
 
@@ -47,6 +57,14 @@ pub struct Unchecked {
     pub count: u64,
     pub gap: &'static str,
     pub reason: &'static str,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct BesideUnseen {
+    pub op: String,
+    pub unseen: String,
+    pub count: u64,
+    pub line: Option<Frame>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -71,19 +89,49 @@ impl Coverage {
         });
         let mut unchecked: Vec<_> = unchecked.collect();
         unchecked.sort_by_key(|row| Reverse(row.count));
+        let hiding = facts.overflows.iter().filter(|overflow| overflow.cost == Cost::Hides);
+        let unordered = facts.unordered_unchecked.keys().map(|&name| catalog.name(name).to_owned());
         Self {
             launches: facts.launches,
             checked: facts.checked,
+            seen_replays: facts.seen_replays,
+            opaque_replays: facts.opaque_replays,
             lost_records: facts.lost_records,
-            dropped: facts.dropped.clone(),
+            dropped: hiding.map(|overflow| (overflow.limit.to_string(), overflow.count)).collect(),
             watched_ns: around.watched_ns.max(facts.unobserved_ns),
             unobserved_ns: facts.unobserved_ns,
             latency_only: around.latency_only,
             cut_short: around.cut_short,
             unchecked,
             blind: blind(facts, around.latency_only, catalog),
-            incomplete: incomplete(facts, around),
+            beside_unseen: beside_unseen(facts, catalog),
+            incomplete: Vec::new(),
+            timed: around.timed,
+            unordered_unchecked: unordered.collect(),
             hints: hints(facts),
+        }
+    }
+
+    /// One opaque replay can hold thousands of launches, so beside it no share is given.
+    fn launch_sentences(&self) -> Vec<String> {
+        let Self { launches, checked, seen_replays, opaque_replays, .. } = *self;
+        let visible = launches.saturating_sub(opaque_replays);
+        let of = format!("{} of {}", number(checked), counted(visible, "launch"));
+        let replays = counted(seen_replays + opaque_replays, "graph replay");
+        match (seen_replays, opaque_replays) {
+            (0, 0) => vec![format!("{of} checked ({})", percent(checked, launches))],
+            (_, 0) => vec![
+                format!("{of} checked ({})", percent(checked, launches)),
+                format!("{replays}, all seen inside"),
+            ],
+            _ => vec![
+                format!(
+                    "{replays}: {} seen inside, and {} not, whose launches cannot be counted",
+                    number(seen_replays),
+                    number(opaque_replays)
+                ),
+                format!("outside the unseen replays, {of} checked"),
+            ],
         }
     }
 
@@ -91,12 +139,7 @@ impl Coverage {
     pub(super) fn sentences(&self) -> Vec<String> {
         let mut all = Vec::new();
         if !self.latency_only {
-            all.push(format!(
-                "{} of {} checked ({})",
-                number(self.checked),
-                counted(self.launches, "launch"),
-                percent(self.checked, self.launches)
-            ));
+            all.extend(self.launch_sentences());
         }
         all.push(match self.lost_records {
             0 => "no records lost".to_owned(),
@@ -107,7 +150,7 @@ impl Coverage {
             all.push(format!("sampled: {share} of the time observed, and only that is counted"));
         }
         all.extend(self.dropped.iter().map(|(table, &count)| {
-            format!("{table}: {} dropped at a cap, which may hide a finding", number(count))
+            format!("{table}: {} dropped at a limit, which may hide a finding", number(count))
         }));
         all.extend(self.blind.iter().map(|Blind { check, off, why, pids }| {
             let state = if *off { "off" } else { "partial" };
@@ -118,18 +161,27 @@ impl Coverage {
     }
 }
 
-fn incomplete(facts: &check::Coverage, around: Circumstances) -> Vec<String> {
-    let checking = !around.latency_only;
-    let off = |check| checking && facts.blind.iter().any(|(_, b)| b.off && b.check == check);
-    let reasons = [
-        (around.cut_short, "the recording is cut short"),
-        (facts.lost_records > 0, "records were lost"),
-        (off(Check::Races), "the race check could not run"),
-        (off(Check::Lifetimes), "the lifetime check could not run"),
-        (checking && facts.checked == 0, "no launch was checked"),
-        (!checking && !around.timed, "nothing was timed"),
-    ];
-    reasons.into_iter().filter(|&(holds, _)| holds).map(|(_, why)| why.to_owned()).collect()
+/// The most frequent first. Stacks that share a line are one row.
+fn beside_unseen(facts: &check::Coverage, catalog: &Catalog) -> Vec<BesideUnseen> {
+    let mut rows = BTreeMap::<_, BesideUnseen>::new();
+    for (beside, &count) in &facts.beside_unseen {
+        let site = Site::new(Place { stack: beside.stack, ..Place::default() }, catalog);
+        let line = site.frame().map(|frame| (frame.file.clone(), frame.line));
+        let name = |id| match catalog.name(id) {
+            "" => "a graph's replay".to_owned(),
+            name => name.to_owned(),
+        };
+        let row = rows.entry((line, beside.op, beside.unseen)).or_insert_with(|| BesideUnseen {
+            op: name(beside.op),
+            unseen: name(beside.unseen),
+            count: 0,
+            line: site.frame().cloned(),
+        });
+        row.count += count;
+    }
+    let mut rows: Vec<_> = rows.into_values().collect();
+    rows.sort_by_key(|row| Reverse(row.count));
+    rows
 }
 
 /// One entry for each cause, however many processes it holds for.

@@ -6,6 +6,7 @@
 pub mod analysis;
 mod coverage;
 mod describe;
+mod doubts;
 mod explain;
 mod failures;
 mod finding;
@@ -22,6 +23,7 @@ pub mod text;
 
 pub use coverage::{Circumstances, Coverage};
 pub use describe::Glossary;
+pub use doubts::{Doubt, DoubtKind, Doubts, Verdict};
 pub use failures::{Failure, Failures};
 pub use finding::{Finding, Severity, kind_name};
 pub use ledger::Ledger;
@@ -37,6 +39,7 @@ pub struct Report {
     pub schema: u32,
     pub version: &'static str,
     pub verdict: Verdict,
+    pub doubts: Vec<Doubt>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<Finding>,
     pub suppressions: Vec<suppressions::Outcome>,
@@ -47,33 +50,6 @@ pub struct Report {
     /// Host time, all of it.
     pub latency: Vec<latency::Row>,
     pub values: Option<values::Summary>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Clean,
-    Findings,
-    /// Nothing was found, but too much went unseen to call that clean.
-    Incomplete,
-}
-
-impl Verdict {
-    pub fn of(findings: usize, coverage: &Coverage) -> Self {
-        match findings {
-            1.. => Self::Findings,
-            0 if coverage.incomplete.is_empty() => Self::Clean,
-            0 => Self::Incomplete,
-        }
-    }
-
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Clean => 0,
-            Self::Findings => 66,
-            Self::Incomplete => 67,
-        }
-    }
 }
 
 impl Report {
@@ -96,8 +72,10 @@ impl Report {
             parts.push(counted(failed + self.failures_omitted, "failed call"));
         }
         match self.coverage.incomplete.as_slice() {
-            [] => parts.join(", "),
-            reasons => format!("{}; incomplete: {}", parts.join(", "), reasons.join(", and ")),
+            reasons @ [_, ..] if self.verdict == Verdict::Incomplete => {
+                format!("{}; incomplete: {}", parts.join(", "), reasons.join(", and "))
+            }
+            _ => parts.join(", "),
         }
     }
 }

@@ -74,6 +74,17 @@ pub fn unchecked(coverage: &Coverage) -> Table {
     Table { columns, rows: rows.collect() }
 }
 
+pub const BESIDE_UNSEEN: &str = "where to look: work that ran unordered beside unseen work";
+
+pub fn beside_unseen(coverage: &Coverage) -> Table {
+    let rows = coverage.beside_unseen.iter().map(|row| {
+        let line = row.line.as_ref().map(|frame| frame.brief()).unwrap_or_default();
+        vec![number(row.count), row.op.clone(), line, row.unseen.clone()]
+    });
+    let columns = &[("times", Right), ("work", Left), ("line", Left), ("beside", Left)];
+    Table { columns, rows: rows.collect() }
+}
+
 pub fn suspects(failure: &Failure) -> Table {
     let rows = failure.pending.iter().map(|suspect| {
         let graph = suspect.graph.as_ref().map(|node| {

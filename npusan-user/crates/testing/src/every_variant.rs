@@ -128,6 +128,8 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         CommandFailed(CommandFailure::ExitCode(4)),
         GraphPool { graph: graph, pool: PoolId(5), sole_user: true },
         PoolContents(Box::new(contents)),
+        CallbackBegin(Some(CallbackRun { launch: 4, replay: 5 })),
+        HostDestination(SPAN),
     )
 }
 
@@ -193,9 +195,10 @@ fn other_variants() -> Vec<(&'static str, Kind)> {
             Kind::SyncBegin,
         ),
         each(every!(Cost: Hides, Refuses, Detail), |cost| Kind::Overflow(overflow(cost))),
-        each(every!(UnwatchedCause: NotFollowed, OutlivedCommand), |cause| {
-            Kind::Unwatched(unwatched(cause))
-        }),
+        each(
+            every!(UnwatchedCause: NotFollowed, OutlivedCommand, CannotWatch, Interrupted),
+            |cause| Kind::Unwatched(unwatched(cause)),
+        ),
         each(every!(CommandFailure: ExitCode(4), Signal(5)), Kind::CommandFailed),
         each(every!(Metric: Launch, Queue, Sync, Replay, Collective, Copy), |metric| {
             Kind::Timing(Timing { metric, ..TIMING })

@@ -2,20 +2,20 @@
 
 use std::rc::Rc;
 
-use npusan_activity::{Accesses, Gap, LaunchKind, NameId, Replay, StreamId};
+use npusan_activity::{Accesses, NameId, Replay, StreamId};
 
 use super::capture::Step;
 use super::part::Part;
 use super::runs::Run;
 use super::store::Graph;
 use crate::clock::{Gates, Lane, Opener, Seq, Stamp};
+use crate::coverage::OPAQUE;
 use crate::ledger::Ledger;
 use crate::process::Process;
 use crate::schedule::Op;
 use crate::verdict::{Against, Case};
 use crate::{FindingKind, Place};
 
-const OPAQUE: (LaunchKind, NameId, Gap) = (LaunchKind::Model, NameId::NONE, Gap::OpaqueGraph);
 /// Of one run's touches that conflict with something, how many are reported.
 const MAX_CONFLICTS: usize = 64;
 
@@ -48,6 +48,7 @@ impl Process {
             Some(graph) => self.replay_known(graph, replay, start, out),
             None => {
                 out.coverage.count_gap(OPAQUE, 1);
+                out.coverage.opaque_replays += 1;
                 self.replayed_opaque = true;
                 // It may hold records and waits of flags, as well as work.
                 self.append(lane, Op::Announce, out);

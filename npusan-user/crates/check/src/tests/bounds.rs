@@ -111,7 +111,7 @@ fn overflows(table: &str, flood: impl FnOnce(&mut Program)) {
     p.push(Kind::End { exited: true });
     let checker = p.observed();
     assert_eq!(checker.findings(), []);
-    assert_eq!(Vec::from_iter(checker.coverage().dropped.keys()), [&table]);
+    assert_eq!(Vec::from_iter(checker.coverage().overflows.iter().map(|it| &*it.limit)), [table]);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn finished_work_makes_room_without_loss() {
     }
     p.write(S, x);
     let checker = p.observed();
-    assert_eq!((checker.findings().len(), checker.coverage().dropped.len()), (1, 0));
+    assert_eq!((checker.findings().len(), checker.coverage().overflows.iter().count()), (1, 0));
 }
 
 #[test]
@@ -161,5 +161,4 @@ fn warnings_crowd_out_no_finding() {
     p.write(S, x);
     let checker = p.observed();
     assert_eq!(checker.findings().last().map(|found| found.doubt), Some(None));
-    assert_eq!(checker.coverage().dropped, [("warnings", 100)].into());
 }

@@ -22,7 +22,9 @@ use watched::Watched;
 
 pub use crate::Verdict;
 use crate::suppressions::Suppressions;
-use crate::{Circumstances, Coverage, Failures, Glossary, Ledger, Report, Severity, safe};
+use crate::{
+    Circumstances, Coverage, DoubtKind, Doubts, Failures, Glossary, Ledger, Report, Severity, safe,
+};
 
 #[derive(Default)]
 pub struct Settings {
@@ -31,6 +33,7 @@ pub struct Settings {
     pub latency_by: Vec<Breakdown>,
     pub suppressions: Suppressions,
     pub values: Option<Values>,
+    pub allowed: Vec<DoubtKind>,
 }
 
 pub struct Analysis {
@@ -38,6 +41,7 @@ pub struct Analysis {
     glossary: Glossary,
     checker: Checker,
     ledger: Ledger,
+    doubts: Doubts,
     failures: Failures,
     latency: Latency,
     values: Option<Values>,
@@ -50,7 +54,8 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn new(settings: Settings, to: Destinations, console: Console) -> Result<Self> {
-        let Settings { check_live, latency_only, latency_by, suppressions, values } = settings;
+        let Settings { check_live, latency_only, latency_by, suppressions, values, allowed } =
+            settings;
         let shows_ranges = latency_by.contains(&Breakdown::Annotation)
             || to.timeline.is_some()
             || to.record.is_some();
@@ -67,6 +72,7 @@ impl Analysis {
             glossary: Glossary::default(),
             checker: Checker::new(check::Options { check_live }),
             ledger: Ledger::new(suppressions),
+            doubts: Doubts::new(allowed),
             failures: Failures::default(),
             latency: Latency::new(&latency_by),
             values,
@@ -110,11 +116,16 @@ impl Analysis {
             cut_short: self.cut_short,
             watched_ns: self.watched.total_ns(),
         };
-        let coverage = Coverage::new(self.checker.coverage(), around, catalog);
+        let mut coverage = Coverage::new(self.checker.coverage(), around, catalog);
+        let blindspots = self.checker.coverage().blindspots();
+        let doubts = self.doubts.list(self.ledger.count(Severity::Warning), &blindspots, &coverage);
+        let standing = doubts.iter().filter(|doubt| !doubt.allowed);
+        coverage.incomplete = standing.flat_map(|doubt| doubt.briefs.clone()).collect();
         Report {
             schema: crate::SCHEMA,
             version: env!("CARGO_PKG_VERSION"),
-            verdict: Verdict::of(self.ledger.count(Severity::Error), &coverage),
+            verdict: Verdict::of(self.ledger.count(Severity::Error), &doubts),
+            doubts,
             findings: self.ledger.list(Severity::Error, facts, &self.glossary),
             warnings: self.ledger.list(Severity::Warning, facts, &self.glossary),
             suppressions: self.ledger.outcomes(facts),
@@ -141,6 +152,7 @@ impl Analysis {
     fn observe(&mut self, activity: &Activity) {
         self.glossary.catalog.observe(activity);
         self.watched.observe(activity);
+        self.doubts.observe(&activity.kind);
         // With no check asked for, the checker still keeps the count of what went unseen.
         if self.needs.checks
             || matches!(activity.kind, Kind::Cut(_) | Kind::Blind(_) | Kind::End { .. })

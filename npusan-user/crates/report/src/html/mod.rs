@@ -53,6 +53,14 @@ fn write_page(f: &mut Formatter, report: &Report) -> fmt::Result {
 <main>
 <h1 class="{verdict}">npusan: <span>{conclusion}</span></h1>"#
     )?;
+    if !report.doubts.is_empty() {
+        writeln!(f, r#"<section id="doubts"><h2>Doubts</h2><ul>"#)?;
+        report
+            .doubts
+            .iter()
+            .try_for_each(|doubt| writeln!(f, "<li>{}</li>", Text(doubt.line())))?;
+        writeln!(f, "</ul></section>")?;
+    }
     for (title, findings) in [("Findings", &report.findings), ("Warnings", &report.warnings)] {
         if !findings.is_empty() {
             writeln!(f, "<h2>{title}</h2>")?;
@@ -119,7 +127,7 @@ fn failure(f: &mut Formatter, failure: &Failure) -> fmt::Result {
 fn coverage(f: &mut Formatter, report: &Report) -> fmt::Result {
     let coverage = &report.coverage;
     writeln!(f, r#"<section id="coverage"><h2>Coverage</h2>"#)?;
-    if coverage.launches > 0 {
+    if coverage.launches > 0 && coverage.opaque_replays == 0 {
         plots::share(f, coverage.checked, coverage.launches)?;
     }
     writeln!(f, "<ul>")?;
@@ -128,6 +136,10 @@ fn coverage(f: &mut Formatter, report: &Report) -> fmt::Result {
     }
     writeln!(f, "</ul>")?;
     table(f, &tables::unchecked(coverage), None)?;
+    if !coverage.beside_unseen.is_empty() {
+        writeln!(f, "<h3>{}</h3>", tables::BESIDE_UNSEEN)?;
+        table(f, &tables::beside_unseen(coverage), None)?;
+    }
     writeln!(f, "</section>")
 }
 

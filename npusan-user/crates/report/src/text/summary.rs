@@ -27,6 +27,11 @@ pub fn summary(report: &Report, color: bool) -> String {
     page.section("suppressions", &tables::suppressions(&report.suppressions));
     page.section("warnings, which are not proved", &tables::findings(&report.warnings));
     page.section("findings", &tables::findings(&report.findings));
+    if !report.doubts.is_empty() {
+        page.title("doubts");
+    }
+    // A doubt is never wrapped, so that a search of a log finds all of it.
+    report.doubts.iter().for_each(|doubt| page.line(format!("  {}", doubt.line())));
     let style = match report.verdict {
         Verdict::Clean => GREEN,
         Verdict::Findings => RED,
@@ -78,6 +83,10 @@ impl Page {
         self.table("  ", &tables::unchecked(&report.coverage), MAX_ROWS, no_trailer);
         for hint in &report.coverage.hints {
             self.hanging("  help: ".to_owned(), 8, hint);
+        }
+        if !report.coverage.beside_unseen.is_empty() {
+            self.title(tables::BESIDE_UNSEEN);
+            self.table("  ", &tables::beside_unseen(&report.coverage), MAX_ROWS, no_trailer);
         }
     }
 
