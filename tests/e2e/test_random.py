@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import random_programs
+from harness import conflicts
 from random_programs.generator import generate
 from random_programs.oracle import Oracle
 from verdicts import line_of
@@ -38,7 +39,7 @@ def write(programs, path):
 
 def findings_by_seed(report, places):
     found = {seed: set() for seed, _ in places.values()}
-    for finding in report["findings"]:
+    for finding in conflicts(report["findings"]):
         at_fault = 1 if finding["kind"] == "missing_record_stream" else 2
         sites = [places[line_of(access)] for access in finding["accesses"][:at_fault]]
         seeds, steps = zip(*sites, strict=True)

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import conflicts
 
 PROGRAMS = Path(__file__).parent / "stacks"
 PYTHONS = [sys.executable, *filter(None, os.environ.get("NPUSAN_PYTHONS", "").split(os.pathsep))]
@@ -18,8 +19,8 @@ OPTIMISED = ("-O2", "-fomit-frame-pointer")
 
 
 def stacks(result):
-    accesses = [access for finding in result.report["findings"] for access in finding["accesses"]]
-    return [access["stack"] for access in accesses]
+    found = conflicts(result.report["findings"])
+    return [access["stack"] for conflict in found for access in conflict["accesses"]]
 
 
 def python_frames(stack):
@@ -38,7 +39,7 @@ def check_python_frames(npusan, command, folder):
     assert len(expected) == 26, result.text
     found = [python_frames(stack) for stack in stacks(result)]
     assert [stack[0] for stack in expected if stack not in found] == []
-    assert len(result.report["findings"]) == len(expected)
+    assert len(conflicts(result.report["findings"])) == len(expected)
 
 
 @pytest.mark.parametrize("python", PYTHONS)

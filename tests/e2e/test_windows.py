@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import Target
+from harness import Target, conflicts
 from service import HERE, own_cgroup, patched, rest, until
 
 BUDGET = ["--max-overhead", "0.5%"]
@@ -173,7 +173,8 @@ def test_a_window_never_opens_inside_a_capture(outcome):
 
 def test_the_graphs_of_the_start_up_are_checked_then_and_later(outcome):
     result = outcome(graph_captured_at_start_up)
-    pairs = [sorted(it["op"] for it in found["accesses"]) for found in result.report["findings"]]
+    found = conflicts(result.report["findings"])
+    pairs = [sorted(it["op"] for it in conflict["accesses"]) for conflict in found]
     assert pairs == [["aclnnAdd", "aclnnAdd"], ["aclnnAdd", "aclrtMemsetAsync"]], result.text
     assert result.report["coverage"]["unobserved_ns"] > 0
     assert result.report["coverage"]["unchecked"] == []

@@ -4,6 +4,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from harness import conflicts
+
 ACL = Path(__file__).parent / "acl"
 GRAPHS = Path(__file__).parent / "graphs"
 COMMANDS = ["run", "attach"]
@@ -11,8 +13,8 @@ COMMANDS = ["run", "attach"]
 
 def labelled(result):
     """Each finding and warning, with its kind as a case states it."""
-    yield from ((finding["kind"], finding) for finding in result.report["findings"])
-    yield from (("warning:" + warning["kind"], warning) for warning in result.report["warnings"])
+    for prefix, key in [("", "findings"), ("warning:", "warnings")]:
+        yield from ((prefix + one["kind"], one) for one in conflicts(result.report[key]))
 
 
 def trace(npusan, start, command, program, *options, words=()):

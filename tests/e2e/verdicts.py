@@ -7,7 +7,7 @@ at fault says which finding it belongs to and what npusan must say of it:
     x.neg()  # missing_record_stream 2: aclnnNeg reads
     del x  # missing_record_stream: freed; missing_record_stream 2: freed
 
-A number tells findings of one kind apart, `?` after the kind makes it a warning, and `natively` is
+A number tells conflicts of one kind apart, `?` after the kind makes it a warning, and `natively` is
 for an access that has no Python frame. The comments are model-labelled, from the source alone.
 What comes before a `yield` runs before npusan attaches.
 """
@@ -19,6 +19,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+
+from harness import conflicts
 
 PROGRAMS = Path(__file__).parent / "programs"
 RUNNER = PROGRAMS / "runner.py"
@@ -110,7 +112,7 @@ def mistakes(jobs, result):
     wrong = []
     for job, process in zip(jobs, ran, strict=True):
         found = defaultdict(set)
-        for finding in result.report["findings"] + result.report["warnings"]:
+        for finding in conflicts(result.report["findings"] + result.report["warnings"]):
             if process["pid"] in finding["pids"]:
                 found[author(finding, job.programs)].add(as_marked(finding))
         wrong += [f"{job.env} outside every program: {one}" for one in found[None]]

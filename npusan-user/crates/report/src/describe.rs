@@ -1,9 +1,11 @@
 //! Turns the checker's facts into a `Finding`, by looking up every id.
 
-use npusan_activity::{Catalog, Dim, Extent, Mode, NameId, ProcessId, Region, Span, StreamId};
+use npusan_activity::{
+    Catalog, Dim, Extent, Launch, LaunchKind, Mode, NameId, ProcessId, Region, Span, StreamId,
+};
 use npusan_check::{self as check, Doubt, Edge, Party, Place};
 use npusan_observe::units::{counted, number};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::explain;
 use super::finding::{
@@ -15,16 +17,20 @@ use super::site::{Process, Site, Stream, sorted_set};
 #[derive(Default)]
 pub struct Glossary {
     pub catalog: Catalog,
-    /// The names that were launched as collectives, whose fix is of another form.
-    collectives: FxHashSet<NameId>,
+    /// What each name was launched as, which decides the form of a fix.
+    launches: FxHashMap<NameId, LaunchKind>,
 }
 
 impl Glossary {
     /// Only a defined name is kept, so there are no more of these than of names.
-    pub fn note_collective(&mut self, name: NameId) {
-        if !self.catalog.name(name).is_empty() {
-            self.collectives.insert(name);
+    pub fn note_launch(&mut self, launch: &Launch) {
+        if !self.catalog.name(launch.name).is_empty() {
+            self.launches.insert(launch.name, launch.kind);
         }
+    }
+
+    pub fn is_collective(&self, name: NameId) -> bool {
+        self.launches.get(&name) == Some(&LaunchKind::Collective)
     }
 }
 
@@ -63,9 +69,19 @@ impl Describer<'_> {
             why: String::new(),
             doubt: facts.doubt.map(doubt),
             fix: Fix::default(),
+            tests: Vec::new(),
+            related: Vec::new(),
         };
         explain::fill_in(&mut finding);
         finding
+    }
+
+    /// The tests that were running at the accesses of `facts`.
+    pub fn tests(&self, facts: &check::Finding) -> impl Iterator<Item = String> {
+        let places = facts.accesses.iter().flat_map(|party| {
+            [party.at].into_iter().chain(party.node.and_then(|node| node.replay))
+        });
+        places.filter_map(|place| explain::running_test(&self.site(place)))
     }
 
     pub fn site(&self, place: Place) -> Site {
@@ -117,7 +133,7 @@ impl Describer<'_> {
             },
             annotation: self.name(party.range),
             graph: party.node.map(|node| self.node(node)),
-            collective: self.glossary.collectives.contains(&party.op),
+            launch: party.stream.and(self.glossary.launches.get(&party.op).copied()),
         }
     }
 

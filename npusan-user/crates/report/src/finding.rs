@@ -1,5 +1,6 @@
 //! A finding as every format shows it: ids resolved, and put into words.
 
+use npusan_activity::LaunchKind;
 use npusan_check::FindingKind;
 use serde::Serialize;
 
@@ -17,7 +18,7 @@ pub struct Finding {
     pub first_seen_ns: u64,
     pub pids: Vec<u32>,
     pub ranks: Vec<u32>,
-    /// The details below are the first one's.
+    /// The details below are those of one hit in the first of these.
     pub processes: Vec<Process>,
     pub accesses: Vec<Access>,
     pub overlap: Overlap,
@@ -28,6 +29,84 @@ pub struct Finding {
     /// Why a warning cannot be proved.
     pub doubt: Option<&'static str>,
     pub fix: Fix,
+    /// The tests that were running when it, or a related conflict, was hit.
+    pub tests: Vec<String>,
+    /// The other conflicts that `fix` cures. The fields above describe the first conflict alone.
+    pub related: Vec<Related>,
+}
+
+/// A conflict that the fix of another one cures. Its fields mean what those of a `Finding` do.
+#[derive(Clone, Debug, Serialize)]
+pub struct Related {
+    #[serde(serialize_with = "serialize_kind")]
+    pub kind: FindingKind,
+    pub headline: String,
+    pub count: u64,
+    pub first_seen_ns: u64,
+    pub pids: Vec<u32>,
+    pub ranks: Vec<u32>,
+    pub accesses: Vec<Access>,
+    pub overlap: Overlap,
+    pub allocations: Vec<Allocation>,
+}
+
+/// What a finding's own conflict and its related ones have in common.
+#[derive(Clone, Copy)]
+pub struct Conflict<'a> {
+    pub kind: FindingKind,
+    pub headline: &'a str,
+    pub count: u64,
+    pub pids: &'a [u32],
+    pub ranks: &'a [u32],
+    pub accesses: &'a [Access],
+}
+
+impl Finding {
+    /// Its own conflict, and then the related ones.
+    pub fn conflicts(&self) -> impl Iterator<Item = Conflict<'_>> {
+        let Self { kind, headline, count, pids, ranks, accesses, .. } = self;
+        let own = Conflict { kind: *kind, headline, count: *count, pids, ranks, accesses };
+        let related = self.related.iter().map(|related| {
+            let Related { kind, headline, count, pids, ranks, accesses, .. } = related;
+            Conflict { kind: *kind, headline, count: *count, pids, ranks, accesses }
+        });
+        [own].into_iter().chain(related)
+    }
+
+    /// Lists `other` as a conflict that this finding's fix cures.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.add_tests(other.tests);
+        self.related.push(Related {
+            kind: other.kind,
+            headline: other.headline,
+            count: other.count,
+            first_seen_ns: other.first_seen_ns,
+            pids: other.pids,
+            ranks: other.ranks,
+            accesses: other.accesses,
+            overlap: other.overlap,
+            allocations: other.allocations,
+        });
+    }
+
+    pub(crate) fn add_tests(&mut self, tests: impl IntoIterator<Item = String>) {
+        for test in tests {
+            if !self.tests.contains(&test) {
+                self.tests.push(test);
+            }
+        }
+    }
+}
+
+impl Conflict<'_> {
+    /// `aclnnAdd at serve.py:11, then aclnnMul at serve.py:13`
+    pub fn brief(&self) -> String {
+        let accesses = self.accesses.iter().map(|access| match access.site.brief() {
+            Some(line) => format!("{} at {line}", access.op),
+            None => access.op.clone(),
+        });
+        accesses.collect::<Vec<_>>().join(", then ")
+    }
 }
 
 pub const KINDS: [FindingKind; 4] = [
@@ -85,12 +164,17 @@ pub struct Access {
     pub extent: &'static str,
     pub annotation: Option<String>,
     pub graph: Option<Node>,
-    /// It runs on a communication stream, not on the one that was current at its line.
+    /// `None` for the host's own access.
     #[serde(skip)]
-    pub collective: bool,
+    pub launch: Option<LaunchKind>,
 }
 
 impl Access {
+    /// A collective runs on a communication stream, not on the one that is current at its line.
+    pub fn is_collective(&self) -> bool {
+        self.launch == Some(LaunchKind::Collective)
+    }
+
     /// The line that gave the work to its stream: for a node, the one that replayed its graph.
     pub fn issued(&self) -> &Site {
         self.graph.as_ref().and_then(|node| node.replay.as_ref()).unwrap_or(&self.site)
@@ -151,7 +235,8 @@ pub struct Fix {
     pub edit: Option<Edit>,
 }
 
-/// One line to write. What could not be named is in angle brackets, as in `<stream 1>`.
+/// One line to write, beside the statement that `at` is in. What could not be named is in angle
+/// brackets, as in `<stream 1>`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Edit {
     pub action: Action,

@@ -1,13 +1,20 @@
-//! One bug, one finding. The checker tells findings apart by whole stacks; a user tells them apart
-//! by operator and line, so those that agree in both are merged here, unless a rule suppresses them.
+//! Turns the checker's findings into one finding for each bug.
+//!
+//! The checker tells conflicts apart by whole stacks. A user tells them apart by operator and line,
+//! so those that agree in both are merged here. Suppressions are matched against each conflict, and
+//! the conflicts that are left are grouped by the fix that cures them.
 //!
 //! Every table here has at most one entry for each of the checker's findings, which are capped.
 
-use npusan_activity::{Frame, NameId};
+mod grouping;
+
+use grouping::Grouping;
+use npusan_activity::{Activity, Frame, NameId};
 use npusan_check::{self as check, FindingKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::describe::{Describer, Glossary};
+use super::explain;
 use super::finding::{Finding, Severity};
 use super::suppressions::{Outcome, Suppressions};
 
@@ -20,22 +27,27 @@ struct Key {
     lines: Vec<(NameId, Option<Line>)>,
 }
 
-/// File, line and function.
-type Line = (Box<str>, u32, Box<str>);
+/// File, line, function and source. Two containers can have different files at one path.
+type Line = (Box<str>, u32, Box<str>, Option<Box<str>>);
 
+/// The hits of one pair of lines.
 struct Bug {
+    /// It is 0 if the bug is suppressed, or is listed under another.
     id: usize,
     severity: Severity,
     /// The rule that suppresses it.
     rule: Option<usize>,
     /// Indices into the checker's findings. Never empty.
     members: Vec<usize>,
+    /// The indices of the other bugs that this one's fix cures.
+    related: Vec<usize>,
 }
 
 pub struct Ledger {
     suppressions: Suppressions,
     bugs: Vec<Bug>,
     by_key: FxHashMap<Key, usize>,
+    grouping: Grouping,
     entered: usize,
     findings: usize,
     warnings: usize,
@@ -43,8 +55,13 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(suppressions: Suppressions) -> Self {
-        let (bugs, by_key) = Default::default();
-        Self { suppressions, bugs, by_key, entered: 0, findings: 0, warnings: 0 }
+        let (bugs, by_key, grouping) = Default::default();
+        Self { suppressions, bugs, by_key, grouping, entered: 0, findings: 0, warnings: 0 }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, activity: &Activity) {
+        self.grouping.observe(activity);
     }
 
     #[inline]
@@ -52,35 +69,48 @@ impl Ledger {
         self.entered < all.len()
     }
 
-    /// Enters what the checker has found since the last call, and gives the bugs that are new.
+    /// Enters what the checker has found since the last call, and gives the findings that are new.
     pub fn catch_up(&mut self, all: &[check::Finding], glossary: &Glossary) -> Vec<Finding> {
-        let mut news = Vec::new();
-        for (index, facts) in all.iter().enumerate().skip(self.entered) {
-            let mut finding = describe(0, facts, &[facts], glossary);
-            let rule = self.suppressions.first_match(&finding);
-            let position =
-                *self.by_key.entry(key(facts, rule, glossary)).or_insert(self.bugs.len());
-            if let Some(bug) = self.bugs.get_mut(position) {
-                bug.members.push(index);
-                continue;
-            }
-            let severity = finding.severity;
-            if rule.is_none() {
-                let count = match severity {
-                    Severity::Error => &mut self.findings,
-                    Severity::Warning => &mut self.warnings,
-                };
-                *count += 1;
-                finding.id = *count;
-            }
-            self.bugs.push(Bug { id: finding.id, severity, rule, members: vec![index] });
-            news.extend(rule.is_none().then_some(finding));
+        let known = self.bugs.len();
+        let mut news: Vec<_> = all.iter().enumerate().skip(self.entered).collect();
+        // A missing record_stream can join the group of a race that the same launch reveals.
+        news.sort_by_key(|(_, facts)| (facts.time, facts.kind == FindingKind::MissingRecordStream));
+        for (index, facts) in news {
+            self.enter(index, facts, glossary);
         }
         self.entered = all.len();
-        news
+        let listed = self.bugs[known..].iter().filter(|bug| bug.id != 0);
+        listed.filter_map(|bug| self.describe_group(bug, all, glossary)).collect()
     }
 
-    /// How many bugs of this severity no rule suppresses.
+    fn enter(&mut self, index: usize, facts: &check::Finding, glossary: &Glossary) {
+        let finding = describe(0, facts, &[facts], glossary);
+        let (rule, severity) = (self.suppressions.first_match(&finding), finding.severity);
+        let position = *self.by_key.entry(key(facts, rule, glossary)).or_insert(self.bugs.len());
+        if let Some(bug) = self.bugs.get_mut(position) {
+            bug.members.push(index);
+            return self.grouping.repeat(facts, position, glossary);
+        }
+        let mut bug = Bug { id: 0, severity, rule, members: vec![index], related: Vec::new() };
+        if rule.is_none() {
+            match self.grouping.place(facts, position, glossary) {
+                leader if leader == position => bug.id = self.next_id(severity),
+                leader => self.bugs[leader].related.push(position),
+            }
+        }
+        self.bugs.push(bug);
+    }
+
+    fn next_id(&mut self, severity: Severity) -> usize {
+        let count = match severity {
+            Severity::Error => &mut self.findings,
+            Severity::Warning => &mut self.warnings,
+        };
+        *count += 1;
+        *count
+    }
+
+    /// How many findings of this severity there are.
     pub fn count(&self, severity: Severity) -> usize {
         match severity {
             Severity::Error => self.findings,
@@ -88,21 +118,29 @@ impl Ledger {
         }
     }
 
-    /// Those bugs, with their counts as they stand.
+    /// Those findings, with their counts as they stand.
     pub fn list(
         &self,
         severity: Severity,
         all: &[check::Finding],
         glossary: &Glossary,
     ) -> Vec<Finding> {
-        let bugs = self.bugs.iter().filter(|bug| bug.severity == severity && bug.rule.is_none());
-        bugs.filter_map(|bug| {
-            let members: Vec<_> = bug.members.iter().filter_map(|&index| all.get(index)).collect();
-            // The first of the fullest: a missing record_stream gains an access once it bites.
-            let fullest = members.iter().rev().max_by_key(|facts| facts.accesses.len())?;
-            Some(describe(bug.id, fullest, &members, glossary))
-        })
-        .collect()
+        let bugs = self.bugs.iter().filter(|bug| bug.severity == severity && bug.id != 0);
+        bugs.filter_map(|bug| self.describe_group(bug, all, glossary)).collect()
+    }
+
+    fn describe_group(
+        &self,
+        leader: &Bug,
+        all: &[check::Finding],
+        glossary: &Glossary,
+    ) -> Option<Finding> {
+        let mut finding = leader.describe(all, glossary)?;
+        for other in leader.related.iter().filter_map(|&at| self.bugs[at].describe(all, glossary)) {
+            finding.absorb(other);
+        }
+        explain::fill_in(&mut finding);
+        Some(finding)
     }
 
     /// What each rule has suppressed.
@@ -120,6 +158,15 @@ impl Ledger {
     }
 }
 
+impl Bug {
+    fn describe(&self, all: &[check::Finding], glossary: &Glossary) -> Option<Finding> {
+        let members: Vec<_> = self.members.iter().filter_map(|&index| all.get(index)).collect();
+        // A missing record_stream gains a second access once its block is reused.
+        let fullest = members.iter().rev().max_by_key(|facts| facts.accesses.len())?;
+        Some(describe(self.id, fullest, &members, glossary))
+    }
+}
+
 fn describe(
     id: usize,
     facts: &check::Finding,
@@ -132,7 +179,9 @@ fn describe(
     let processes: Vec<_> =
         facts.processes.iter().chain(others).copied().filter(|&id| seen.insert(id)).collect();
     let process = processes.first().copied().unwrap_or_default();
-    let mut finding = Describer { glossary, process }.finding(id, facts, count, &processes);
+    let describer = Describer { glossary, process };
+    let mut finding = describer.finding(id, facts, count, &processes);
+    finding.add_tests(members.iter().flat_map(|member| describer.tests(member)));
     finding.first_seen_ns = members.first().map_or(facts.time, |first| first.time);
     finding
 }
@@ -140,7 +189,9 @@ fn describe(
 fn key(facts: &check::Finding, rule: Option<usize>, glossary: &Glossary) -> Key {
     // Whatever later reuses an unrecorded block is a victim, and no part of the bug.
     let at_fault = if facts.kind == FindingKind::MissingRecordStream { 1 } else { usize::MAX };
-    let line = |frame: &Frame| (frame.file.clone(), frame.line, frame.function.clone());
+    let line = |frame: &Frame| {
+        (frame.file.clone(), frame.line, frame.function.clone(), frame.source.clone())
+    };
     let parties = facts.accesses.iter().take(at_fault);
     let mut lines: Vec<_> = parties
         .map(|party| (party.op, glossary.catalog.culprit(party.at.stack).map(line)))

@@ -32,6 +32,25 @@ impl Site {
         self.stack.get(self.culprit?)
     }
 
+    /// The frames between the user's line and the runtime.
+    pub fn inner_frames(&self) -> &[Frame] {
+        &self.stack[..self.culprit.unwrap_or(0)]
+    }
+
+    /// Whether both lines are in one function and have the same callers, so that a variable is
+    /// likely to mean the same at both.
+    pub fn shares_scope(&self, other: &Self) -> bool {
+        let (own, others) = (self.inner_frames().len(), other.inner_frames().len());
+        match (self.stack[own..].split_first(), other.stack[others..].split_first()) {
+            // A deep stack is cut short, by as many frames as it has inner ones.
+            (Some((frame, callers)), Some((its_frame, its_callers))) => {
+                frame.shares_scope(its_frame)
+                    && callers.iter().zip(its_callers).all(|(a, b)| a == b)
+            }
+            _ => false,
+        }
+    }
+
     /// `serve.py:41`, for a sentence or a table.
     pub fn brief(&self) -> Option<String> {
         self.frame().map(Frame::brief)

@@ -1,5 +1,7 @@
 //! The tables that the text and the HTML page share, as rows of plain cells.
 
+use std::iter::repeat;
+
 use npusan_observe::units::{bytes, counted, duration, number, runs, times};
 use npusan_observe::{latency, values};
 
@@ -28,20 +30,15 @@ impl Table {
 }
 
 pub fn findings(findings: &[Finding]) -> Table {
-    let row = |finding: &Finding| {
-        let accesses = finding.accesses.iter().map(|access| match access.site.brief() {
-            Some(line) => format!("{} at {line}", access.op),
-            None => access.op.clone(),
-        });
-        vec![
-            finding.id.to_string(),
-            kind_name(finding.kind).to_owned(),
-            times(finding.count),
-            accesses.collect::<Vec<_>>().join(", then "),
-            runs(&finding.pids),
-            runs(&finding.ranks),
-        ]
-    };
+    let mut rows = Vec::new();
+    for finding in findings {
+        // The conflicts that the same fix cures follow, each marked with a plus.
+        let numbers = [finding.id.to_string()].into_iter().chain(repeat("+".to_owned()));
+        rows.extend(numbers.zip(finding.conflicts()).map(|(number, conflict)| {
+            let (kind, hit) = (kind_name(conflict.kind).to_owned(), times(conflict.count));
+            vec![number, kind, hit, conflict.brief(), runs(conflict.pids), runs(conflict.ranks)]
+        }));
+    }
     let columns = &[
         ("#", Right),
         ("kind", Left),
@@ -50,7 +47,7 @@ pub fn findings(findings: &[Finding]) -> Table {
         ("pids", Left),
         ("ranks", Left),
     ];
-    Table { columns, rows: findings.iter().map(row).collect() }
+    Table { columns, rows }
 }
 
 pub fn suppressions(rules: &[suppressions::Outcome]) -> Table {

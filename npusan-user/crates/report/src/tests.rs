@@ -195,13 +195,72 @@ fn a_tensor_that_the_line_does_not_name_is_left_unnamed() {
 }
 
 #[test]
-fn record_stream_on_the_owner_is_mended_there() {
+fn a_variable_that_may_be_a_tuple_is_only_a_hint() {
+    let mut program = Program::new();
+    program.at(10, "best = logits.topk(2)").alloc(X, MAIN);
+    program.at(20, "send(best)").read("aclnnAdds", SIDE, X).at(21, "del best").free(X, MAIN);
+    assert_fix(&program, InsertBefore, 20, "<tensor>.record_stream(torch.npu.current_stream())");
+    assert!(only_finding(&program).fix.message.contains("serve.py:10, perhaps `best` or a part"));
+}
+
+#[test]
+fn a_copy_that_is_given_its_stream_is_not_on_the_current_one() {
+    let cases = [
+        ("out.copy_(x, non_blocking=True)", "torch.npu.current_stream()"),
+        ("acl.rt.memcpy_async(to, n, x, n, 2, handle)", "<stream 1>"),
+        ("acl.rt.memcpy_async(to, n, x, n, 2, self.side.npu_stream)", "self.side"),
+    ];
+    for (source, waiter) in cases {
+        let (mut program, read) = (written(), Some(access(Mode::Read, X, &[4])));
+        program.at(20, source).launch(LaunchKind::Copy, "aclrtMemcpyAsync", SIDE, read, None);
+        assert_fix(&program, InsertBefore, 20, &format!("{waiter}.wait_stream(<stream 0>)"));
+    }
+}
+
+#[test]
+fn a_library_that_switches_streams_hides_which_one_is_current() {
     let mut program = written();
-    program.at(12, "x.record_stream(main)");
-    program.push(Kind::RecordStream { address: X, stream: Some(MAIN) });
-    read_aside(program.at(13, "side.wait_stream(main)").wait_stream(SIDE, MAIN));
-    program.at(21, "del x").free(X, MAIN);
-    assert_fix(&program, Replace, 12, "x.record_stream(side)");
+    let fsdp = frame("/venv/site-packages/torch/distributed/fsdp/gather.py", 7, "gather", "x + 1");
+    program.stack(vec![fsdp, frame("train.py", 20, "step", "model(batch)")]);
+    let code = "<stream 1>.wait_stream(<stream 0>)";
+    assert_fix(program.read("aclnnAdds", SIDE, X), InsertBefore, 20, code);
+}
+
+#[test]
+fn a_graphs_stream_is_the_one_that_replays_it() {
+    let mut program = Program::new();
+    read_aside(program.capture(X, 1).replay(1));
+    let message = only_finding(&program).fix.message;
+    assert!(message.ends_with("<stream 0> is the one that replays graph 1 at serve.py:64"));
+}
+
+#[test]
+fn every_test_that_hits_a_bug_is_named() {
+    let mut program = Program::new();
+    let pytest = frame("/venv/site-packages/_pytest/python.py", 157, "pytest_pyfunc_call", "");
+    for (test, address) in [("test_a", X), ("TestB.test_b", X + 0x1000)] {
+        for (line, stream) in [(1, MAIN), (2, SIDE)] {
+            let (own, test) = (frame("a.py", line, "f", "x"), frame("t.py", 9, test, "f()"));
+            let decorator = frame("utils.py", 3, "wrapper", "return test()");
+            program.stack(vec![own, test, decorator, pytest.clone()]);
+            program.write("aclnnAdd", stream, address);
+        }
+    }
+    assert_eq!(only_finding(&program).tests, ["t.py::test_a", "t.py::TestB::test_b"]);
+    assert!(only_finding(Program::new().race(X)).tests.is_empty());
+}
+
+#[test]
+fn record_stream_on_the_owner_is_mended_there() {
+    // Above the wait, `side` may have no value yet.
+    for (recorded, action, fixed) in [(14, Replace, 14), (12, InsertBefore, 20)] {
+        let mut program = written();
+        program.at(13, "side.wait_stream(main)").wait_stream(SIDE, MAIN);
+        program.at(recorded, "x.record_stream(main)");
+        read_aside(program.push(Kind::RecordStream { address: X, stream: Some(MAIN) }));
+        program.at(21, "del x").free(X, MAIN);
+        assert_fix(&program, action, fixed, "x.record_stream(side)");
+    }
 }
 
 #[test]

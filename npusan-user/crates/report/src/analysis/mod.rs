@@ -14,7 +14,7 @@ use anyhow::Result;
 pub use console::Console;
 use files::Files;
 pub use files::{Destinations, Output};
-use npusan_activity::{Activity, Catalog, Kind, LaunchKind, Needs, Sink};
+use npusan_activity::{Activity, Catalog, Kind, Needs, Sink};
 use npusan_check::{self as check, Checker};
 use npusan_observe::latency::{Breakdown, Latency};
 use npusan_observe::values::Values;
@@ -152,6 +152,7 @@ impl Analysis {
     fn observe(&mut self, activity: &Activity) {
         self.glossary.catalog.observe(activity);
         self.watched.observe(activity);
+        self.ledger.observe(activity);
         self.doubts.observe(&activity.kind);
         // With no check asked for, the checker still keeps the count of what went unseen.
         if self.needs.checks
@@ -161,9 +162,7 @@ impl Analysis {
         }
         match &activity.kind {
             Kind::Timing(_) => self.timings += 1,
-            Kind::Launch(launch) if launch.kind == LaunchKind::Collective => {
-                self.glossary.note_collective(launch.name);
-            }
+            Kind::Launch(launch) => self.glossary.note_launch(launch),
             Kind::Failure { .. } => self.tell_failure(activity),
             _ => {}
         }

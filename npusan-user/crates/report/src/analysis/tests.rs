@@ -4,6 +4,8 @@ use npusan_activity::recording::Ending;
 use npusan_activity::{Blindness, Check, Cut, Gap, Metric, ProcessInfo};
 use npusan_testing::recording::decode;
 
+use npusan_activity::LaunchKind;
+
 use super::*;
 use crate::fixture::{Buffer, MAIN, Program};
 

@@ -11,11 +11,11 @@ use crate::site::Site;
 pub struct Excerpt<'a> {
     pub site: &'a Site,
     pub label: String,
-    /// It is at fault, rather than background, and so comes with its callers.
+    /// Whether the line is at fault rather than background. If so, its callers are shown too.
     pub primary: bool,
 }
 
-/// In the order in which they happened.
+/// The lines to show, in the order in which they ran.
 pub fn excerpts(finding: &Finding) -> Vec<Excerpt<'_>> {
     let mut shown = Vec::new();
     let is_race = matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_)));
@@ -47,7 +47,7 @@ fn background(site: &Site, label: String) -> Excerpt<'_> {
     Excerpt { site, label, primary: false }
 }
 
-fn label(access: &Access, number: u32) -> String {
+pub fn label(access: &Access, number: u32) -> String {
     let Access { op, stream, mode, .. } = access;
     let mode = if *mode == "unknown" { "use" } else { mode };
     let mut label = format!("({number}) {mode} of {} by {op} on {stream}", operand(access));
@@ -126,7 +126,7 @@ fn slip(slip: &Slip) -> Vec<Excerpt<'_>> {
     vec![background(site, label)]
 }
 
-/// Each is a heading and its text.
+/// The notes under the excerpts, each as a heading and its text.
 pub fn notes(finding: &Finding) -> Vec<(&'static str, String)> {
     let mut notes = vec![("why", finding.why.clone())];
     notes.extend(finding.doubt.map(|doubt| ("unproved", doubt.to_owned())));
@@ -136,6 +136,7 @@ pub fn notes(finding: &Finding) -> Vec<(&'static str, String)> {
         notes.extend(allocated.map(|frame| ("allocated", frame.to_string())));
     }
     notes.extend(streams(finding).map(|streams| ("streams", streams)));
+    notes.extend(tests(finding).map(|tests| ("test", tests)));
     notes.extend(finding.processes.first().map(|process| ("process", process.to_string())));
     if finding.processes.len() > 1 {
         let mut all = format!("pids {}", runs(&finding.pids));
@@ -145,6 +146,14 @@ pub fn notes(finding: &Finding) -> Vec<(&'static str, String)> {
         notes.push(("seen in", all));
     }
     notes
+}
+
+fn tests(finding: &Finding) -> Option<String> {
+    let (first, others) = finding.tests.split_first()?;
+    Some(match others.len() {
+        0 => first.clone(),
+        count => format!("{first}, and {}", counted(count as u64, "other test")),
+    })
 }
 
 fn streams(finding: &Finding) -> Option<String> {

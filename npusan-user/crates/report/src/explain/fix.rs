@@ -1,12 +1,16 @@
-//! The one line that would put a finding right.
+//! Suggests the one line that would put a finding right.
+//!
+//! The line uses a name of the program's only where `variables` is sure of it. Anything else is a
+//! placeholder in angle brackets, and the message says what each placeholder stands for.
 
-use super::variables::{self, call, line};
-use super::{Story, block, freed};
+use super::python::{self, call, statement};
+use super::variables::{self, TensorName, line};
+use super::{Story, block, freed, streams};
 use crate::finding::{Access, Action, Edit, Finding, Fix, Slip, Wait};
-use crate::site::{Site, Stream};
+use crate::site::{Frame, Site, Stream};
 
 pub fn suggest(story: Story, finding: &Finding) -> Fix {
-    let advisor = Advisor { finding, native: is_native(finding) };
+    let mut advisor = Advisor { finding, native: is_native(finding), legend: Vec::new() };
     match story {
         Story::Race(first, second) | Story::Reuse(first, second) => advisor.order(first, second),
         Story::Unrecorded(access) => advisor.record(access),
@@ -20,7 +24,7 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
         }),
         Story::FreedWhilePending(access) => {
             let message = format!("wait for {} before the free", access.stream);
-            advisor.synchronize(message, &access.stream, freed(finding).unwrap_or(&access.site))
+            advisor.synchronize(message, access, freed(finding).unwrap_or(&access.site))
         }
         Story::Refilled(upload) => advisor.guard_upload(upload),
     }
@@ -35,71 +39,38 @@ fn is_native(finding: &Finding) -> bool {
         && finding.allocations.iter().all(|block| block.owner.is_none())
 }
 
-fn is_on_current_stream(access: &Access) -> bool {
-    !access.collective && access.issued().frame().is_some_and(|frame| !frame.native)
-}
-
 /// Whether the statement only records an event, and so can be moved.
 fn is_record(statement: &str) -> bool {
     let value = statement.split_once(" = ").map_or(statement, |(_, value)| value);
     call(value, "record").or(call(value, "record_event")).is_some()
 }
 
-fn words(message: String) -> Fix {
-    Fix { message, edit: None }
+/// Whether a line that is put after the frame's statement runs straight after it.
+fn can_be_followed(frame: &Frame) -> bool {
+    let line = statement(frame.source.as_deref().unwrap_or_default());
+    let leaves = line.starts_with("return ") || line.ends_with(':');
+    !leaves && !frame.function.ends_with("<lambda>")
 }
 
-fn edit(message: String, action: Action, code: String, site: &Site) -> Fix {
-    Fix { message, edit: Some(Edit { action, code, at: site.frame().cloned() }) }
+fn words(message: String) -> Fix {
+    Fix { message, edit: None }
 }
 
 struct Advisor<'a> {
     finding: &'a Finding,
     native: bool,
+    /// A clause for each placeholder that has been used.
+    legend: Vec<String>,
 }
 
-impl Advisor<'_> {
-    fn variable(&self, stream: &Stream, site: &Site) -> Option<&str> {
-        variables::stream(self.finding, stream, site.frame()?)
-    }
-
-    fn stream(&self, stream: &Stream, site: &Site) -> String {
-        self.variable(stream, site).map_or_else(|| format!("<{stream}>"), str::to_owned)
-    }
-
-    /// The stream of `access`, as named on the line that issued it.
-    fn own_stream(&self, access: &Access) -> String {
-        match self.variable(&access.stream, access.issued()) {
-            None if is_on_current_stream(access) => "torch.npu.current_stream()".to_owned(),
-            _ => self.stream(&access.stream, access.issued()),
-        }
-    }
-
-    /// Says where to get the stream of (1) from, if `site` has no name for it.
-    fn legend(&self, first: &Access, site: &Site) -> String {
-        match self.variable(&first.stream, site) {
-            None if is_on_current_stream(first) => {
-                format!("; <{}> is the one that is current at (1)", first.stream)
-            }
-            _ => String::new(),
-        }
-    }
-
-    fn order(&self, first: &Access, second: &Access) -> Fix {
+impl<'a> Advisor<'a> {
+    fn order(&mut self, first: &Access, second: &Access) -> Fix {
         let site = second.issued();
-        if first.collective && !self.native {
-            let message = "wait for the collective before (2), with the handle that it returned";
-            return edit(
-                message.to_owned(),
-                Action::InsertBefore,
-                "<work>.wait()".to_owned(),
-                site,
-            );
+        if first.is_collective() && !self.native {
+            return self.wait_for_collective("wait for the collective before (2)", site);
         }
         if second.stream.is_host() {
-            let message =
-                format!("wait for {} before (2){}", first.stream, self.legend(first, site));
-            return self.synchronize(message, &first.stream, site);
+            return self.synchronize(format!("wait for {} before (2)", first.stream), first, site);
         }
         if let (Some(a), Some(b)) = (&first.graph, &second.graph)
             && a.number == b.number
@@ -112,99 +83,195 @@ impl Advisor<'_> {
         if let Some(fix) = self.mend_slip(first) {
             return fix;
         }
+        let awaited = self.stream_elsewhere(first, site);
         // A collective waits for the stream that is current where it is called.
-        let (waiter, code_for_waiter) = match second.collective && !self.native {
+        let (waiter, code_for_waiter) = match second.is_collective() && !self.native {
             true => ("the current stream", "torch.npu.current_stream()".to_owned()),
             false => (second.stream.name.as_str(), self.own_stream(second)),
         };
-        let awaited = self.stream(&first.stream, site);
         let code = match self.native {
             true => format!(
                 "aclrtRecordEvent(event, {awaited}); aclrtStreamWaitEvent({code_for_waiter}, event);"
             ),
             false => format!("{code_for_waiter}.wait_stream({awaited})"),
         };
-        let legend = self.legend(first, site);
-        let message = format!("make {waiter} wait for {} before (2){legend}", first.stream);
-        edit(message, Action::InsertBefore, code, site)
+        let message = format!("make {waiter} wait for {} before (2)", first.stream);
+        self.edit(message, Action::InsertBefore, code, site.frame())
     }
 
-    /// Changes the line that slipped, if that is enough: it must come after (1).
-    fn mend_slip(&self, first: &Access) -> Option<Fix> {
-        let in_time = |wait: &Wait| wait.waited.time_ns > first.issued().time_ns;
+    /// Corrects the program's own wait, if that comes after all the work that it has to cover.
+    fn mend_slip(&mut self, first: &Access) -> Option<Fix> {
+        let last = self.last_to_cover()?.issued();
+        let in_time = |wait: &Wait| wait.waited.time_ns > last.time_ns;
         match self.finding.slip.as_ref()? {
             Slip::WaitsForItself { wait } if in_time(wait) => {
                 let site = &wait.waited;
-                let (waiter, _) = call(line(site, site.frame()?), "wait_stream")?;
-                let code = format!("{waiter}.wait_stream({})", self.stream(&first.stream, site));
-                let legend = self.legend(first, site);
-                let message = format!("wait for {} instead{legend}", first.stream);
-                Some(edit(message, Action::Replace, code, site))
+                let (waiter, _) = call(line(site, site), "wait_stream")?;
+                let code = format!("{waiter}.wait_stream({})", self.stream_elsewhere(first, site));
+                let message = format!("wait for {} instead", first.stream);
+                Some(self.edit(message, Action::Replace, code, site.frame()))
             }
             Slip::RecordedTooEarly { wait } if in_time(wait) => {
-                let at = first.issued().frame()?;
-                let code = Some(line(&wait.recorded, at)).filter(|code| is_record(code))?;
+                let code = Some(line(&wait.recorded, last)).filter(|code| is_record(code))?;
+                // With no stream named, `record()` takes the current one.
+                let takes_current = code.ends_with(".record()") || code.contains("current_stream(");
+                let frame = last.frame().filter(|frame| can_be_followed(frame))?;
                 let message = format!(
-                    "record the event after (1), rather than at {}",
+                    "record the event after all the work that it has to cover, rather than at {}",
                     wait.recorded.brief()?
                 );
-                // With no stream named, `record()` takes the current one, which at (1) is right.
-                Some(edit(message, Action::InsertAfter, code.to_owned(), first.issued()))
+                (!takes_current || streams::is_current(self.last_to_cover()?))
+                    .then(|| self.edit(message, Action::InsertAfter, code.to_owned(), Some(frame)))
             }
             _ => None,
         }
     }
 
-    fn record(&self, access: &Access) -> Fix {
-        let user = &access.stream;
-        if let Some(Slip::RecordStreamOnOwner { call: site }) = &self.finding.slip
-            && let Some(at) = site.frame()
-            && let Some((tensor, _)) = call(line(site, at), "record_stream")
-        {
-            let code = format!("{tensor}.record_stream({})", self.stream(user, site));
-            return edit(
-                format!("name {user}, which uses the tensor"),
-                Action::Replace,
-                code,
-                site,
-            );
-        }
-        let site = access.issued();
-        if access.collective {
-            let message = "wait for the collective before the tensor is freed".to_owned();
-            let site = freed(self.finding).unwrap_or(site);
-            return edit(message, Action::InsertBefore, "<work>.wait()".to_owned(), site);
-        }
-        // Before the use rather than after it: that line may return, or drop the last reference.
-        let tensor = block(self.finding).zip(site.frame());
-        let tensor = tensor.and_then(|(block, at)| variables::tensor(block, at));
-        let code =
-            format!("{}.record_stream({})", tensor.unwrap_or("<tensor>"), self.own_stream(access));
-        let message = format!("tell the allocator that {user} uses the tensor");
-        edit(message, Action::InsertBefore, code, site)
+    /// The latest of the group's first accesses. `None` if they are not all of one step, so that
+    /// their order is not known.
+    fn last_to_cover(&self) -> Option<&'a Access> {
+        let [first, second] = &self.finding.accesses[..] else { return None };
+        self.finding.related.iter().try_fold(first, |last, other| {
+            let work = other.accesses.first()?;
+            let (at, limit) = (work.issued(), second.issued());
+            (at.thread == first.issued().thread && at.time_ns < limit.time_ns)
+                .then_some(if at.time_ns > last.issued().time_ns { work } else { last })
+        })
     }
 
-    fn synchronize(&self, message: String, stream: &Stream, site: &Site) -> Fix {
-        let stream = self.stream(stream, site);
+    fn record(&mut self, access: &Access) -> Fix {
+        let (user, site) = (&access.stream, access.issued());
+        if let Some(Slip::RecordStreamOnOwner { call: wrong }) = &self.finding.slip
+            && let Some((tensor, _)) = call(line(wrong, wrong), "record_stream")
+        {
+            // The stream may have a name only by the time that it is used.
+            let is_named = |site| variables::stream(self.finding, user, site).is_some();
+            let (action, at) = match !is_named(wrong) && is_named(site) && wrong.shares_scope(site)
+            {
+                true => (Action::InsertBefore, site),
+                false => (Action::Replace, wrong),
+            };
+            let code = format!("{tensor}.record_stream({})", self.stream_elsewhere(access, at));
+            return self.edit(
+                format!("name {user}, which uses the tensor"),
+                action,
+                code,
+                at.frame(),
+            );
+        }
+        if access.is_collective() {
+            let site = freed(self.finding).unwrap_or(site);
+            return self
+                .wait_for_collective("wait for the collective before the tensor is freed", site);
+        }
+        // The call goes before the use, since that line may return or drop the last reference.
+        let code = format!("{}.record_stream({})", self.tensor(site), self.own_stream(access));
+        let message = format!("tell the allocator that {user} uses the tensor");
+        self.edit(message, Action::InsertBefore, code, site.frame())
+    }
+
+    fn wait_for_collective(&mut self, message: &str, site: &Site) -> Fix {
+        self.legend.push("<work> is the handle that it returned".to_owned());
+        let code = "<work>.wait()".to_owned();
+        self.edit(message.to_owned(), Action::InsertBefore, code, site.frame())
+    }
+
+    fn synchronize(&mut self, message: String, access: &Access, site: &Site) -> Fix {
+        let stream = self.stream_elsewhere(access, site);
         let code = match self.native {
             true => format!("aclrtSynchronizeStream({stream});"),
             false => format!("{stream}.synchronize()"),
         };
-        edit(message, Action::InsertBefore, code, site)
+        self.edit(message, Action::InsertBefore, code, site.frame())
     }
 
-    fn guard_upload(&self, upload: &Access) -> Fix {
-        let stream = self.own_stream(upload);
-        let (code, wait) = match self.native {
-            true => (
-                format!("aclrtRecordEvent(uploaded, {stream});"),
-                "aclrtSynchronizeEvent(uploaded)",
-            ),
-            false => (format!("uploaded = {stream}.record_event()"), "uploaded.synchronize()"),
+    fn guard_upload(&mut self, upload: &'a Access) -> Fix {
+        let wait = match self.native {
+            true => "aclrtSynchronizeEvent(uploaded)",
+            false => "uploaded.synchronize()",
         };
         let message = format!(
-            "record an event after the upload, and call `{wait}` before changing the buffer"
+            "record an event after the step's last upload, and call `{wait}` before changing any \
+             buffer that it uploaded"
         );
-        edit(message, Action::InsertAfter, code, upload.issued())
+        let Some(last) = self.last_to_cover() else { return words(message) };
+        let site = last.issued();
+        // After a helper that returns its upload, the event is recorded by the caller.
+        let mut outwards = site.stack.iter().skip(site.culprit.unwrap_or(0));
+        let frame = outwards.find(|frame| !frame.library && can_be_followed(frame));
+        let frame = frame.or(site.frame());
+        let stream = match frame == site.frame() {
+            true => self.own_stream(last),
+            false => self.placeholder(upload),
+        };
+        let code = match self.native {
+            true => format!("aclrtRecordEvent(uploaded, {stream});"),
+            false => format!("uploaded = {stream}.record_event()"),
+        };
+        self.edit(message, Action::InsertAfter, code, frame)
+    }
+
+    /// The stream of `access`, as code for the line that issued it.
+    fn own_stream(&mut self, access: &Access) -> String {
+        let is_named = variables::stream(self.finding, &access.stream, access.issued()).is_some();
+        if is_named || !streams::is_current(access) {
+            return self.stream_elsewhere(access, access.issued());
+        }
+        // Each device has a current stream of its own.
+        let mut devices = self.finding.accesses.iter().filter_map(|other| other.stream.device);
+        match access.stream.device.filter(|&own| devices.any(|device| device != own)) {
+            Some(device) => format!("torch.npu.current_stream({device})"),
+            None => "torch.npu.current_stream()".to_owned(),
+        }
+    }
+
+    /// The stream of `access`, as code for a line at which another stream may be current.
+    fn stream_elsewhere(&mut self, access: &Access, site: &Site) -> String {
+        match variables::stream(self.finding, &access.stream, site) {
+            Some(name) => name.to_owned(),
+            None => self.placeholder(access),
+        }
+    }
+
+    fn placeholder(&mut self, access: &Access) -> String {
+        let stream: &Stream = &access.stream;
+        let is_first = self.finding.accesses.first().is_some_and(|first| first.stream == *stream);
+        let label = if is_first { "(1)" } else { "(2)" };
+        let meaning = match &access.graph {
+            Some(node) if node.replay.is_some() => {
+                let at = access.issued().brief().map(|line| format!(" at {line}"));
+                format!("the one that replays graph {}{}", node.number, at.unwrap_or_default())
+            }
+            _ if streams::is_current(access) => format!("the one that is current at {label}"),
+            _ => format!("the one that {label} is given to"),
+        };
+        self.legend.push(format!("<{stream}> is {meaning}"));
+        format!("<{stream}>")
+    }
+
+    /// The block's tensor, as code for the line that uses it.
+    fn tensor(&mut self, site: &Site) -> String {
+        let block = block(self.finding);
+        let hint = match block.and_then(|block| variables::tensor(block, site)) {
+            Some(TensorName::Certain(name)) => return name.to_owned(),
+            Some(TensorName::Possible(name)) => format!(", perhaps `{name}` or a part of it"),
+            None => String::new(),
+        };
+        let allocated = block.and_then(|block| block.allocated.as_ref()?.brief());
+        let origin =
+            allocated.map_or("that (1) uses".to_owned(), |at| format!("allocated at {at}"));
+        self.legend.push(format!("<tensor> is the one {origin}{hint}"));
+        "<tensor>".to_owned()
+    }
+
+    fn edit(&mut self, message: String, action: Action, code: String, at: Option<&Frame>) -> Fix {
+        let mut clauses = vec![message];
+        clauses.append(&mut self.legend);
+        let source = at.and_then(|frame| frame.source.as_deref());
+        if source.is_some_and(|source| python::is_fragment(statement(source))) {
+            let side = if action == Action::InsertAfter { "after" } else { "before" };
+            clauses.push(format!("the new line goes {side} the whole statement"));
+        }
+        Fix { message: clauses.join("; "), edit: Some(Edit { action, code, at: at.cloned() }) }
     }
 }

@@ -2,10 +2,14 @@
 
 mod excerpts;
 mod fix;
+mod pytest;
+mod python;
+mod streams;
 mod variables;
 
-pub use excerpts::{Excerpt, excerpts, notes};
+pub use excerpts::{Excerpt, excerpts, label, notes};
 use npusan_check::FindingKind;
+pub use pytest::running_test;
 
 use super::finding::{Access, Allocation, Finding, Slip};
 use super::site::Site;
@@ -18,7 +22,7 @@ pub fn fill_in(finding: &mut Finding) {
     (finding.headline, finding.why, finding.fix) = (headline, why, fix);
 }
 
-/// The ways in which things go wrong. Each has its own words and its own fix.
+/// The ways in which a program goes wrong. Each has its own wording and its own fix.
 #[derive(Clone, Copy)]
 enum Story<'a> {
     Race(&'a Access, &'a Access),
@@ -41,7 +45,7 @@ impl<'a> Story<'a> {
             (FindingKind::HostBufferRace, _) => Self::Refilled(first),
             (FindingKind::UseAfterFree, Some(second)) => Self::Reuse(first, second),
             (FindingKind::UseAfterFree, None) => match freed(finding) {
-                // It came to light at whichever was the later, the free or the use.
+                // The finding was made at the later of the free and the use.
                 Some(free) if free.time_ns >= finding.first_seen_ns => {
                     Self::FreedWhilePending(first)
                 }

@@ -6,7 +6,7 @@ use npusan_observe::units::{counted, times};
 
 use super::{Text, picture};
 use crate::explain::{self, Excerpt};
-use crate::finding::{Action, Fix};
+use crate::finding::{Action, Conflict, Fix};
 use crate::site::{Frame, Site};
 use crate::{Finding, Severity, kind_name};
 
@@ -27,7 +27,18 @@ pub fn article(f: &mut Formatter, finding: &Finding) -> fmt::Result {
     }
     writeln!(f, "</dl>")?;
     fix(f, &finding.fix)?;
+    finding.conflicts().skip(1).try_for_each(|other| related(f, other))?;
     writeln!(f, "</article>")
+}
+
+fn related(f: &mut Formatter, conflict: Conflict) -> fmt::Result {
+    let (kind, headline) = (kind_name(conflict.kind), Text(conflict.headline));
+    let hit = times(conflict.count);
+    writeln!(f, "<details><summary>The same fix cures a {kind}, hit {hit}: {headline}</summary>")?;
+    for (access, number) in conflict.accesses.iter().zip(1..) {
+        excerpt(f, &access.site, &explain::label(access, number), true)?;
+    }
+    writeln!(f, "</details>")
 }
 
 pub fn excerpt(f: &mut Formatter, site: &Site, label: &str, primary: bool) -> fmt::Result {

@@ -15,7 +15,7 @@ const PREAMBLE: &str = "\
 /// Each rule names its line by the text and not the number, so that it outlives edits above it.
 pub fn generate(findings: &[Finding]) -> String {
     let mut file = PREAMBLE.to_owned();
-    for finding in findings {
+    for finding in findings.iter().flat_map(Finding::conflicts) {
         // Only the first access of a missing record_stream is there when it is first seen.
         let at_fault = if finding.kind == FindingKind::MissingRecordStream { 1 } else { 2 };
         let Some(access) = finding.accesses.iter().take(at_fault).next_back() else { continue };

@@ -28,6 +28,9 @@ pub fn finding(finding: &Finding, color: bool) -> String {
     for (heading, note) in explain::notes(finding) {
         sheet.note(heading, &note);
     }
+    for other in finding.conflicts().skip(1) {
+        sheet.note("same fix", &format!("{}: {}", kind_name(other.kind), other.brief()));
+    }
     sheet.fix(&finding.fix);
     sheet.page.text + "\n"
 }

@@ -1,0 +1,208 @@
+//! Decides which conflicts one fix cures.
+//!
+//! One missing wait usually leaves several pairs of accesses unordered. The first pair leads a
+//! group, and its fix is a wait just before its second access. That wait also orders another pair
+//! of the same two streams if the leader's line runs between that pair's accesses. The other pair
+//! may first be hit in a later step or in another rank, so the times at which each leader's line
+//! last ran are kept. A pair for which there is no such evidence stays a finding of its own.
+
+use npusan_activity::{Activity, Frame, Kind, ProcessId, Span, StackId, StreamId};
+use npusan_check::{self as check, FindingKind, Party, Place};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::describe::Glossary;
+
+/// Groups have the numbers that the caller gives them. There is at most one entry here for each of
+/// the checker's findings and each process that is running.
+#[derive(Default)]
+pub struct Grouping {
+    groups: Vec<Group>,
+    /// The stacks before which some group's fix goes.
+    fixed_stacks: FxHashSet<StackId>,
+    last_run: FxHashMap<(ProcessId, StackId, Option<StreamId>), u64>,
+}
+
+struct Group {
+    number: usize,
+    is_warning: bool,
+    leader: Remedy,
+    /// Times at which the fix would have run, with the stacks that ran there.
+    fixed_at: Vec<(ProcessId, Place)>,
+}
+
+/// What a conflict lacks.
+#[derive(Clone, Copy)]
+enum Remedy {
+    /// A stream or the host has to wait.
+    Wait(MissingWait),
+    /// The owner of a block has to wait. The suggested fix is `record_stream`, which cures no other
+    /// conflict, so such a conflict can join a group and cannot lead one.
+    WaitOrRecordStream(MissingWait),
+    /// The host has to wait for an upload, somewhere before it changes the buffer.
+    WaitForUpload(MissingWait),
+    /// A block has to be kept beyond this free.
+    KeepAlive { process: ProcessId, block: Span, freed: Place },
+}
+
+/// `waiter` has to wait for `awaited` after `work` is issued, and no later than `needed`.
+#[derive(Clone, Copy)]
+struct MissingWait {
+    process: ProcessId,
+    awaited: StreamId,
+    /// `None` is the host.
+    waiter: Option<StreamId>,
+    work: Place,
+    needed: Place,
+    /// The work is a collective, whose handle waits for it and for nothing later.
+    is_collective: bool,
+}
+
+impl Grouping {
+    /// Notes when the lines run before which a fix goes.
+    #[inline]
+    pub fn observe(&mut self, activity: &Activity) {
+        let Activity { process, stack, time, .. } = *activity;
+        let stream = match &activity.kind {
+            Kind::Launch(launch) => Some(launch.stream),
+            Kind::Replay(replay) => Some(replay.stream),
+            Kind::HostAccess { .. } => None,
+            Kind::End { .. } => return self.last_run.retain(|key, _| key.0 != process),
+            _ => return,
+        };
+        if self.fixed_stacks.contains(&stack) {
+            self.last_run.insert((process, stack, stream), time);
+        }
+    }
+
+    /// Adds a conflict to the first group whose fix cures it, and gives that group's number.
+    /// If there is none, the conflict leads a new group, called `number`.
+    pub fn place(&mut self, facts: &check::Finding, number: usize, glossary: &Glossary) -> usize {
+        let Some(remedy) = Remedy::of(facts, glossary) else { return number };
+        let is_warning = facts.doubt.is_some();
+        let cures =
+            |group: &Group| group.is_warning == is_warning && self.cures(group, remedy, glossary);
+        let found = self.groups.iter().position(cures);
+        let index = found.unwrap_or_else(|| {
+            self.groups.push(Group { number, is_warning, leader: remedy, fixed_at: Vec::new() });
+            self.groups.len() - 1
+        });
+        match remedy {
+            Remedy::Wait(wait) if found.is_none() => self.note_fix(index, wait, glossary),
+            // The one wait for a round of uploads comes before all of their next round.
+            Remedy::WaitForUpload(wait) => self.note_fix(index, wait, glossary),
+            _ => {}
+        }
+        self.groups[index].number
+    }
+
+    /// Notes that the leader of group `number` was hit again, by way of other callers.
+    pub fn repeat(&mut self, facts: &check::Finding, number: usize, glossary: &Glossary) {
+        let Some(index) = self.groups.iter().position(|group| group.number == number) else {
+            return;
+        };
+        match (self.groups[index].leader, Remedy::of(facts, glossary)) {
+            (Remedy::Wait(leader), Some(Remedy::Wait(wait)))
+            | (Remedy::WaitForUpload(leader), Some(Remedy::WaitForUpload(wait)))
+                if is_same_line(leader.needed, wait.needed, glossary) =>
+            {
+                self.note_fix(index, wait, glossary);
+            }
+            _ => {}
+        }
+    }
+
+    fn note_fix(&mut self, index: usize, wait: MissingWait, glossary: &Glossary) {
+        self.groups[index].fixed_at.push((wait.process, wait.needed));
+        if line(wait.needed, glossary).is_some() {
+            self.fixed_stacks.insert(wait.needed.stack);
+        }
+    }
+
+    fn cures(&self, group: &Group, remedy: Remedy, glossary: &Glossary) -> bool {
+        match (group.leader, remedy) {
+            (Remedy::Wait(leader), Remedy::Wait(wait) | Remedy::WaitOrRecordStream(wait)) => {
+                leader.covers(wait)
+                    && (is_same_line(leader.needed, wait.needed, glossary)
+                        || self.ran_in_time(group, leader.waiter, wait))
+            }
+            (Remedy::WaitForUpload(leader), Remedy::WaitForUpload(wait)) => {
+                leader.awaited == wait.awaited && self.ran_in_time(group, Some(wait.awaited), wait)
+            }
+            (
+                Remedy::KeepAlive { process, block, freed },
+                Remedy::KeepAlive { process: its_process, block: its_block, freed: its_free },
+            ) => (process, block, freed) == (its_process, its_block, its_free),
+            _ => false,
+        }
+    }
+
+    /// Whether the group's fixed line gave work to `stream` while `wait` was due.
+    fn ran_in_time(&self, group: &Group, stream: Option<StreamId>, wait: MissingWait) -> bool {
+        group.fixed_at.iter().any(|&(process, place)| {
+            let first = (process == wait.process).then_some(place.time);
+            let last = self.last_run.get(&(wait.process, place.stack, stream)).copied();
+            first.into_iter().chain(last).any(|at| wait.work.time < at && at <= wait.needed.time)
+        })
+    }
+}
+
+impl MissingWait {
+    /// Whether the wait that is suggested for this one is between the right streams for `other`.
+    fn covers(self, other: Self) -> bool {
+        if self.awaited != other.awaited {
+            return false;
+        }
+        if self.is_collective {
+            let is_earlier = self.process == other.process && other.work.time <= self.work.time;
+            return self.waiter == other.waiter
+                && (is_earlier || self.work.stack == other.work.stack);
+        }
+        // Once the host has waited, the work is finished for every stream.
+        self.waiter == other.waiter || self.waiter.is_none()
+    }
+}
+
+impl Remedy {
+    fn of(facts: &check::Finding, glossary: &Glossary) -> Option<Self> {
+        let (first, process) = (facts.accesses.first()?, *facts.processes.first()?);
+        let (awaited, work) = (first.stream?, issued(first));
+        let is_collective = glossary.is_collective(first.op);
+        let wait =
+            |waiter, needed| MissingWait { process, awaited, waiter, work, needed, is_collective };
+        let block = facts.allocations.first();
+        Some(match (facts.kind, facts.accesses.get(1)) {
+            (FindingKind::DataRace | FindingKind::UseAfterFree, Some(second)) => {
+                Self::Wait(wait(second.stream, issued(second)))
+            }
+            (FindingKind::HostBufferRace, Some(second)) => {
+                Self::WaitForUpload(wait(None, issued(second)))
+            }
+            (FindingKind::MissingRecordStream, _) => {
+                let needed = Place { time: facts.time, ..Place::default() };
+                Self::WaitOrRecordStream(wait(Some(block?.owner?), needed))
+            }
+            (FindingKind::UseAfterFree, None) => match (block?.span, block?.freed?) {
+                (_, freed) if freed.time >= facts.time => Self::Wait(wait(None, freed)),
+                (block, freed) => Self::KeepAlive { process, block, freed },
+            },
+            _ => return None,
+        })
+    }
+}
+
+/// Where the access was given to its stream. For a graph's node that is the replay.
+fn issued(access: &Party) -> Place {
+    access.node.and_then(|node| node.replay).unwrap_or(access.at)
+}
+
+/// The user's line at `place`. A native frame has none: it stands for a whole function.
+fn line(place: Place, glossary: &Glossary) -> Option<&Frame> {
+    glossary.catalog.culprit(place.stack).filter(|frame| frame.line != 0)
+}
+
+fn is_same_line(one: Place, other: Place, glossary: &Glossary) -> bool {
+    line(one, glossary).is_some_and(|frame| Some(frame) == line(other, glossary))
+}
+
+#[cfg(test)]
+mod tests;
