@@ -1,9 +1,11 @@
 """Imports torch and torch_npu once, then forks a process for each program that a test asks for.
 
 The import takes seconds and touches no device, so a forked child is as good as a fresh process.
-Usage: fork_server.py FD, where FD is a socket that `harness.ForkServer` holds the other end of.
+Usage: fork_server.py FD [MODULE...], where FD is a socket that `harness.ForkServer` holds the other
+end of. Each MODULE is imported too.
 """
 
+import importlib
 import json
 import os
 import runpy
@@ -15,6 +17,8 @@ import torch
 import torch_npu  # noqa: F401
 
 torch.set_num_threads(1)
+for module in sys.argv[2:]:
+    importlib.import_module(module)
 
 
 def serve(requests):
