@@ -1,20 +1,24 @@
 //! An operator's tensors, as they are seen one by one before its launch, and what it does to each.
 
-use npusan_activity::{Access, Extent, Gap, Mode, NameId, Region};
+mod accesses;
+mod phase;
+
+pub use accesses::work;
+use npusan_activity::{Gap, NameId, Region, limit};
+pub use phase::{FirstPhase, Parameter, Side};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::context::{Shared, Work};
-use super::operators::{Effect, Role, Roles};
+use super::operators::{READ, Roles};
 
-/// Tensors to one operator. The rest are not seen.
-const MAX_OPERANDS: usize = 16384;
-const MAX_CACHED_ROLES: usize = 16384;
+limit!(OPERANDS = "operands": 16384, "tensors of one operator",
+    Refuses("The rest are not seen, and the launch is not checked"));
+limit!(CACHED_ROLES = "cached_roles": 16384, "combinations of an operator and its absent tensors",
+    Detail("Their roles are worked out anew"));
+
 /// An operator that starts this soon after a cut may have started before it.
 const CUT_SHADOW_NS: u64 = 100_000_000;
-
-pub const READ: Role = Role { effect: Effect::Read, indexed: false };
-pub const WRITE: Role = Role { effect: Effect::Write, indexed: false };
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tensor {
@@ -25,15 +29,6 @@ pub enum Tensor {
     Device(Region),
 }
 
-/// One parameter of an operator, as libnnopbase gets it: a tensor, a list of them, or nothing.
-#[derive(Clone)]
-pub struct Parameter {
-    /// Each with its handle.
-    pub tensors: SmallVec<[(u64, Tensor); 1]>,
-    /// Known for generated operators.
-    pub role: Option<Role>,
-}
-
 #[derive(Clone, Default)]
 pub struct Operands {
     /// From torch_npu, in the order of the call, lists flattened.
@@ -42,12 +37,17 @@ pub struct Operands {
     sealed: bool,
     /// The first arguments may have come before the cut.
     maybe_partial: bool,
-    /// From `aclCreateTensor`, in no useful order.
-    created: Vec<Tensor>,
-    /// From the operator's first phase: inputs, then outputs.
-    pub parameters: Vec<Parameter>,
+    /// From `aclCreateTensor`, each with its handle.
+    created: Vec<(u64, Tensor)>,
+    phase: FirstPhase,
     /// Set once the first phase has begun.
     pub name: NameId,
+}
+
+impl From<FirstPhase> for Operands {
+    fn from(phase: FirstPhase) -> Self {
+        Self { name: phase.name(), phase, ..Self::default() }
+    }
 }
 
 impl Operands {
@@ -64,34 +64,40 @@ impl Operands {
         if self.arguments.is_empty() {
             self.maybe_partial = since_cut.is_some_and(|time| time < CUT_SHADOW_NS);
         }
-        if self.arguments.len() < MAX_OPERANDS {
+        if !OPERANDS.is_reached(self.arguments.len()) {
             self.arguments.push(tensor);
         }
     }
 
-    pub fn created(&mut self, tensor: Tensor) {
+    pub fn created(&mut self, handle: u64, tensor: Tensor) {
         if self.name != NameId::NONE {
             *self = Self::default();
         }
-        if self.created.len() < MAX_OPERANDS {
-            self.created.push(tensor);
+        if !OPERANDS.is_reached(self.created.len()) {
+            self.created.push((handle, tensor));
         }
     }
 
     /// A first phase begins. One that another forwards to gives the parameters anew.
     pub fn begin(&mut self, name: NameId) {
-        self.name = name;
-        self.parameters.clear();
+        (self.name, self.phase) = (name, FirstPhase::new(name));
     }
 
     pub fn parameter(&mut self, parameter: Parameter) {
-        if self.parameters.len() < MAX_OPERANDS {
-            self.parameters.push(parameter);
-        }
+        self.phase.add(parameter);
     }
 
-    pub fn first_phase(&self) -> Self {
-        Self { name: self.name, parameters: self.parameters.clone(), ..Self::default() }
+    /// The first phase has listed its tensors. `from_macro` says that the caller is taken to have
+    /// made them in one expression, as the macros of torch_npu and of its extensions do.
+    pub fn end_first_phase(&mut self, from_macro: bool) -> FirstPhase {
+        if from_macro {
+            self.phase.compare_with(&self.created);
+        }
+        self.phase.clone()
+    }
+
+    pub fn first_phase(&mut self) -> &mut FirstPhase {
+        &mut self.phase
     }
 
     pub fn has_arguments(&self) -> bool {
@@ -99,104 +105,71 @@ impl Operands {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.arguments.is_empty() && self.created.is_empty() && self.parameters.is_empty()
+        self.arguments.is_empty() && self.created.is_empty() && self.phase.is_empty()
     }
 
     /// Takes the best of what was seen. No tensor is ever guessed to be written.
     pub fn resolve(self, name: NameId, shared: &mut Shared) -> Work {
-        let mut known = None;
         if !self.arguments.is_empty() {
-            let mut present: SmallVec<[bool; 16]> =
-                self.arguments.iter().map(|tensor| *tensor != Tensor::Absent).collect();
-            let cut_short = self.maybe_partial
-                && (0..4).any(|_| {
-                    present.insert(0, true);
-                    roles(shared, name, &present).is_some_and(|roles| roles.complete)
-                });
-            if cut_short {
-                return work(
-                    self.arguments.into_iter().zip([READ].into_iter().cycle()),
-                    Some(Gap::UnseenTensors),
-                );
-            }
-            known = roles(shared, name, &present[present.len() - self.arguments.len()..]);
-            if let Some(roles) = known.filter(|roles| roles.complete) {
-                return work(self.arguments.into_iter().zip(roles.roles.iter().copied()), None);
+            self.resolve_arguments(name, shared)
+        } else if !self.phase.is_empty() {
+            self.phase.resolve(name, shared)
+        } else {
+            reads(self.created.into_iter().map(|(_, tensor)| tensor), Gap::UnseenTensors)
+        }
+    }
+
+    fn resolve_arguments(self, name: NameId, shared: &mut Shared) -> Work {
+        let present: Present = self.arguments.iter().map(|it| *it != Tensor::Absent).collect();
+        let cut_short = self.maybe_partial && could_be_longer(shared, name, present.clone());
+        if cut_short || OPERANDS.is_reached(present.len()) {
+            return reads(self.arguments, Gap::UnseenTensors);
+        }
+        let known = roles(shared, name, &present);
+        if let Some(known) = known.filter(|known| known.complete) {
+            return work(self.arguments.into_iter().zip(known.roles.iter().copied()), None);
+        }
+        let known = known.map(|known| known.roles.clone());
+        // After a miss in torch_npu's cache, the operator itself may have said more.
+        if !self.phase.is_empty() {
+            let work = self.phase.resolve(name, shared);
+            if matches!(work.gap, None | Some(Gap::Indexed)) {
+                return work;
             }
         }
-        let known = known.map(|roles| roles.roles.clone());
-        let by_parameters = self.parameter_roles(shared);
-        if self.arguments.is_empty() && !self.parameters.is_empty() || by_parameters.1.is_none() {
-            let (roles, gap) = by_parameters;
-            let tensors = self.parameters.into_iter().zip(roles).flat_map(|(parameter, role)| {
-                parameter.tensors.into_iter().map(move |(_, tensor)| (tensor, role))
-            });
-            return work(tensors, gap);
-        }
-        let reads = std::iter::repeat(READ);
         match known {
             Some(roles) => {
                 work(self.arguments.into_iter().zip(roles), Some(Gap::AmbiguousArguments))
             }
-            None if self.arguments.is_empty() => {
-                work(self.created.into_iter().zip(reads), Some(Gap::UnseenTensors))
-            }
-            None => work(self.arguments.into_iter().zip(reads), Some(Gap::UnknownOperator)),
-        }
-    }
-
-    fn parameter_roles(&self, shared: &Shared) -> (Vec<Role>, Option<Gap>) {
-        let (name, count) = (shared.names.text(self.name), self.parameters.len());
-        if count == 0 {
-            return (Vec::new(), Some(Gap::UnseenTensors));
-        }
-        let declared: Option<Vec<Role>> = self.parameters.iter().map(|one| one.role).collect();
-        if let Some(roles) = declared {
-            let indexed = shared.operators.indexed(name);
-            return (roles.into_iter().map(|role| Role { indexed, ..role }).collect(), None);
-        }
-        match shared.operators.by_parameters(name, count) {
-            Some(Roles { roles, complete }) => {
-                (roles, (!complete).then_some(Gap::AmbiguousArguments))
-            }
-            None => (vec![READ; count], Some(Gap::UnknownOperator)),
+            None => reads(self.arguments, Gap::UnknownOperator),
         }
     }
 }
 
+fn reads(tensors: impl IntoIterator<Item = Tensor>, gap: Gap) -> Work {
+    work(tensors.into_iter().map(|tensor| (tensor, READ)), Some(gap))
+}
+
+/// Whether the arguments would also fit the operator with a few more before them.
+fn could_be_longer(shared: &mut Shared, name: NameId, mut present: Present) -> bool {
+    (0..4).any(|_| {
+        present.insert(0, true);
+        roles(shared, name, &present).is_some_and(|roles| roles.complete)
+    })
+}
+
+/// Whether each argument is present.
+type Present = SmallVec<[bool; 16]>;
+
 /// The operator table's answers, by operator and by which arguments were present.
 #[derive(Default)]
-pub struct RoleCache(FxHashMap<(NameId, SmallVec<[bool; 16]>), Option<Roles>>);
+pub struct RoleCache(FxHashMap<(NameId, Present), Option<Roles>>);
 
 fn roles<'a>(shared: &'a mut Shared, name: NameId, present: &[bool]) -> Option<&'a Roles> {
     let cache = &mut shared.roles.0;
-    if cache.len() >= MAX_CACHED_ROLES {
+    if CACHED_ROLES.is_reached(cache.len()) {
         cache.clear();
     }
     let look_up = || shared.operators.by_arguments(shared.names.text(name), present);
     cache.entry((name, SmallVec::from_slice(present))).or_insert_with(look_up).as_ref()
-}
-
-/// The accesses of tensors in their roles.
-pub fn work(tensors: impl IntoIterator<Item = (Tensor, Role)>, gap: Option<Gap>) -> Work {
-    let mut work = Work { gap, ..Work::default() };
-    for (tensor, role) in tensors {
-        let mode = match role.effect {
-            Effect::Read => Mode::Read,
-            Effect::Write => Mode::Write,
-            Effect::Untouched => continue,
-        };
-        match tensor {
-            Tensor::Absent | Tensor::Host => {}
-            Tensor::Unreadable => work.miss(Gap::UnreadableTensor),
-            Tensor::Device(region) if role.indexed => {
-                work.miss(Gap::Indexed);
-                work.accesses.push(Access { mode, extent: Extent::Indexed, region });
-            }
-            Tensor::Device(region) => {
-                work.accesses.push(Access { mode, extent: Extent::Exact, region })
-            }
-        }
-    }
-    work
 }

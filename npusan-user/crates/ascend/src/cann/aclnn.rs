@@ -8,9 +8,9 @@ use npusan_activity::{Access, Extent, LaunchKind, Metric, Mode, NameId, Region, 
 use npusan_common::plan::{FRAME, STACK};
 use npusan_trace::capture::{Hit, Read, arg};
 
-use super::{atb, handles};
+use super::atb;
 use crate::context::Cx;
-use crate::operands::{Operands, Parameter, READ, Tensor, WRITE};
+use crate::operands::{Operands, Parameter, Side};
 use crate::program::Handles;
 use crate::site::{Site, Table};
 use crate::survey::Stake;
@@ -20,10 +20,27 @@ pub const RUN: &str = "_Z19CommonOpExecutorRunPvmP13aclOpExecutorS_";
 
 #[derive(Default)]
 pub struct State {
-    /// First phases that have ended, each with whether it can be run again.
-    executors: Handles<u64, (Operands, bool)>,
+    executors: Handles<u64, Executor>,
     /// The ends of first phases are seen, so an executor that is not known is from before the cut.
     sees_executors: bool,
+}
+
+/// What a first phase has prepared.
+struct Executor {
+    operands: Operands,
+    /// It outlives its run, and reads its tensors' addresses anew at each.
+    repeatable: bool,
+}
+
+/// Where the tensors of a launch were seen.
+enum Source {
+    /// torch_npu hashed them for its executor cache, on the way to this launch.
+    Hashed,
+    /// The first phase that made this executor listed them.
+    Executor(Operands),
+    /// No executor accounts for them, but what the thread has just made is for this launch.
+    Thread,
+    Nowhere,
 }
 
 /// Where a run function has its arguments.
@@ -77,7 +94,7 @@ fn hand_written_sites(table: &mut Table) {
     ] {
         table.check(Site::export(name, 1).on_entry(move |cx, call| {
             let tensors = cx.program.handles.members(call.arg(0), is_list);
-            cx.thread.operands.parameter(Parameter { tensors, role: None });
+            cx.thread.operands.parameter(Parameter { handle: call.arg(0), tensors, side: None });
         }));
     }
 
@@ -106,19 +123,19 @@ fn generated_sites(table: &mut Table) {
     });
     table.add(begin.on_return(|cx, _, exit| prepared(cx, exit.result())));
 
-    for (name, is_list, role) in [
-        ("NnopbaseAddInput", false, READ),
-        ("NnopbaseAddIgnoreContinuesInput", false, READ),
-        ("NnopbaseAddDynamicInput", true, READ),
-        ("NnopbaseAddIgnoreContiguousDynamicInput", true, READ),
-        ("NnopbaseAddOutput", false, WRITE),
-        ("NnopbaseAddDynamicOutput", true, WRITE),
+    for (name, is_list, side) in [
+        ("NnopbaseAddInput", false, Side::Input),
+        ("NnopbaseAddIgnoreContinuesInput", false, Side::Input),
+        ("NnopbaseAddDynamicInput", true, Side::Input),
+        ("NnopbaseAddIgnoreContiguousDynamicInput", true, Side::Input),
+        ("NnopbaseAddOutput", false, Side::Output),
+        ("NnopbaseAddDynamicOutput", true, Side::Output),
     ] {
         table.check(Site::export(name, 2).on_entry(move |cx, call| {
             let tensors = cx.program.handles.members(call.arg(1), is_list);
-            let parameter = Parameter { tensors, role: Some(role) };
-            if let Some((operands, _)) = cx.program.aclnn.executors.get_mut(&call.arg(0)) {
-                operands.parameter(parameter.clone());
+            let parameter = Parameter { handle: call.arg(1), tensors, side: Some(side) };
+            if let Some(executor) = cx.program.aclnn.executors.get_mut(&call.arg(0)) {
+                executor.operands.parameter(parameter.clone());
             }
             cx.thread.operands.parameter(parameter);
         }));
@@ -129,12 +146,15 @@ fn repeatable_sites(table: &mut Table) {
     table.check(Site::export("aclSetAclOpExecutorRepeatable", 1).on_entry(|cx, call| {
         let known = cx.program.aclnn.executors.get_mut(&call.arg(0));
         match known {
-            Some((_, repeatable)) => *repeatable = true,
+            Some(executor) => executor.repeatable = true,
             None if cx.program.aclnn.sees_executors => {}
             // It can only be the one that the thread has just prepared.
             None => {
                 let operands = std::mem::take(&mut cx.thread.operands);
-                cx.program.aclnn.executors.insert(call.arg(0), (operands, true));
+                cx.program
+                    .aclnn
+                    .executors
+                    .insert(call.arg(0), Executor { operands, repeatable: true });
             }
         }
     }));
@@ -157,75 +177,86 @@ fn repeatable_sites(table: &mut Table) {
     }
 }
 
+/// torch_npu and its extensions make an operator's tensors just before it. Other programs make them
+/// at any time.
+fn runs_torch(cx: &Cx) -> bool {
+    cx.thread.task.is_some() || cx.program.allocator.allocates
+}
+
 fn prepared(cx: &mut Cx, executor: u64) {
-    let operands = cx.thread.operands.first_phase();
-    cx.program.aclnn.executors.insert(executor, (operands, false));
+    let from_macro = runs_torch(cx);
+    let operands = cx.thread.operands.end_first_phase(from_macro).into();
+    cx.program.aclnn.executors.insert(executor, Executor { operands, repeatable: false });
     cx.program.aclnn.sees_executors = true;
 }
 
 /// A repeatable executor's tensor gets other storage.
 fn moved(cx: &mut Cx, executor: u64, handle: Option<u64>, storage: u64) {
     let now = handle.map(|handle| (handle, cx.program.handles.move_to(handle, storage)));
-    let Some((operands, _)) = cx.program.aclnn.executors.get_mut(&executor) else { return };
-    let tensors = || operands.parameters.iter().flat_map(|parameter| &parameter.tensors);
-    let now = now.filter(|now| tensors().any(|(handle, _)| *handle == now.0));
-    for known in operands.parameters.iter_mut().flat_map(|parameter| &mut parameter.tensors) {
-        match &now {
-            Some(now) if now.0 == known.0 => known.1 = now.1.clone(),
-            Some(_) => {}
-            // One of them has moved, and which is not known.
-            None => known.1 = Tensor::Unreadable,
-        }
+    if let Some(executor) = cx.program.aclnn.executors.get_mut(&executor) {
+        executor.operands.first_phase().moved(now);
     }
 }
 
-/// A repeatable executor reads its tensors anew at each run.
-fn with_present_addresses(operands: &Operands, handles: &handles::State) -> Operands {
-    let mut operands = operands.clone();
-    for (handle, tensor) in operands.parameters.iter_mut().flat_map(|known| &mut known.tensors) {
-        if let Some(now) = handles.tensor(*handle).filter(|_| *tensor != Tensor::Unreadable) {
-            tensor.clone_from(now);
-        }
-    }
-    operands
-}
-
+/// A second phase begins.
 fn ran(cx: &mut Cx, call: &Hit, run: Run) {
-    let executors = &mut cx.program.aclnn.executors;
-    let prepared = match executors.get(&call.arg(run.executor)) {
-        Some((operands, true)) => Some(with_present_addresses(operands, &cx.program.handles)),
-        _ => executors.remove(&call.arg(run.executor)).map(|(operands, _)| operands),
-    };
+    let prepared = spend_executor(cx, call.arg(run.executor));
     if cx.enclosed {
         return atb::launched(cx, call.arg(run.stream));
     }
-    // An operator's second phase is a function of its name, and that is the caller.
-    let caller = if cx.on_queue { cx.thread.dequeued } else { cx.symbol(call.return_address()) };
-    let caller = Some(caller).filter(|name| cx.shared.names.text(*name).starts_with("aclnn"));
-    // A queue thread's workspace is its own, unless the tensors came from the queueing thread too.
-    let shares_workspace =
-        !cx.on_queue || cx.thread.task.as_ref().is_some_and(|task| !task.operands.is_empty());
+    let caller = operator_name(cx, call);
+    let workspace = shared_workspace(cx, call, run);
     let seen = queue::take_operands(cx);
-    // torch_npu makes an operator's tensors just before it. Other programs make them at any time.
-    let from_torch = cx.thread.task.is_some() || cx.program.allocator.allocates;
-    let just_prepared = !cx.program.aclnn.sees_executors && caller == Some(seen.name);
-    let operands = match prepared {
-        _ if seen.has_arguments() => seen,
-        Some(prepared) if !prepared.parameters.is_empty() => prepared,
-        Some(_) if from_torch => seen,
-        None if cx.thread.task.is_some() || just_prepared => seen,
-        _ => Operands::default(),
+    let operands = match source(cx, &seen, prepared, caller) {
+        Source::Hashed | Source::Thread => seen,
+        Source::Executor(operands) => operands,
+        Source::Nowhere => Operands::default(),
     };
-    let workspace = Span { start: call.arg(run.workspace), len: call.arg(run.size) };
     let stream = cx.stream_here(call.arg(run.stream));
-    let name = caller.unwrap_or(operands.name);
-    launch(
-        cx,
-        name,
-        stream,
-        operands,
-        Some(workspace).filter(|span| shares_workspace && span.start != 0 && span.len > 0),
-    );
+    launch(cx, caller.unwrap_or(operands.name), stream, operands, workspace);
+}
+
+/// Gives what an executor was prepared with, and forgets the executor unless it is repeatable.
+fn spend_executor(cx: &mut Cx, handle: u64) -> Option<Operands> {
+    let executors = &mut cx.program.aclnn.executors;
+    if !executors.get(&handle)?.repeatable {
+        return executors.remove(&handle).map(|executor| executor.operands);
+    }
+    let mut operands = executors.get(&handle)?.operands.clone();
+    operands.first_phase().refresh(|tensor| cx.program.handles.tensor(tensor));
+    Some(operands)
+}
+
+/// An operator's second phase is a function of its name, and that calls the run function. A task
+/// of the queue bears the name too.
+fn operator_name(cx: &mut Cx, call: &Hit) -> Option<NameId> {
+    let name = if cx.on_queue { cx.thread.dequeued } else { cx.symbol(call.return_address()) };
+    cx.shared.names.text(name).starts_with("aclnn").then_some(name)
+}
+
+/// The workspace, if it is memory that the program shares. A queue thread's workspace is its own,
+/// unless the tensors came from the queueing thread too.
+fn shared_workspace(cx: &Cx, call: &Hit, run: Run) -> Option<Span> {
+    let queued_with_tensors = cx.thread.task.as_ref().is_some_and(|task| !task.operands.is_empty());
+    let span = Span { start: call.arg(run.workspace), len: call.arg(run.size) };
+    ((!cx.on_queue || queued_with_tensors) && span.start != 0 && span.len > 0).then_some(span)
+}
+
+/// Chooses between what the thread has `seen` and what the executor was `prepared` with.
+fn source(cx: &Cx, seen: &Operands, prepared: Option<Operands>, caller: Option<NameId>) -> Source {
+    if seen.has_arguments() {
+        return Source::Hashed;
+    }
+    let thread_knows = match prepared {
+        Some(operands) if !operands.is_empty() => return Source::Executor(operands),
+        Some(_) => runs_torch(cx),
+        // Where the ends of first phases are not seen, the name shows that one has just run.
+        None => {
+            let just_prepared = !cx.program.aclnn.sees_executors && caller == Some(seen.name);
+            cx.thread.task.is_some() || just_prepared
+        }
+    };
+    if thread_knows { Source::Thread } else { Source::Nowhere }
 }
 
 pub fn launch(

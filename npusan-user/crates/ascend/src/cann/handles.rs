@@ -61,7 +61,7 @@ pub fn sites(table: &mut Table) {
         let tensor = describe(call, 0, arrays).map_or(Tensor::Unreadable, Tensor::Device);
         cx.program.handles.tensors.insert(exit.result(), (tensor.clone(), call.arg(8)));
         if !cx.enclosed {
-            cx.thread.operands.created(tensor);
+            cx.thread.operands.created(exit.result(), tensor);
         }
     }));
     // It gives a handle another meaning, by the same arguments.

@@ -9,7 +9,7 @@ use npusan_trace::capture::{Chunk, Hit, Read, arg};
 
 use super::{aclnn, atb};
 use crate::context::{Cx, Work};
-use crate::operators::{Effect, KernelArgument};
+use crate::operators::KernelArgument;
 use crate::program::Handles;
 use crate::site::{Site, Table};
 use crate::torch::queue;
@@ -261,11 +261,7 @@ fn describe(pointers: &[u64], arguments: &[KernelArgument]) -> Option<Work> {
     let hidden = pointers.len().checked_sub(arguments.len()).filter(|hidden| *hidden <= 3)?;
     let mut work = Work::default();
     for (&pointer, argument) in pointers[hidden..].iter().zip(arguments) {
-        let mode = match argument.role.effect {
-            Effect::Read => Mode::Read,
-            Effect::Write => Mode::Write,
-            Effect::Untouched => continue,
-        };
+        let Some(mode) = argument.role.effect.mode() else { continue };
         let (extent, len) = match (argument.bytes, argument.role.indexed) {
             (Some(bytes), false) => (Extent::Exact, bytes),
             (Some(bytes), true) => (Extent::Indexed, bytes),

@@ -6,8 +6,8 @@ use npusan_trace::capture::{Read, arg};
 
 use super::atb;
 use crate::context::Cx;
-use crate::operands::{self, READ, Tensor, WRITE};
-use crate::operators::Role;
+use crate::operands::{self, Tensor};
+use crate::operators::{Definition, Output};
 use crate::program::Handles;
 use crate::site::{Site, Table};
 
@@ -98,11 +98,20 @@ fn buffers(cx: &Cx, handles: impl Iterator<Item = u64>) -> Vec<Tensor> {
 }
 
 pub(super) fn launch(cx: &mut Cx, kind: LaunchKind, name: NameId, stream: StreamId, sides: Sides) {
-    let indexed = cx.shared.operators.indexed(cx.shared.names.text(name));
-    let gap = sides.iter().any(Option::is_none).then_some(Gap::UnseenTensors);
-    let tensors = sides.into_iter().zip([READ, WRITE]).flat_map(|(side, role)| {
-        side.into_iter().flatten().map(move |tensor| (tensor, Role { indexed, ..role }))
-    });
-    let work = operands::work(tensors, gap);
+    let seen = sides.iter().all(Option::is_some);
+    let [inputs, outputs] = sides.map(Option::unwrap_or_default);
+    let output = |tensor: &Tensor| match inputs.iter().position(|input| input == tensor) {
+        _ if *tensor == Tensor::Absent => Output::Absent,
+        Some(input) if *tensor != Tensor::Unreadable => Output::InPlace(input),
+        _ => Output::Separate,
+    };
+    let definition = Definition {
+        inputs: inputs.iter().map(|tensor| *tensor != Tensor::Absent).collect(),
+        outputs: outputs.iter().map(output).collect(),
+    };
+    let roles = cx.shared.operators.by_sides(cx.shared.names.text(name), &definition);
+    let ambiguous = (!roles.complete).then_some(Gap::AmbiguousArguments);
+    let gap = if seen { ambiguous } else { Some(Gap::UnseenTensors) };
+    let work = operands::work(inputs.into_iter().chain(outputs).zip(roles.roles), gap);
     cx.launch(kind, name, stream, work);
 }

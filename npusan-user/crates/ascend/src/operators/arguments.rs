@@ -9,24 +9,31 @@
 use std::ops::RangeInclusive;
 
 use super::Roles;
-use super::signature::{Agreement, Length, Parameter, Signature};
+use super::signature::{Agreement, Length, Parameter, Signature, UNTOUCHED};
 
 pub fn resolve(signature: &Signature, present: &[bool]) -> Roles {
     let mut agreements = vec![Agreement::default(); present.len()];
     let mut fitted = false;
-    let next_absent = next_absent(present);
     for form in [&signature.parameters].into_iter().chain(&signature.variants) {
-        for shared in shared_lengths(form, present.len()) {
-            fitted |= Fit { form, shared, next_absent: &next_absent }.propose(&mut agreements);
-        }
+        fitted |= propose(form, present, &mut agreements);
     }
     if !fitted {
         return signature.unresolved(present.len());
     }
     for (agreement, _) in agreements.iter_mut().zip(present).filter(|(_, present)| !**present) {
-        *agreement = Agreement::untouched();
+        *agreement = Agreement::settled(UNTOUCHED);
     }
     Agreement::roles(&agreements)
+}
+
+/// Proposes each parameter of `form` for every hit that it can take. False if nothing fits.
+pub fn propose(form: &[Parameter], present: &[bool], agreements: &mut [Agreement]) -> bool {
+    let next_absent = next_absent(present);
+    let mut fitted = false;
+    for shared in shared_lengths(form, present.len()) {
+        fitted |= Fit { form, shared, next_absent: &next_absent }.propose(agreements);
+    }
+    fitted
 }
 
 /// For each position up to and including the end, where the next absent hit or the end is.

@@ -5,7 +5,9 @@
 //! in doubt is a read, and the answer says that it is not complete.
 
 mod arguments;
+mod definition;
 mod parameters;
+mod sides;
 mod signature;
 mod table;
 mod user_file;
@@ -14,6 +16,11 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::Result;
+use definition::Author;
+pub use definition::{Definition, Output};
+use npusan_activity::Mode;
+pub use parameters::Listing;
+pub use signature::READ;
 use signature::Signature;
 use table::Table;
 use user_file::UserFile;
@@ -23,8 +30,26 @@ pub enum Effect {
     Read,
     /// Written, and perhaps read as well.
     Write,
+    /// Written or not, according to values on the device: a mask may select nothing.
+    MaybeWrite,
     /// Absent, or passed only for its shape or type.
     Untouched,
+}
+
+impl Effect {
+    fn writes(self) -> bool {
+        matches!(self, Effect::Write | Effect::MaybeWrite)
+    }
+
+    /// `None` if it makes no access.
+    pub fn mode(self) -> Option<Mode> {
+        match self {
+            Effect::Read => Some(Mode::Read),
+            Effect::Write => Some(Mode::Write),
+            Effect::MaybeWrite => Some(Mode::Unknown),
+            Effect::Untouched => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +73,14 @@ pub struct KernelArgument {
     pub bytes: Option<u64>,
 }
 
+/// An operator can hand its work to another, and libnnopbase then hears only of that one:
+/// `aclnnFusedInferAttentionScoreV3` prepares itself as `aclnnFusedInferAttentionScore`.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub launched: &'a str,
+    pub prepared: &'a str,
+}
+
 pub struct Operators {
     table: Table,
     user: UserFile,
@@ -62,13 +95,39 @@ impl Operators {
     /// A role for each tensor that torch_npu hashed for its executor cache, in that order.
     /// `present` is false for an undefined tensor. `None` means that the operator is unknown.
     pub fn by_arguments(&self, name: &str, present: &[bool]) -> Option<Roles> {
-        self.signature(name).map(|signature| arguments::resolve(&signature, present))
+        self.signature([name]).map(|(signature, _)| arguments::resolve(&signature, present))
     }
 
-    /// A role for each of the `count` tensors, lists and nulls that the operator itself gave to
-    /// libnnopbase: its inputs, then its outputs.
-    pub fn by_parameters(&self, name: &str, count: usize) -> Option<Roles> {
-        self.signature(name).map(|signature| parameters::resolve(&signature, count))
+    /// A role for each entry that a hand-written operator gave to libnnopbase.
+    pub fn by_listing(&self, names: Names, listing: &Listing) -> Option<Roles> {
+        // The lists are those of the operator that prepared the launch.
+        let (signature, _) = self.signature([names.prepared, names.launched])?;
+        Some(parameters::resolve(&signature, listing))
+    }
+
+    /// A role for each input and then each output of a generated operator.
+    pub fn by_definition(&self, names: Names, definition: &Definition) -> Roles {
+        match self.signature([names.launched, names.prepared]) {
+            Some((signature, author)) => definition::resolve(&signature, author, definition),
+            None => definition.plain_roles(),
+        }
+    }
+
+    /// A role for each input and then each output of a legacy or ATB operator, or of a model.
+    pub fn by_sides(&self, name: &str, definition: &Definition) -> Roles {
+        if let Some(signature) = self.user.operator(name) {
+            return definition::resolve(signature, Author::User, definition);
+        }
+        if let Some(Ok(forms)) = self.table.sides(name) {
+            return sides::resolve(&forms, definition);
+        }
+        // A legacy operator indexes what the aclnn operator of the same name does.
+        match self.table.signature(&format!("aclnn{name}")) {
+            Some(Ok(namesake)) if namesake.has_indexed_parameter() => {
+                definition::resolve(&namesake, Author::Table, definition)
+            }
+            _ => definition.plain_roles(),
+        }
     }
 
     /// The pointer arguments of a raw kernel that the user's file describes.
@@ -76,21 +135,14 @@ impl Operators {
         self.user.kernel(name)
     }
 
-    /// Whether an aclnn, legacy or ATB operator touches an unknown part of some tensor.
-    pub fn indexed(&self, name: &str) -> bool {
-        // libnnopbase knows a generated operator by its type, which lacks the prefix.
-        let bare = name.strip_prefix("aclnnInner").or(name.strip_prefix("aclnn")).unwrap_or(name);
-        let signature = self.signature(&format!("aclnn{bare}"));
-        let listed = self.user.operator(bare).is_none() && self.table.listed_as_indexed(name);
-        listed || signature.is_some_and(|s| s.parameters.iter().any(|p| p.role.indexed))
-    }
-
-    fn signature(&self, name: &str) -> Option<Cow<'_, Signature>> {
-        match self.user.operator(name) {
-            Some(signature) => Some(Cow::Borrowed(signature)),
-            // The tests parse every built-in line, so no error is lost here.
-            None => self.table.signature(name)?.ok().map(Cow::Owned),
+    /// The user's description under any of the names, or else the table's under the first it knows.
+    fn signature<const N: usize>(&self, names: [&str; N]) -> Option<(Cow<'_, Signature>, Author)> {
+        if let Some(signature) = names.iter().find_map(|name| self.user.operator(name)) {
+            return Some((Cow::Borrowed(signature), Author::User));
         }
+        // The tests parse every built-in line, so no error is lost here.
+        let signature = names.iter().find_map(|name| self.table.signature(name))?.ok()?;
+        Some((Cow::Owned(signature), Author::Table))
     }
 }
 

@@ -3,6 +3,8 @@
 use super::{Effect, Role, Roles};
 
 pub const READ: Role = Role { effect: Effect::Read, indexed: false };
+pub const WRITE: Role = Role { effect: Effect::Write, indexed: false };
+pub const UNTOUCHED: Role = Role { effect: Effect::Untouched, indexed: false };
 
 #[derive(Clone, Debug)]
 pub struct Signature {
@@ -24,6 +26,8 @@ pub struct Declared {
 pub struct Parameter {
     /// Empty in the user's file, where nothing refers to a parameter.
     pub name: &'static str,
+    /// Its place among the operator's tensor parameters.
+    pub position: usize,
     pub length: Length,
     /// It may leave no trace at all: an empty `optional`, a `nullptr` or an empty list.
     pub optional: bool,
@@ -43,9 +47,26 @@ pub enum Length {
     Empty,
 }
 
+impl Parameter {
+    /// One tensor, which is always passed.
+    pub fn new(position: usize, role: Role) -> Parameter {
+        Parameter { name: "", position, length: Length::One, optional: false, role, certain: true }
+    }
+
+    /// The parameter as libnnopbase gets it, where a whole list is one entry.
+    pub fn as_one_entry(&self) -> Parameter {
+        let optional = self.optional || self.length == Length::Empty;
+        Parameter { length: Length::One, optional, ..*self }
+    }
+}
+
 impl Signature {
     pub fn new(parameters: Vec<Parameter>) -> Signature {
         Signature { parameters, variants: Vec::new(), declared: None }
+    }
+
+    pub fn has_indexed_parameter(&self) -> bool {
+        self.parameters.iter().any(|parameter| parameter.role.indexed)
     }
 
     /// The role of a tensor that could be any of the parameters. Even a whole read would claim
@@ -75,16 +96,30 @@ impl Agreement {
     pub fn propose(&mut self, parameter: &Parameter) {
         let new = parameter.role;
         let old = self.role.unwrap_or(new);
-        self.doubted |= old.effect != new.effect || !parameter.certain;
-        self.role = Some(if old.effect == new.effect {
-            Role { effect: new.effect, indexed: old.indexed || new.indexed }
+        let indexed = is_partial(old) || is_partial(new);
+        let agreed = if old.effect == new.effect {
+            Some(Role { effect: new.effect, indexed: old.indexed || new.indexed })
+        } else if old.effect.writes() && new.effect.writes() {
+            Some(Role { effect: Effect::MaybeWrite, indexed })
         } else {
-            Role { effect: Effect::Read, indexed: is_partial(old) || is_partial(new) }
-        });
+            None
+        };
+        self.doubted |= agreed.is_none() || !parameter.certain;
+        self.role = agreed.or(Some(Role { effect: Effect::Read, indexed }));
     }
 
-    pub fn untouched() -> Agreement {
-        Agreement { role: Some(Role { effect: Effect::Untouched, indexed: false }), doubted: false }
+    /// The tensor's role is beyond doubt.
+    pub fn settled(role: Role) -> Agreement {
+        Agreement { role: Some(role), doubted: false }
+    }
+
+    /// The operator lists the tensor among its outputs, which overrules a plain read.
+    pub fn confirm_write(&mut self) {
+        if let Some(role @ Role { effect: Effect::Read, .. }) = &mut self.role
+            && !self.doubted
+        {
+            role.effect = Effect::Write;
+        }
     }
 
     pub fn roles(agreements: &[Agreement]) -> Roles {

@@ -2,14 +2,16 @@
 //! indexes the lines; each is parsed when its operator is first launched.
 
 use anyhow::{Context, Result, bail};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::sides::Sides;
 use super::signature::{Declared, Length, Parameter, Signature};
 use super::{Effect, Role};
 
 pub struct Table {
     entries: FxHashMap<&'static str, Entry>,
-    indexed: FxHashSet<&'static str>,
+    /// The forms of legacy and ATB operators, each as `inputs > outputs`.
+    sides: FxHashMap<&'static str, Vec<&'static str>>,
 }
 
 #[derive(Default)]
@@ -25,14 +27,16 @@ impl Table {
     }
 
     fn new(generated: &'static str, overrides: &'static str) -> Table {
-        let mut table = Table { entries: FxHashMap::default(), indexed: FxHashSet::default() };
+        let mut table = Table { entries: FxHashMap::default(), sides: FxHashMap::default() };
         for line in lines(generated) {
             let (name, text) = line.split_once(" =").unwrap_or((line, ""));
             table.entries.entry(name).or_default().generated = Some(text);
         }
         for line in lines(overrides) {
-            if let Some(names) = line.strip_prefix("indexed ") {
-                table.indexed.extend(names.split_whitespace());
+            if let Some((names, form)) = line.split_once(" | ") {
+                for name in names.split_whitespace() {
+                    table.sides.entry(name).or_default().push(form);
+                }
                 continue;
             }
             let (names, text) = line.split_at(line.find(['=', '~', '+']).unwrap_or(line.len()));
@@ -52,10 +56,16 @@ impl Table {
         self.entries.get(name).map(Entry::parse)
     }
 
-    /// For operators that have no signature here: legacy ones and ATB's. A suffix such as
-    /// `_0`, which numbers an instance, is ignored.
-    pub fn listed_as_indexed(&self, name: &str) -> bool {
-        self.indexed.contains(name.split('_').next().unwrap_or(name))
+    #[cfg(test)]
+    pub fn names_with_sides(&self) -> impl Iterator<Item = &'static str> {
+        self.sides.keys().copied()
+    }
+
+    /// The forms of a legacy or ATB operator. A suffix such as `_0`, which numbers an instance, is
+    /// ignored.
+    pub fn sides(&self, name: &str) -> Option<Result<Vec<Sides>>> {
+        let forms = self.sides.get(name.split('_').next().unwrap_or(name))?;
+        Some(forms.iter().copied().map(sides).collect())
     }
 }
 
@@ -91,13 +101,18 @@ fn generated(text: &'static str) -> Result<Signature> {
     Ok(Signature { declared, ..Signature::new(parameters(words)?) })
 }
 
+fn sides(form: &'static str) -> Result<Sides> {
+    let (inputs, outputs) = form.split_once('>').context("it has no `>`")?;
+    Ok(Sides { inputs: parameters(inputs)?, outputs: parameters(outputs)? })
+}
+
 fn parameters(words: &'static str) -> Result<Vec<Parameter>> {
-    words.split_whitespace().map(parameter).collect()
+    words.split_whitespace().enumerate().map(|(at, word)| parameter(at, word)).collect()
 }
 
 /// Changes what `word` spells out, the length or the role or both, and keeps the rest.
 fn correct(signature: &mut Signature, word: &'static str) -> Result<()> {
-    let new = parameter(word)?;
+    let new = parameter(0, word)?;
     let old = signature.parameters.iter_mut().find(|old| old.name == new.name);
     let old = old.with_context(|| format!("it has no parameter `{}`", new.name))?;
     if word.contains(['[', '?', '!']) {
@@ -110,7 +125,7 @@ fn correct(signature: &mut Signature, word: &'static str) -> Result<()> {
 }
 
 /// One word, such as `self`, `bias?` or `out[n]:w`.
-fn parameter(word: &'static str) -> Result<Parameter> {
+fn parameter(position: usize, word: &'static str) -> Result<Parameter> {
     let (shape, role) = word.split_once(':').unwrap_or((word, "r"));
     let (shape, optional) = shape.strip_suffix('?').map_or((shape, false), |shape| (shape, true));
     let (name, length) = shape.split_at(shape.find(['[', '!']).unwrap_or(shape.len()));
@@ -124,11 +139,12 @@ fn parameter(word: &'static str) -> Result<Parameter> {
     let (effect, certain) = match role.strip_suffix('i').unwrap_or(role) {
         "r" => (Effect::Read, true),
         "w" => (Effect::Write, true),
+        "m" => (Effect::MaybeWrite, true),
         "u" => (Effect::Untouched, true),
         "x" => (Effect::Read, false),
         _ => bail!("`{word}` has an unknown role"),
     };
     let length = length.with_context(|| format!("`{word}` has an unknown length"))?;
     let role = Role { effect, indexed: role.ends_with('i') };
-    Ok(Parameter { name, length, optional, role, certain })
+    Ok(Parameter { name, position, length, optional, role, certain })
 }

@@ -58,7 +58,7 @@ impl UserFile {
         if self.kernels.iter().any(|(other, _)| other.as_str().eq_ignore_ascii_case(name)) {
             return Err(value.error(format!("`{name}` is described twice")));
         }
-        self.kernels.push((pattern, tensors(name, value, Tensor::kernel_argument)?));
+        self.kernels.push((pattern, tensors(name, value, |it, _| it.kernel_argument())?));
         Ok(())
     }
 
@@ -87,14 +87,14 @@ fn operator_key(name: &str) -> String {
 fn tensors<T>(
     name: &str,
     value: &Value,
-    convert: fn(Tensor) -> Result<T, String>,
+    convert: fn(Tensor, usize) -> Result<T, String>,
 ) -> Result<Vec<T>> {
     let mut tensors = Vec::new();
     for item in value.items() {
         let example = || format!("list its tensors in order, as in {name} = [\"read\", \"write\"]");
         let text = item.text().map_err(|_| item.error(format!("`{name}`: {}", example())))?;
         for description in text.trim_end_matches(',').split(',') {
-            let tensor = Tensor::parse(description).and_then(convert);
+            let tensor = Tensor::parse(description).and_then(|it| convert(it, tensors.len()));
             let position = tensors.len() + 1;
             let error = |cause| item.error(format!("`{name}`, tensor {position}: {cause}"));
             tensors.push(tensor.map_err(error)?);
@@ -113,6 +113,7 @@ const EFFECTS: [(Effect, &[&str]); 3] = [
 #[derive(Default)]
 struct Tensor {
     effect: Option<Effect>,
+    maybe: bool,
     indexed: bool,
     optional: bool,
     list: bool,
@@ -141,6 +142,8 @@ impl Tensor {
                 Some(Effect::Write) => Effect::Write,
                 _ => effect,
             });
+        } else if is(&"maybe") {
+            self.maybe = true;
         } else if is(&"indexed") {
             self.indexed = true;
         } else if is(&"optional") {
@@ -156,18 +159,22 @@ impl Tensor {
         } else if !(is(&"bytes") && self.bytes.is_some()) {
             return Err(format!(
                 "unknown word `{word}`; expected read, write or untouched, and perhaps indexed, \
-                 optional, list, same-length or a whole number of bytes"
+                 maybe, optional, list, same-length or a whole number of bytes"
             ));
         }
         Ok(())
     }
 
     fn role(&self) -> Result<Role, String> {
-        let effect = self.effect.ok_or("say whether it is read, write or untouched")?;
+        let effect = match self.effect.ok_or("say whether it is read, write or untouched")? {
+            Effect::Write if self.maybe => Effect::MaybeWrite,
+            _ if self.maybe => return Err("`maybe` goes only with `write`".into()),
+            effect => effect,
+        };
         Ok(Role { effect, indexed: self.indexed && effect != Effect::Untouched })
     }
 
-    fn parameter(self) -> Result<Parameter, String> {
+    fn parameter(self, position: usize) -> Result<Parameter, String> {
         let role = self.role()?;
         if self.bytes.is_some() {
             return Err("only a kernel's pointers take a size; a tensor brings its own".into());
@@ -177,7 +184,7 @@ impl Tensor {
             (false, true) => Length::Any,
             (false, false) => Length::One,
         };
-        Ok(Parameter { name: "", length, optional: self.optional, role, certain: true })
+        Ok(Parameter { length, optional: self.optional, ..Parameter::new(position, role) })
     }
 
     fn kernel_argument(self) -> Result<KernelArgument, String> {

@@ -30,7 +30,7 @@ fn random_parameter(rng: &mut fastrand::Rng) -> Parameter {
     let effect = [Effect::Read, Effect::Write, Effect::Untouched][rng.usize(..3)];
     let indexed = effect != Effect::Untouched && rng.u8(..5) == 0;
     let (length, optional) = (lengths[rng.usize(..5)], rng.u8(..3) == 0);
-    Parameter { name: "", length, optional, role: Role { effect, indexed }, certain: true }
+    Parameter { length, optional, ..Parameter::new(0, Role { effect, indexed }) }
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn mistakes_are_named_with_their_line() {
         ("[operators]\nA = [\n'read',\n'wirte']", "4: `A`, tensor 2: unknown word `wirte`"),
         ("[operators]\nA = ['list']", "2: `A`, tensor 1: say whether it is read"),
         ("[operators]\nA = ['read untouched']", "2: `A`, tensor 1: it cannot be both"),
+        ("[operators]\nA = ['maybe read']", "2: `A`, tensor 1: `maybe` goes only with `write`"),
         ("[operators]\nA = ['read 8']", "2: `A`, tensor 1: only a kernel's pointers take a size"),
         ("[operators]\nA = 'read'\naclnna = 'read'", "3: `aclnna` is described twice"),
         ("[operators]\n'A*' = 'read'", "2: `A*` is not an operator's name"),
