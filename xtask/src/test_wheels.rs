@@ -39,6 +39,7 @@ struct Sites {
     arch: String,
     build_id: String,
     file_offsets: BTreeMap<String, u64>,
+    pool_layout: BTreeMap<String, u64>,
     #[serde(default)]
     missing: BTreeMap<String, String>,
 }
@@ -90,10 +91,13 @@ fn differences(expected: &Sites, found: &Sites) -> Vec<String> {
         return vec![format!("this is another build: {} for {}", found.build_id, found.arch)];
     }
     let offset = |sites: &Sites, name| {
-        sites.file_offsets.get(name).map_or("nothing".to_owned(), |offset| offset.to_string())
+        let offset = sites.file_offsets.get(name).or(sites.pool_layout.get(name));
+        offset.map_or("nothing".to_owned(), |offset| offset.to_string())
     };
-    let names: BTreeSet<_> =
-        expected.file_offsets.keys().chain(found.file_offsets.keys()).collect();
+    let names: BTreeSet<_> = [expected, found]
+        .into_iter()
+        .flat_map(|sites| sites.file_offsets.keys().chain(sites.pool_layout.keys()))
+        .collect();
     let moved =
         names.into_iter().filter(|name| !found.missing.contains_key(*name)).filter_map(|name| {
             let (expected, found) = (offset(expected, name), offset(found, name));
@@ -124,6 +128,7 @@ mod tests {
 
         let found = Sites {
             file_offsets: offsets(&[("alloc", 9), ("enqueue", 4)]),
+            pool_layout: offsets(&[("use_count", 16)]),
             missing: [("free".into(), "it is ambiguous".into())].into(),
             ..Sites::default()
         };
@@ -131,6 +136,7 @@ mod tests {
             "alloc: expected 1, found 9",
             "enqueue: expected nothing, found 4",
             "tensor: expected 3, found nothing",
+            "use_count: expected nothing, found 16",
             "free: it is ambiguous",
         ];
         assert_eq!(differences(&expected, &found), faults);

@@ -8,6 +8,7 @@ mod aarch64;
 pub mod code;
 mod elf;
 mod epilogue;
+pub mod fields;
 pub mod getter;
 pub mod instruction;
 mod landing;

@@ -3,6 +3,9 @@
 //   NO_WRAPPER    there is no TensorWrapper overload, as in old ones
 //   AMBIGUOUS     several sites have a twin
 //   RENAMED       several sites have lost their clue
+//   GRAPHS        there are graphs, and private pools for them
+//   PADDING=n     n more words lie before each field that releases have moved
+//   POOL_MOVED    a block's pool is no longer where the probes read it
 
 #define API __attribute__((visibility("default")))
 #define KEEP __attribute__((noipa))
@@ -18,6 +21,9 @@ API __attribute__((cold, noreturn)) void fail(const char *function);
 #define LOG(message) log(__func__, message)
 // GCC moves the failure, and so one use of the name, into a cold part.
 #define CHECK(condition) if (!(condition)) fail(__func__)
+#ifndef PADDING
+#define PADDING 0
+#endif
 #define TIMES_4(x) x x x x
 
 namespace torch_npu::toolkit::profiler {
@@ -38,15 +44,70 @@ using torch_npu::toolkit::profiler::report;
 
 namespace c10_npu {
 namespace NPUCachingAllocator {
+// As torch's flat hash tables are searched.
+template <class Key, class Value> struct Table {
+  struct Entry {
+    signed char distance;
+    Key key;
+    Value value;
+  } *entries;
+  unsigned long slots;
+  signed char shift;
+  long count;
+
+  Value &find(Key key) {
+    Entry *entry = entries + (key.hash() * 11400714819323198485ul >> shift);
+    for (signed char distance = 0; entry->distance >= distance; ++distance, ++entry)
+      if (entry->key.hash() == key.hash()) return entry->value;
+    fail("find");
+  }
+};
+template <int words> struct Id {
+  unsigned long word[words];
+  unsigned long hash() const { return word[0] ? word[0] : word[words - 1]; }
+};
+struct PrivatePool {
+  long padding[PADDING];
+  int use_count, npuMalloc_count;
+};
+struct BlockPool {
+#ifdef POOL_MOVED
+  long added;
+#endif
+  long sets[13];
+  PrivatePool *owner;
+};
 struct Block {
   long before[5];
   long size;
-  long between[4];
+  long between[2];
+  BlockPool *pool;
+  long requested;
   void *ptr;
+  bool allocated;
+};
+struct Device {
+  long before[3 + PADDING];
+  Table<Id<1>, Block *> active_blocks;
+  long between[PADDING];
+  Table<Id<2>, PrivatePool *> graph_pools, graph_pools_freeable;
+
+  KEEP void release_block(Block *block) {
+    LOG("npuMalloc_count > 0 INTERNAL ASSERT FAILED");
+    use(block->ptr);
+    if (block->pool->owner) block->pool->owner->npuMalloc_count--;
+  }
+  KEEP PrivatePool *get_private_pool(Id<2> id) { return graph_pools.find(id); }
+  KEEP void releasePool(Id<2> id) {
+    if (--get_private_pool(id)->use_count < 0) LOG("uc >= 0 INTERNAL ASSERT FAILED");
+    graph_pools_freeable.find(id)->npuMalloc_count = 0;
+    release_block(active_blocks.find({id.hash()}));
+  }
 };
 
-KEEP Block *alloc_found_block(Block *block) {
+KEEP Block *alloc_found_block(Device *device, Block *block) {
   LOG("allocating");
+  device->active_blocks.find({reinterpret_cast<unsigned long>(block)}) = block;
   report(&block->size);
 #ifdef AMBIGUOUS
   report(block->before);
@@ -59,6 +120,7 @@ KEEP void alloc_found_block() { LOG("the pinned allocator's, which reports nothi
 KEEP void free_block(Block *block) { report(&block->size); }
 KEEP void free(void *, Block *block) {
   LOG("PTA CachingAllocator free: free = %zu");
+  block->allocated = false;
   free_block(block);
   report(&block->size);
 }
@@ -91,6 +153,9 @@ struct API Allocator {
   virtual void imported();
 };
 struct NpuCachingAllocator : Allocator {
+  long before[1 + PADDING];
+  Device **device_allocator;
+  virtual void releasePool(signed char device, Id<2> id) { device_allocator[device]->releasePool(id); }
   virtual void recordStream(void *, long) { LOG("the overload for c10::Stream"); }
   virtual void recordStream(void *, void *) { LOG("No allocated block can be found"); }
 #ifdef RENAMED
@@ -107,6 +172,22 @@ NpuCachingAllocator native;
 PluggableAllocator pluggable;
 API Allocator *allocator = &native;
 } // namespace NPUCachingAllocator
+
+#ifdef GRAPHS
+struct API NPUGraph {
+  void *model;
+  bool captured;
+  long padding[PADDING];
+  NPUCachingAllocator::Id<2> id;
+  void replay();
+  NPUCachingAllocator::Id<2> pool();
+};
+void NPUGraph::replay() { use(model); }
+NPUCachingAllocator::Id<2> NPUGraph::pool() {
+  CHECK(captured);
+  return id;
+}
+#endif
 
 struct Repository {
   virtual void Dequeue() { LOG("[PTA]:Task queue is not initialized, shouldn't call Dequeue(). !!"); }

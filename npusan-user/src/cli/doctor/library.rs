@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use npusan_ascend::locate::pools::PoolLayout;
 use npusan_ascend::locate::{self, TorchSite, TorchSites};
 use npusan_elf::Elf;
 use serde::Serialize;
@@ -22,6 +23,8 @@ pub const CURE: &str =
 pub struct LibraryReport {
     /// Each function's entry or, for `alloc`, the call.
     file_offsets: BTreeMap<&'static str, u64>,
+    /// The offsets of the fields by which graphs' private pools are read, if there are graphs.
+    pool_layout: BTreeMap<&'static str, u64>,
     /// Why each site was not found. One that this version simply lacks is in neither map.
     missing: BTreeMap<&'static str, String>,
     arch: &'static str,
@@ -39,10 +42,12 @@ pub fn inspect(path: &Path) -> Result<LibraryReport> {
     let found = |site: TorchSite| Some((site.name(), sites.get(site).ok()?));
     let failures = (TorchSite::ALL.into_iter().map(|site| sites.get(site).err()))
         .chain([sites.block_layout().err(), sites.allocator().err()])
+        .chain([sites.block_pool().err(), sites.pool_layout().err()])
         .flatten()
         .filter(|missing| !missing.is_absent());
     Ok(LibraryReport {
         file_offsets: TorchSite::ALL.into_iter().filter_map(found).collect(),
+        pool_layout: sites.pool_layout().into_iter().flat_map(PoolLayout::named_offsets).collect(),
         missing: failures.map(|missing| (missing.name(), missing.reason().to_owned())).collect(),
         arch: elf.arch().name(),
         build_id: elf.build_id(),
@@ -90,6 +95,10 @@ impl fmt::Display for LibraryReport {
                 None if self.missing.contains_key(name) => {}
                 None => writeln!(out, "  {name:<15} not in this version, and not needed")?,
             }
+        }
+        if !self.pool_layout.is_empty() {
+            let fields = self.pool_layout.iter().map(|(name, at)| format!("{name} {at:#x}"));
+            writeln!(out, "  {:<15} {}", "pool_layout", Vec::from_iter(fields).join(", "))?;
         }
         for (name, reason) in &self.missing {
             writeln!(out, "  {name:<15} MISSING: {reason}")?;

@@ -39,6 +39,18 @@ fn a_missing_site_is_named_with_its_reason() {
 }
 
 #[test]
+fn the_layout_of_the_pools_is_given() {
+    let report = miniature("-DGRAPHS");
+    assert!(report.is_complete());
+    assert_eq!(serde_json::to_value(&report).unwrap()["pool_layout"]["graph_pools"], 56);
+    assert!(report.to_string().contains("graph_pools 0x38"));
+
+    let moved = library(Arch::Aarch64, "miniature.cpp", &["-DGRAPHS", "-DPOOL_MOVED"]);
+    let report = inspect_bytes(&moved.stripped).unwrap();
+    assert_eq!(Vec::from_iter(report.missing.into_keys()), ["block_pool"]);
+}
+
+#[test]
 fn any_other_file_gets_one_clear_line() {
     let directory = tempfile::tempdir().unwrap();
     let fifo = directory.path().join("fifo");

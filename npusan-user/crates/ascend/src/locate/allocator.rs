@@ -95,6 +95,10 @@ impl<'a> Native<'a> {
         Ok(Allocator { global, native_vtable: self.vtable })
     }
 
+    pub(super) fn methods(&self) -> &[Body<'a>] {
+        &self.methods
+    }
+
     fn named(&self, name: &str) -> impl Iterator<Item = &Body<'a>> {
         self.methods.iter().filter(move |method| method.is_named(name))
     }

@@ -6,7 +6,7 @@ use npusan_elf::code::Body;
 use npusan_elf::references::{References, distinct};
 use npusan_elf::relocations::{Pointers, Vtable};
 
-use super::{Why, allocator, only, queue, tensors};
+use super::{Why, allocator, only, pools, queue, tensors};
 
 /// The most copies of one clue, and the most functions that may use them. Real ones have a few.
 const MAX_COPIES: usize = 8;
@@ -33,7 +33,7 @@ pub struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     pub fn gather(elf: &'a Elf) -> Self {
         let pointers = Pointers::read(elf);
-        let clues = [allocator::REPORT_CLUE].into_iter().chain(queue::CLUES);
+        let clues = [allocator::REPORT_CLUE, pools::RELEASE_CLUE].into_iter().chain(queue::CLUES);
         let places: Vec<(Clue, Vec<u64>)> = (clues.chain(tensors::clues(elf)))
             .map(|clue| (clue, places(elf, &pointers, clue)))
             .filter(|(_, places)| places.len() <= MAX_COPIES)

@@ -16,7 +16,7 @@ fn damaged_files_cause_no_panic() {
     let rounds = env::var("NPUSAN_FUZZ_ROUNDS").map_or(QUICK_ROUNDS, |text| text.parse().unwrap());
     let mut seeds = Vec::new();
     for arch in ARCHES {
-        seeds.push(library(arch, "miniature.cpp", &[]).stripped.clone());
+        seeds.push(library(arch, "miniature.cpp", &["-DGRAPHS"]).stripped.clone());
         seeds.push(library(arch, &format!("{arch}.s"), &[]).full.clone());
     }
     let packed = ["-Wl,-z,pack-relative-relocs,--hash-style=sysv", "-fno-plt"];
@@ -62,6 +62,7 @@ fn exercise(elf: &Elf, size: u64) {
     let _ = (elf.build_id(), elf.object("datum"), is_torch_npu(elf));
     let sites = TorchSites::find(elf);
     let mut entries: Vec<_> = TorchSite::ALL.iter().flat_map(|&site| sites.get(site)).collect();
+    entries.extend(sites.block_pool());
     for (name, function) in elf.functions().take(64) {
         let _ = (elf.function(name), elf.symbol_at(function.offset));
         assert!(elf.returns(function).into_iter().flatten().all(|it| it.offset < size));

@@ -8,6 +8,7 @@ mod allocator;
 mod evidence;
 #[cfg(test)]
 mod fuzz;
+pub mod pools;
 mod queue;
 mod tensors;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::fmt;
 
 use evidence::Evidence;
 use npusan_elf::Elf;
+use pools::PoolLayout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum TorchSite {
@@ -40,9 +42,13 @@ pub enum TorchSite {
     TensorWrapper,
     /// `add_param_to_buf_v2(TensorStructPtr)`.
     TensorV2,
+    /// The return from `alloc_found_block`, whose result is the block. It is probed in place of
+    /// `Alloc` wherever a block's pool can be read, and counts as absent elsewhere.
+    NewBlock,
 }
 
 impl TorchSite {
+    /// The sites that `doctor` lists. `NewBlock` is only another place for the probe of `Alloc`.
     pub const ALL: [Self; 10] = [
         Self::Alloc,
         Self::Free,
@@ -68,6 +74,7 @@ impl TorchSite {
             Self::Tensor => "tensor",
             Self::TensorWrapper => "tensor_wrapper",
             Self::TensorV2 => "tensor_v2",
+            Self::NewBlock => "new_block",
         }
     }
 }
@@ -108,7 +115,7 @@ impl<T: Into<String>> From<T> for Why {
 }
 
 impl Missing {
-    /// A site's name, `block_layout` or `allocator`.
+    /// A site's name, `block_layout`, `allocator`, `block_pool` or `pool_layout`.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -140,6 +147,8 @@ pub struct TorchSites {
     sites: [Result<u64, Missing>; TorchSite::ALL.len()],
     block_layout: Result<BlockLayout, Missing>,
     allocator: Result<Allocator, Missing>,
+    new_block: Result<u64, Missing>,
+    pool_layout: Result<PoolLayout, Missing>,
 }
 
 impl TorchSites {
@@ -149,6 +158,8 @@ impl TorchSites {
         let native = || native.as_ref().map_err(Why::clone);
         let reporters = allocator::Reporters::find(&evidence);
         let reporters = || reporters.as_ref().map_err(Why::clone);
+        let block_layout = allocator::block_layout(elf);
+        let with_graphs = || if pools::has_graphs(elf) { Ok(()) } else { Err(Why::Absent) };
         let address = |site| match site {
             TorchSite::Alloc => reporters()?.alloc(),
             TorchSite::Free => reporters()?.free(elf),
@@ -160,22 +171,47 @@ impl TorchSites {
             TorchSite::Tensor => tensors::tensor(&evidence),
             TorchSite::TensorWrapper => tensors::wrapper(&evidence),
             TorchSite::TensorV2 => tensors::v2(&evidence),
+            TorchSite::NewBlock => {
+                with_graphs()?;
+                pools::confirm_block_pool(&evidence, block_layout.clone()?)?;
+                pools::new_block(elf, reporters()?.alloc()?)
+            }
         };
         let offset = |site| {
             let address = address(site)?;
             let offset = elf.offset_of(address).filter(|_| elf.is_executable(address));
             offset.ok_or_else(|| Why::from("it lies outside the file's code"))
         };
+        let pool_layout = || {
+            with_graphs()?;
+            let (report, free) = (address(TorchSite::Alloc)?, address(TorchSite::Free)?);
+            pools::layout(elf, native()?.methods(), report, free)
+        };
         Self {
+            new_block: named("block_pool", offset(TorchSite::NewBlock)),
+            pool_layout: named("pool_layout", pool_layout()),
             sites: TorchSite::ALL.map(|site| named(site.name(), offset(site))),
-            block_layout: named("block_layout", allocator::block_layout(elf)),
+            block_layout: named("block_layout", block_layout),
             allocator: named("allocator", native().and_then(|native| native.identity(elf))),
         }
     }
 
-    /// The file offset of the function's entry or, for `Alloc`, of the call.
+    /// The file offset of the function's entry or, for `Alloc` and `NewBlock`, of the instruction.
     pub fn get(&self, site: TorchSite) -> Result<u64, &Missing> {
-        self.sites[site as usize].as_ref().copied()
+        static ABSENT: Missing = Missing { name: "new_block", why: Why::Absent };
+        match site {
+            TorchSite::NewBlock => self.block_pool().map_err(|_| &ABSENT),
+            _ => self.sites[site as usize].as_ref().copied(),
+        }
+    }
+
+    /// The file offset of `NewBlock`, if the fields that name a block's pool were confirmed.
+    pub fn block_pool(&self) -> Result<u64, &Missing> {
+        self.new_block.as_ref().copied()
+    }
+
+    pub fn pool_layout(&self) -> Result<PoolLayout, &Missing> {
+        self.pool_layout.as_ref().copied()
     }
 
     pub fn block_layout(&self) -> Result<BlockLayout, &Missing> {

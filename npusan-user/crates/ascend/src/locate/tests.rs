@@ -6,9 +6,11 @@ use npusan_elf::Arch;
 use npusan_elf::instruction::Flow;
 use npusan_testing::libraries::{ARCHES, Library, library, open};
 
+use super::pools::PoolLayout;
 use super::{Allocator, BlockLayout, TorchSite, TorchSites, is_torch_npu};
 
-const ALLOC_FOUND_BLOCK: &str = "_ZN7c10_npu19NPUCachingAllocator17alloc_found_blockEPNS0_5BlockE";
+const ALLOC_FOUND_BLOCK: &str =
+    "_ZN7c10_npu19NPUCachingAllocator17alloc_found_blockEPNS0_6DeviceEPNS0_5BlockE";
 const NATIVE: &str = "N7c10_npu19NPUCachingAllocator19NpuCachingAllocator";
 
 fn miniature(arch: Arch, flags: &[&str]) -> Arc<Library> {
@@ -44,6 +46,7 @@ fn check(library: &Library, stripped: &[u8], missing: &[TorchSite]) -> TorchSite
             TorchSite::Tensor => "_Z16add_param_to_bufRKN2at6TensorE",
             TorchSite::TensorWrapper => "_Z16add_param_to_bufRK13TensorWrapper",
             TorchSite::TensorV2 => "_Z19add_param_to_buf_v2St10shared_ptrI12TensorStructE",
+            TorchSite::NewBlock => unreachable!("it is not among them all"),
         };
         assert_eq!(found, library.offset(symbol), "{} on {}", site.name(), elf.arch());
     }
@@ -128,6 +131,48 @@ fn a_site_without_its_clue_is_refused_alone() {
         );
         let layout = sites.block_layout().unwrap_err();
         assert_eq!(layout.reason(), "GetBlockSize does not simply return a field");
+    }
+}
+
+#[test]
+fn finds_the_pools_wherever_a_release_has_moved_their_fields() {
+    for arch in ARCHES {
+        let protected = ["-DGRAPHS", "-DPADDING=200", "-fstack-protector-all"];
+        for (flags, padding) in [(&["-DGRAPHS"][..], 0), (&protected, 1600)] {
+            let library = miniature(arch, flags);
+            let sites = check(&library, &library.stripped, &[]);
+            let expected = PoolLayout {
+                devices: 16 + padding,
+                active_blocks: 24 + padding,
+                graph_pools: 56 + 2 * padding,
+                use_count: padding,
+                allocated: 88,
+                graph_pool_id: 16 + padding,
+            };
+            assert_eq!(sites.pool_layout(), Ok(expected), "{arch}");
+
+            let (elf, function) = (open(&library.stripped), library.function(ALLOC_FOUND_BLOCK));
+            let place = sites.get(TorchSite::NewBlock).unwrap();
+            let report = sites.get(TorchSite::Alloc).unwrap();
+            assert!((report..function.offset + function.size).contains(&place));
+            let flow = elf.effect(elf.address_of(place).unwrap()).unwrap().flow;
+            assert!(matches!(flow, Flow::Return | Flow::Branch(_)), "{arch}: {flow:?}");
+        }
+    }
+}
+
+#[test]
+fn a_pool_is_not_read_from_a_field_that_was_not_confirmed() {
+    for arch in ARCHES {
+        let library = miniature(arch, &["-DGRAPHS", "-DPOOL_MOVED"]);
+        let sites = check(&library, &library.stripped, &[]);
+        assert!(sites.block_pool().unwrap_err().reason().contains("does not reach a block's pool"));
+        // The probe of `Alloc` still sees every allocation.
+        assert!(sites.get(TorchSite::NewBlock).unwrap_err().is_absent());
+
+        let without_graphs = TorchSites::find(&open(&miniature(arch, &[]).stripped));
+        assert!(without_graphs.block_pool().unwrap_err().is_absent());
+        assert!(without_graphs.pool_layout().unwrap_err().is_absent());
     }
 }
 
