@@ -29,20 +29,25 @@ OFFLOADER = "vllm_ascend.model_executor.offloader.prefetch"
 MOE = "vllm_ascend.ops.fused_moe.fused_moe_0_23_0"
 
 DIVIDE = "return probs.div_(q).argmax(dim=-1).view(-1)"
+WAIT_FOR_TOKENS = "async_output_copy_stream.wait_stream(default_stream)"
 CURRENT = "torch.npu.current_stream()"
 
 EDITS = {
-    # This is the fix that vLLM-Ascend merged after 0.23.0.
+    # The first two edits fix real bugs, and the others make new ones.
     "fix_sampler": Edit(
         SAMPLER, "random_sample", {43: DIVIDE}, f"q.record_stream({CURRENT}); {DIVIDE}"
+    ),
+    "fix_token_copy": Edit(
+        RUNNER,
+        "AsyncGPUModelRunnerOutput.__init__",
+        {266: WAIT_FOR_TOKENS},
+        f"{WAIT_FOR_TOKENS}; sampled_token_ids.record_stream(async_output_copy_stream)",
     ),
     "no_wait_for_noise": Edit(
         SAMPLER, "random_sample", {42: f"{CURRENT}.wait_stream(global_stream())"}
     ),
     "no_wait_for_tokens": Edit(
-        RUNNER,
-        "AsyncGPUModelRunnerOutput.__init__",
-        {266: "async_output_copy_stream.wait_stream(default_stream)"},
+        RUNNER, "AsyncGPUModelRunnerOutput.__init__", {266: WAIT_FOR_TOKENS}
     ),
     "no_sync_with_token_copy": Edit(
         RUNNER,

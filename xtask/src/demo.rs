@@ -1,57 +1,46 @@
-//! The main job, from end to end: a service gives wrong outputs, and npusan says why.
+//! The main job, from end to end: npusan attaches to a live service, and finds its bug.
 
-use std::io::{BufRead, BufReader};
+mod service;
+mod vllm_server;
+
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::{exec, shell};
+use crate::shell;
 
 const FINDINGS: i32 = 66;
-/// A slow kernel on the main stream, so that the bug misfires at every batch.
-const DELAY: &str = "aclnnInplaceDiv=20000";
 
 #[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> Result<()> {
-    shell::progress("building npusan");
-    let npusan = shell::npusan(true)?;
-
-    shell::progress("starting demo/service.py: real torch and torch_npu on a simulated CANN");
-    let (wrong, status) = serve_and_attach(&npusan, &[])?;
-    ensure!(wrong > 0, "the service's bug did not misfire");
-    ensure!(status == Some(FINDINGS), "npusan did not report the bug");
-
-    shell::progress("starting it again, with the line that npusan suggested");
-    let (wrong, status) = serve_and_attach(&npusan, &["--fixed"])?;
-    ensure!(wrong == 0, "the fixed service gave {wrong} wrong batches");
-    ensure!(status == Some(0), "npusan does not call the fixed service clean");
-    shell::progress("the fixed service is right, and clean");
-    Ok(())
+pub struct Args {
+    #[arg(value_enum, default_value = "service")]
+    target: Target,
 }
 
-/// Gives the number of wrong batches, and npusan's exit code.
-fn serve_and_attach(npusan: &Path, arguments: &[&str]) -> Result<(usize, Option<i32>)> {
-    let mut python = exec::command("python", None)?;
-    python.arg("demo/service.py").args(arguments).current_dir(shell::root());
-    python.env("NPUSAN_SIM_DELAY_US", DELAY).stdin(Stdio::piped()).stdout(Stdio::piped());
-    // It ends when its input closes, as that does on any way out of here.
-    let mut service = python.spawn().context("cannot start the service")?;
-    let lines = BufReader::new(service.stdout.take().context("no output")?).lines();
-    let mut batches = lines.map_while(Result::ok).filter(|line| line.starts_with("batch"));
-    let first: Vec<_> = batches.by_ref().take(3).inspect(|line| println!("  {line}")).collect();
-    ensure!(first.len() == 3, "the service failed to start");
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    /// demo/service.py, whose bug gives wrong outputs
+    Service,
+    /// vLLM's OpenAI server with two workers, which has two real bugs
+    Vllm,
+}
 
-    let pid = service.id().to_string();
-    shell::progress(format!("sudo npusan attach --pid {pid} --duration 2s"));
+pub fn run(args: Args) -> Result<()> {
+    shell::progress("building npusan");
+    let npusan = shell::npusan(true)?;
+    match args.target {
+        Target::Service => service::run(&npusan),
+        Target::Vllm => vllm_server::run(&npusan),
+    }
+}
+
+/// Watches the process for two seconds, and gives npusan's exit code.
+fn attach(npusan: &Path, pid: u32, options: &[&str]) -> Result<Option<i32>> {
+    let pid = pid.to_string();
+    let arguments = [&["attach", "--pid", &pid], options, &["--duration", "2s"]].concat();
+    shell::progress(format!("sudo npusan {}", arguments.join(" ")));
     let mut attach = Command::new(npusan);
-    attach.args(["attach", "--pid", &pid, "--duration", "2s"]);
-    let status = shell::as_root(attach).status().context("cannot start npusan")?;
-
-    drop(service.stdin.take());
-    let wrong = first.into_iter().chain(batches).filter(|line| line.contains("WRONG")).count();
-    ensure!(service.wait()?.success(), "the service failed");
-    Ok((wrong, status.code()))
+    attach.args(arguments);
+    Ok(shell::as_root(attach).status().context("cannot start npusan")?.code())
 }

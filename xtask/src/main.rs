@@ -25,7 +25,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
-    /// Attach to a small service with a stream bug, then to its fixed twin
+    /// Attach to a small service or to vLLM's server, find its stream bug, and check the fix
     Demo(demo::Args),
     /// Run the unit and end-to-end tests (needs root)
     Test(test::Args),
