@@ -7,7 +7,7 @@ import importlib
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from types import CodeType, FunctionType
 
@@ -102,7 +102,7 @@ def apply(names: list[str]) -> None:
     edits = [EDITS[name] for name in names]
     for edit in edits:
         module = importlib.import_module(edit.module)
-        function = inspect.unwrap(reduce(getattr, edit.function.split("."), module))
+        function = inspect.unwrap(attrgetter(edit.function)(module))
         in_module = [other for other in edits if other.module == edit.module]
         codes = _nested(_compile(inspect.getfile(module), in_module))
         _originals.setdefault(function, function.__code__)

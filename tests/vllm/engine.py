@@ -4,7 +4,6 @@ It generates one batch, and then takes the commands of `control.py` from its inp
 """
 
 import os
-from collections.abc import Sequence
 
 import control
 import edits
@@ -19,9 +18,14 @@ PROMPTS = [{"prompt_token_ids": list(range(1, 1 + length))} for length in (4, 2,
 TOKENS = 8
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    options = settings.parser(__doc__).parse_args(arguments)
-    llm = LLM(**settings.engine_arguments(options) | {"skip_tokenizer_init": True})
+def main() -> None:
+    parser = settings.parser(__doc__)
+    parser.add_argument("--profile", metavar="FOLDER", help="run vLLM's profiler all the while")
+    options = parser.parse_args()
+    arguments = settings.engine_arguments(options)
+    if options.profile:
+        arguments["profiler_config"] = {"profiler": "torch", "torch_profiler_dir": options.profile}
+    llm = LLM(**arguments, skip_tokenizer_init=True)
     sampling = SamplingParams(max_tokens=TOKENS, ignore_eos=True, detokenize=False)
 
     def generate() -> None:
@@ -29,8 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             assert len(request.outputs[0].token_ids) == TOKENS, request
 
     edits.apply(options.edit)
+    if options.profile:
+        llm.start_profile()
     generate()
     control.obey(os.getpid(), {"work": generate, "edit": lambda *names: edits.apply(list(names))})
+    if options.profile:
+        llm.stop_profile()
 
 
 if __name__ == "__main__":
