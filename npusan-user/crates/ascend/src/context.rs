@@ -1,19 +1,18 @@
 //! What a site's handler works with: the state it may change, and its ways of saying what happened.
 
+mod names;
+
 use npusan_activity::{
     Accesses, Activity, Blindness, Check, Gap, Kind, Launch, LaunchKind, Limit, Metric, NameId,
-    Needs, Overflow, ProcessId, StackId, StreamId, Timing, limit,
+    Needs, Overflow, ProcessId, StackId, StreamId, Timing,
 };
 use npusan_trace::capture::Hit;
 use npusan_trace::stacks::Stacks;
-use rustc_hash::FxHashMap;
 
+use self::names::{Interned, Names};
 use super::operands::RoleCache;
 use super::operators::Operators;
 use super::program::{Note, Origin, Program, Thread};
-
-limit!(NAMES = "names": 1 << 16, "names of operators, kernels and calls",
-    Hides("Further ones all read `(other)`, and have no roles"));
 
 /// What all processes have in common.
 pub struct Shared {
@@ -27,18 +26,6 @@ pub struct Shared {
     /// From CLOCK_MONOTONIC to the Unix epoch.
     pub epoch_offset: u64,
     pub names: Names,
-}
-
-#[derive(Default)]
-pub struct Names {
-    ids: FxHashMap<Box<[u8]>, NameId>,
-    texts: Vec<Box<str>>,
-}
-
-impl Names {
-    pub fn text(&self, id: NameId) -> &str {
-        self.texts.get((id.0 as usize).wrapping_sub(1)).map_or("", |text| text)
-    }
 }
 
 impl Shared {
@@ -114,22 +101,25 @@ impl Cx<'_> {
         self.program.damaged += 1;
     }
 
+    /// The id of an operator's, a kernel's or a call's name.
     pub fn name(&mut self, text: impl AsRef<[u8]>) -> NameId {
-        let names = &self.shared.names;
-        let mut text = text.as_ref();
-        if NAMES.is_reached(names.texts.len()) && !names.ids.contains_key(text) {
-            self.overflow(&NAMES, 1);
-            text = b"(other)";
+        let name = self.shared.names.operator(text.as_ref()).unwrap_or_else(|stand_in| {
+            self.overflow(&names::NAMES, 1);
+            stand_in
+        });
+        self.define_name(name)
+    }
+
+    /// The id of free text that the program has labelled its work with.
+    pub fn annotation(&mut self, text: &[u8]) -> NameId {
+        let name = self.shared.names.annotation(text);
+        self.define_name(name)
+    }
+
+    fn define_name(&mut self, Interned { id, definition }: Interned) -> NameId {
+        if let Some(text) = definition {
+            self.define(Kind::Name { id, text });
         }
-        let names = &mut self.shared.names;
-        if let Some(&id) = names.ids.get(text) {
-            return id;
-        }
-        let id = NameId(names.texts.len() as u32 + 1);
-        names.ids.insert(text.into(), id);
-        let text: Box<str> = String::from_utf8_lossy(text).into();
-        names.texts.push(text.clone());
-        self.define(Kind::Name { id, text });
         id
     }
 

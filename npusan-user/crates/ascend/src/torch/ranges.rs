@@ -1,6 +1,6 @@
 //! `torch.profiler.record_function`, which reaches these two functions even with no profiler on.
 
-use npusan_activity::Kind;
+use npusan_activity::{Kind, limit};
 use npusan_trace::capture::{Read, arg};
 
 use crate::context::Cx;
@@ -8,13 +8,15 @@ use crate::site::{Place, Site, Table};
 
 const ENTER: &str = "_ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt8optionalIS7_E";
 const EXIT: &str = "_ZN5torch8autograd8profilerL24record_function_exit_new";
-const MAX_DEPTH: usize = 256;
+
+limit!(OPEN_RANGES = "open ranges": 256, "ranges open on one thread",
+    Detail("The outermost one is ended"));
 
 pub fn sites(table: &mut Table) {
     if !table.needs.ranges {
         return;
     }
-    // It returns a class, whose address x86_64 passes first and aarch64 apart.
+    // The function returns a class. On x86_64 the result's address takes the first argument.
     let name = usize::from(cfg!(target_arch = "x86_64"));
     // Neither is probed without the other: a range that never ends would mislabel what follows.
     let mut enter = Site::export(ENTER, 2).at(Place::Paired { local: EXIT });
@@ -25,13 +27,15 @@ pub fn sites(table: &mut Table) {
     table.add(exit.on_entry(|cx, _| end_range(cx, 0)));
 }
 
-/// `token` is what the range's end will name: 0 for the innermost.
+/// `token` is the value by which the program will end the range. With 0 it ends the innermost.
 pub fn begin_range(cx: &mut Cx, text: &[u8], token: u64) {
-    if cx.thread.ranges.len() < MAX_DEPTH {
-        let name = cx.name(text);
-        cx.thread.ranges.push((name, token));
-        cx.emit(Kind::RangeBegin { name });
+    if OPEN_RANGES.is_reached(cx.thread.ranges.len()) {
+        let (name, _) = cx.thread.ranges.remove(0);
+        cx.emit(Kind::RangeEnd { name });
     }
+    let name = cx.annotation(text);
+    cx.thread.ranges.push((name, token));
+    cx.emit(Kind::RangeBegin { name });
 }
 
 pub fn end_range(cx: &mut Cx, token: u64) {
