@@ -2,7 +2,8 @@
 
 use crate::site::{Frame, Site};
 
-/// The test as pytest's command line takes it, such as `/src/test_copy.py::TestCopy::test_async`.
+/// The test's function and file, as in `test_async in /src/test_copy.py`. A stack shows neither its
+/// class nor its parameters.
 pub fn running_test(site: &Site) -> Option<String> {
     let stack = &site.stack[..];
     let called = match stack.iter().position(calls_tests) {
@@ -16,11 +17,11 @@ pub fn running_test(site: &Site) -> Option<String> {
     // Decorators lie between pytest and the test.
     let test = called.iter().rfind(|frame| has_test_name(frame));
     let test = test.or_else(|| called.iter().rfind(|frame| !frame.library))?;
-    Some(format!("{}::{}", test.file, test.function.replace('.', "::")))
+    Some(format!("{} in {}", test.function, test.file))
 }
 
 fn calls_tests(frame: &Frame) -> bool {
-    let function = own_name(frame);
+    let function = &frame.function;
     (function == "pytest_pyfunc_call" && frame.file.ends_with("_pytest/python.py"))
         || (function == "_callTestMethod" && frame.file.ends_with("unittest/case.py"))
 }
@@ -31,10 +32,5 @@ fn is_named_as_test(frame: &Frame) -> bool {
 }
 
 fn has_test_name(frame: &Frame) -> bool {
-    own_name(frame).starts_with("test")
-}
-
-/// The function's name without its class.
-fn own_name(frame: &Frame) -> &str {
-    frame.function.rsplit('.').next().unwrap_or_default()
+    frame.function.starts_with("test")
 }
