@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import Npusan
-from service import HERE, ask, children, copy_libraries, launches, patched, rest
+from service import HERE, ask, children, copy_libraries, launches, patched, rest, until
 
 NO_PID = 2**22 + 1
 NOBODY = 65534
@@ -222,7 +222,7 @@ def test_run_misses_nothing_of_a_forked_child(npusan, how):
 
 def test_run_hands_sigterm_to_the_command(npusan, start, worker_program):
     run = start([npusan.path, "run", "--json", "-", "--", worker_program, "steps=8"])
-    run.expect()
+    until(lambda: "ready" in run.errors())
     run.kill(signal.SIGTERM)
     report = json.loads(run.stdout.read())
     run.finish()

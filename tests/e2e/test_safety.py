@@ -144,13 +144,15 @@ def test_two_npusans_each_see_everything_once(npusan, start_worker):
     assert patched(worker.pid) == 0
 
 
-def test_a_command_under_run_can_be_attached_to(npusan, start, worker_program):
-    run = start([npusan.path, "run", "--json", "-", "--", worker_program])
+def test_a_command_under_run_can_be_attached_to(npusan, tmp_path, start, worker_program):
+    report = tmp_path / "report.json"
+    run = start([npusan.path, "run", "--json", report, "--", worker_program])
     run.expect()
     [command] = children(*children(run.pid))
     tracer = npusan.tracer("--pid", command)
     ask(run, "steps=80")
-    assert json.loads(run.finish())["coverage"]["launches"] == launches(80)
+    run.finish()
+    assert json.loads(report.read_text())["coverage"]["launches"] == launches(80)
     assert tracer.wait().report["coverage"]["launches"] == launches(80)
 
 

@@ -92,7 +92,10 @@ def test_a_callback_in_a_graph_gives_a_tensor_at_each_replay(run):
 
 def test_a_replay_gives_the_same_in_files_of_the_user_who_ran_sudo(npusan, run, tmp_path):
     dump, sudo = tmp_path / "dump", {"SUDO_UID": "65534", "SUDO_GID": "65533"}
-    done = npusan.call("replay", run.recording, "--dump", dump, "--json", "-", env=sudo)
+    tmp_path.chmod(0o777)
+    with run.recording.open("rb") as recording:
+        words = ["replay", "-", "--dump", dump.name, "--json", "-"]
+        done = npusan.call(*words, env=sudo, cwd=tmp_path, stdin=recording)
     assert json.loads(done.stdout)["values"] == run.values
     assert sorted(it.name for it in dump.iterdir()) == sorted(it.name for it in run.dump.iterdir())
     for status in map(lambda path: path.stat(), [dump, *dump.iterdir()]):

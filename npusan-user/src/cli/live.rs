@@ -1,11 +1,13 @@
 //! The options that every command which attaches probes has.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use npusan_ascend::operators::Operators;
 
+use super::outputs::Input;
 use crate::live::{self, Options};
 pub use crate::live::{Ready, Selection};
 
@@ -53,6 +55,19 @@ pub struct Capture {
     /// See returns at `ret` instructions, as on kernels whose return probes seccomp can break
     #[arg(long)]
     pub no_return_probes: bool,
+}
+
+impl Capture {
+    pub fn inputs(&self) -> Vec<Input> {
+        self.operators.iter().map(|path| ("--operators", path.clone())).collect()
+    }
+
+    /// As `inputs`, with the program and the script of a command that is run.
+    pub fn inputs_with(&self, command: &[OsString]) -> Vec<Input> {
+        let files = command.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        let files = files.take(2).map(|word| ("a file of the command", word.into()));
+        self.inputs().into_iter().chain(files).collect()
+    }
 }
 
 /// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.

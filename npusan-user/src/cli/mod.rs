@@ -14,6 +14,9 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use npusan_files::spool;
+use npusan_files::stdio::Messages;
 
 use crate::live::notice;
 
@@ -52,8 +55,29 @@ enum Command {
 
 pub fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("NPUSAN_LOG", "npusan=warn"))
+        .target(env_logger::Target::Pipe(Box::new(Messages)))
         .init();
-    let outcome = match Command::parse() {
+    // SAFETY: ignoring a signal runs no code. A file that grows too large then fails by itself.
+    let _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
+
+    // Even after a panic, what has been found is still written.
+    let outcome = std::panic::catch_unwind(|| execute(Command::parse()));
+    let (code, mut errors) = match outcome {
+        Ok(Ok(code)) => (code, Vec::new()),
+        Ok(Err(error)) => (ExitCode::FAILURE, vec![format!("{error:#}")]),
+        Err(_) => (ExitCode::FAILURE, Vec::new()),
+    };
+    errors.extend(spool::finish_all());
+    if errors.is_empty() {
+        return code;
+    }
+    notice(format_args!("error: {}", errors.join("; ")));
+    spool::finish_all();
+    ExitCode::FAILURE
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Attach(args) => attach::run(args),
         Command::Run(args) => run::run(args),
         Command::Replay(args) => replay::run(args),
@@ -62,9 +86,5 @@ pub fn main() -> ExitCode {
         Command::Watch(args) => watch::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(args) => manual::run(args, Command::command()),
-    };
-    outcome.unwrap_or_else(|error| {
-        notice(format_args!("error: {error:#}"));
-        ExitCode::FAILURE
-    })
+    }
 }

@@ -1,15 +1,16 @@
 //! `npusan replay`: the same analysis, from a recording. It needs no root and no target.
 
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use npusan_activity::Sink;
 use npusan_activity::recording::{Ending, Reader};
+use npusan_files::user::User;
 
 use super::outputs::Outputs;
+use crate::live::notice;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,11 +20,14 @@ pub struct Args {
     outputs: Outputs,
 }
 
-pub fn run(Args { file, outputs }: Args) -> Result<ExitCode> {
-    let path = if file.as_os_str() == "-" { "/dev/stdin".into() } else { file };
+pub fn run(Args { file, mut outputs }: Args) -> Result<ExitCode> {
+    let is_stdin = file.as_os_str() == "-";
+    let path = if is_stdin { "/dev/stdin".into() } else { file };
     let cannot = || format!("cannot replay {}", path.display());
-    let mut reader = Reader::new(File::open(&path).with_context(cannot)?).with_context(cannot)?;
-    let mut analysis = outputs.open_for_replay(&path, reader.contents())?;
+    let file = if is_stdin { File::open(&path) } else { User::invoking().open(&path) };
+    let mut reader = Reader::new(file.with_context(cannot)?).with_context(cannot)?;
+    outputs.latency_only |= reader.contents().latency_only;
+    let mut analysis = outputs.open(vec![("the recording", path.clone())])?;
     let mut count = 0u64;
     let ending = loop {
         let feed = |activity: &_| {
@@ -42,7 +46,7 @@ pub fn run(Args { file, outputs }: Args) -> Result<ExitCode> {
     }
     if let Ok(Ending::CutAt(offset)) = ending {
         let path = path.display();
-        _ = writeln!(io::stderr(), "npusan: {path} is cut short; replayed up to byte {offset}");
+        notice(format_args!("{path} is cut short; replayed up to byte {offset}"));
     }
     // What came before any damage is sound, and is reported.
     let verdict = analysis.finish();

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use npusan_report::analysis::Verdict;
+use npusan_trace::target::CommandLine;
 
 use super::live::{self, Capture, Selection};
 use super::outputs::Outputs;
@@ -21,9 +22,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let selection = Selection::Command { words: args.words, environment: Vec::new() };
+    let inputs = args.capture.inputs_with(&args.words);
+    let selection = Selection::Command(CommandLine {
+        words: args.words,
+        environment: Vec::new(),
+        output_to_stderr: args.outputs.uses_standard_output(),
+    });
     let ready = live::prepare(selection, &args.capture)?;
-    let mut analysis = args.outputs.open()?;
+    let mut analysis = args.outputs.open(inputs)?;
     let ending = ready.observe(analysis.needs(), &mut analysis)?;
     Ok(match (analysis.finish()?, ending.command_status) {
         (Verdict::Clean | Verdict::Incomplete, Some(failed @ 1..)) => ExitCode::from(failed),

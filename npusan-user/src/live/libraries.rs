@@ -1,13 +1,21 @@
 //! The files that targets map, each opened and analysed once however many processes map it.
+//!
+//! A target can make that slow, so it is done in the background. The methods here take a
+//! `meanwhile`, which they call again and again until it is done.
 
 use std::fs::File;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
+use std::thread::JoinHandle;
 
+use anyhow::{Result, bail};
+use npusan_activity::Needs;
 use npusan_ascend::{Library, Table};
 use npusan_elf::Elf;
+use npusan_trace::target::background::{self, Outcome};
 use npusan_trace::target::{FileId, Module, Process};
 use rustc_hash::FxHashMap;
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
 /// Past this, the files that are not CANN's are looked at again.
 const MAX_VERDICTS: usize = 16384;
@@ -15,7 +23,13 @@ const MAX_VERDICTS: usize = 16384;
 pub struct Opened {
     pub library: Library,
     pub file: File,
+    /// As it was before the analysis.
+    version: Option<Version>,
 }
+
+/// A file's size, and the time of its last change.
+#[derive(PartialEq)]
+struct Version(u64, i64, u32);
 
 /// A module of a process, with its file.
 pub struct Loaded {
@@ -25,45 +39,113 @@ pub struct Loaded {
 
 #[derive(Default)]
 pub struct Libraries {
+    /// The arguments of the `Table` that files are analysed for.
+    table: (Needs, bool),
     /// An open file keeps its inode number from being reused.
     opened: FxHashMap<FileId, Weak<Opened>>,
     is_cann: FxHashMap<(FileId, PathBuf), bool>,
+    /// By device: the thread that is stranded in a file system that does not answer.
+    stalled: FxHashMap<u64, JoinHandle<()>>,
 }
 
 impl Libraries {
-    /// Keeps no file open, so it suits every process of a node.
-    pub fn has_cann(&mut self, process: &Process) -> bool {
+    /// Files will be analysed for the sites of `Table::new(needs, can_hold)`.
+    pub fn new(needs: Needs, can_hold: bool) -> Self {
+        Self { table: (needs, can_hold), ..Self::default() }
+    }
+
+    /// The modules that hold CANN's runtime. No file is kept open, so this suits every process of a
+    /// node.
+    pub fn cann_modules(
+        &mut self,
+        process: &Process,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<Vec<Module>> {
         if self.is_cann.len() > MAX_VERDICTS {
             self.is_cann.clear();
         }
-        process.modules().unwrap_or_default().iter().any(|module| {
+        let mut found = Vec::new();
+        for module in process.modules().unwrap_or_default() {
             let key = (module.file, module.path.clone());
-            if let Some(&known) = self.is_cann.get(&key) {
-                return known;
-            }
+            let is_cann = match self.is_cann.get(&key) {
+                Some(&known) => Some(known),
+                None => self.inspect(process, &module, meanwhile, |file| {
+                    Some(Elf::open(&file).is_ok_and(|elf| Library::is_cann(&elf)))
+                })?,
+            };
             // A file that cannot be opened now, as its process exits, may be there for another.
-            let Ok(file) = process.open_module(module) else { return false };
-            *self
-                .is_cann
-                .entry(key)
-                .or_insert(Elf::open(&file).is_ok_and(|elf| Library::is_cann(&elf)))
-        })
+            self.is_cann.extend(is_cann.map(|is_cann| (key, is_cann)));
+            found.extend((is_cann == Some(true)).then_some(module));
+        }
+        Ok(found)
     }
 
     /// The modules that are ELF files and can be opened.
-    pub fn load(&mut self, process: &Process, modules: &[Module], table: &Table) -> Vec<Loaded> {
+    pub fn load(
+        &mut self,
+        process: &Process,
+        modules: &[Module],
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<Vec<Loaded>> {
         self.opened.retain(|_, opened| opened.strong_count() > 0);
-        let mut load = |module: &Module| {
-            let opened = self.opened.get(&module.file).and_then(Weak::upgrade).or_else(|| {
-                let file = process.open_module(module).ok()?;
-                Some(Rc::new(Opened {
-                    library: Library::analyse(Elf::open(&file).ok()?, table),
-                    file,
-                }))
-            })?;
-            self.opened.insert(module.file, Rc::downgrade(&opened));
-            Some(Loaded { module: module.clone(), opened })
+        let (needs, can_hold) = self.table;
+        let analyse = move |file: File| {
+            let version = Version::of(&file);
+            let library = Library::analyse(Elf::open(&file).ok()?, &Table::new(needs, can_hold));
+            Some(Opened { library, file, version })
         };
-        modules.iter().filter_map(&mut load).collect()
+        let mut loaded = Vec::new();
+        for module in modules {
+            let known = self.opened.get(&module.file).and_then(Weak::upgrade);
+            let opened = match known.filter(|opened| !opened.has_changed()) {
+                Some(opened) => Some(opened),
+                None => self.inspect(process, module, meanwhile, analyse)?.map(Rc::new),
+            };
+            if let Some(opened) = opened {
+                self.opened.insert(module.file, Rc::downgrade(&opened));
+                loaded.push(Loaded { module: module.clone(), opened });
+            }
+        }
+        Ok(loaded)
+    }
+
+    /// Gives `None` if the file cannot be opened, and fails if its file system does not answer.
+    fn inspect<T: Send + 'static>(
+        &mut self,
+        process: &Process,
+        module: &Module,
+        meanwhile: &mut dyn FnMut(),
+        read: impl FnOnce(File) -> Option<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.stalled.retain(|_, thread| !thread.is_finished());
+        if !self.stalled.contains_key(&module.file.device) {
+            let (process, to_open) = (process.clone(), module.clone());
+            match background::run(move || read(process.open_module(&to_open).ok()?), meanwhile)? {
+                Outcome::Done(value) => return Ok(value),
+                Outcome::Stalled(thread) => _ = self.stalled.insert(module.file.device, thread),
+            }
+        }
+        bail!("the file system of {} does not answer", module.path.display())
+    }
+}
+
+impl Opened {
+    /// Whether the file has been written to or truncated, which voids its analysis.
+    pub fn has_changed(&self) -> bool {
+        self.library.elf.was_truncated() || Version::of(&self.file) != self.version
+    }
+
+    /// Whether it has probe sites, or may have had some in a part that could not be read.
+    pub fn matters(&self) -> bool {
+        self.library.site_count() > 0 || self.library.elf.was_truncated()
+    }
+}
+
+impl Version {
+    /// This asks the kernel's cache, and never waits for the file's server.
+    fn of(file: &File) -> Option<Self> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = statx(file, "", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
+        Some(Self(status.stx_size, status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec))
     }
 }

@@ -2,6 +2,9 @@
 
 mod attachment;
 mod budget;
+mod descendants;
+mod heartbeat;
+mod leak_checker;
 mod libraries;
 mod prices;
 mod session;
@@ -11,7 +14,6 @@ mod source;
 mod tools;
 mod watched;
 
-use std::ffi::OsString;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -19,15 +21,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use npusan_activity::{Needs, Sink};
 use npusan_ascend::operators::Operators;
+use npusan_files::spool;
+use npusan_files::stdio::Messages;
 use npusan_trace::capture::{self, Probes, Reaper, Sizes, program};
+use npusan_trace::target::CommandLine;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+pub use self::heartbeat::Heartbeat;
 pub use self::libraries::Libraries;
 use self::session::Session;
-use self::signals::Signals;
+use self::signals::{Request, Signals};
 use self::source::Source;
-pub use self::source::no_cann;
+pub use self::source::{no_cann, workers_below};
 
 /// The ring is mapped twice, so it counts double in npusan's resident memory.
 const RING_BYTES: u32 = 32 << 20;
@@ -37,7 +43,7 @@ const NAP: Duration = Duration::from_millis(4);
 
 pub enum Selection {
     Pids { pids: Vec<u32>, children: bool },
-    Command { words: Vec<OsString>, environment: Vec<(OsString, OsString)> },
+    Command(CommandLine),
     Node { cgroup: Option<PathBuf> },
 }
 
@@ -70,10 +76,18 @@ impl Drop for Ending {
     }
 }
 
-/// A line for the user, which a closed standard error does not turn into a panic.
+/// A line for the user. It never waits for standard error, and never fails.
 pub fn notice(text: impl std::fmt::Display) {
     use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "npusan: {text}");
+    let _ = Messages.write_all(format!("npusan: {text}\n").as_bytes());
+}
+
+/// The kernel handles a breakpoint at a probed instruction as the probe's own.
+pub fn debugger_warning(pid: u32, debugger: u32) -> String {
+    format!(
+        "process {pid} is traced by process {debugger}: a debugger's breakpoint on an instruction \
+         that npusan probes is lost, and must be set again once npusan has gone"
+    )
 }
 
 /// Nothing stands in the way of watching, and nothing has been touched yet. A command is held at
@@ -82,6 +96,7 @@ pub struct Ready {
     source: Source,
     probes: Probes,
     options: Options,
+    heartbeat: Heartbeat,
 }
 
 /// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.
@@ -99,19 +114,24 @@ pub fn prepare(selection: &Selection, options: Options) -> Result<Ready> {
     for program in [program::ENTER, program::LEAVE, program::LEAVE_AT_RET] {
         probes.prepare(program)?;
     }
-    Ok(Ready { source, probes, options })
+    Ok(Ready { source, probes, options, heartbeat: Heartbeat::default() })
 }
 
 impl Ready {
+    pub fn heartbeat(&self) -> Heartbeat {
+        self.heartbeat.clone()
+    }
+
     /// Feeds `sink` until the duration is up, a signal comes, the targets exit or it has enough.
     pub fn observe(self, needs: Needs, sink: &mut dyn Sink) -> Result<Ending> {
-        let Self { mut source, probes, options } = self;
+        let Self { mut source, probes, options, heartbeat } = self;
+        spool::never_wait();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut signals = runtime.block_on(async { Signals::catch() })?;
         let (duration, one_at_a_time) = (options.duration, !probes.multi_attach());
-        let mut session = Session::new(probes, options, needs, source.fd().is_some())?;
+        let mut session = Session::new(probes, options, needs, source.fd().is_some(), heartbeat)?;
         runtime.block_on(drive(&mut source, &mut session, &mut signals, duration, sink))?;
-        let command_status = source.conclude(&mut session);
+        let command_status = source.conclude(&mut session, sink);
         Ok(Ending { command_status, reaper: session.close(sink), one_at_a_time })
     }
 }
@@ -160,7 +180,16 @@ async fn drive(
             () = changed => continue,
             () = rested => continue,
         };
-        if !source.pass_on(received) {
+        let goes_on = match received {
+            Request::ReportSoFar => {
+                session.read_all(sink);
+                sink.report_so_far();
+                true
+            }
+            Request::StopWatching => source.outlast(session, sink),
+            Request::End(signal) => source.pass_on(signal),
+        };
+        if !goes_on {
             return Ok(());
         }
     }

@@ -5,11 +5,13 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
-use npusan_activity::{Blindness, Check, Kind, Needs, ProcessId, ProcessInfo, Sink};
+use npusan_activity::{
+    Blindness, Check, Kind, Needs, ProcessId, Sink, Unwatched, UnwatchedCause, limit,
+};
 use npusan_ascend::{Decoder, Table};
 use npusan_trace::capture::{self, Probes, Reaper, Removals};
 use npusan_trace::stacks;
-use npusan_trace::target::{Change, Hold, Process};
+use npusan_trace::target::{Change, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Allowance, Budget};
@@ -17,11 +19,14 @@ use super::prices;
 use super::sharing::Sharing;
 use super::tools::Tools;
 use super::watched::{Moment, Watched};
-use super::{Libraries, Options, notice};
+use super::{Heartbeat, Libraries, NAP, Options, debugger_warning, notice};
 
 /// Where probes are removed one at a time, processes take turns to open a window, this far apart.
 /// Otherwise each would go on paying for its probes until the others' were gone too.
 const BETWEEN_TURNS: Duration = Duration::from_secs(1);
+const BETWEEN_LOOKS_FOR_DEBUGGERS: Duration = Duration::from_secs(1);
+
+limit!(DEBUGGED = "debugged processes": 64, "processes", Detail("No further one is mentioned"));
 
 pub struct Session {
     tools: Tools,
@@ -33,10 +38,19 @@ pub struct Session {
     allowance: Option<Allowance>,
     next_turn: Instant,
     announced: bool,
+    /// By PID: the debugger that a watched process was seen to have.
+    debuggers: BTreeMap<u32, u32>,
+    next_look_for_debuggers: Instant,
 }
 
 impl Session {
-    pub fn new(mut probes: Probes, options: Options, needs: Needs, launched: bool) -> Result<Self> {
+    pub fn new(
+        mut probes: Probes,
+        options: Options,
+        needs: Needs,
+        launched: bool,
+        heartbeat: Heartbeat,
+    ) -> Result<Self> {
         let needs = Needs { stacks: needs.stacks && options.stacks, ..needs };
         let table = Table::new(needs, launched);
         probes.plan(&table.plans())?;
@@ -55,7 +69,8 @@ impl Session {
         let tools = Tools {
             probes,
             decoder,
-            libraries: Libraries::default(),
+            libraries: Libraries::new(needs, launched),
+            heartbeat,
             reaper,
             sharing: Sharing::new(may_share),
             stacks: needs.stacks,
@@ -69,6 +84,8 @@ impl Session {
             allowance,
             next_turn: Instant::now() + BETWEEN_TURNS,
             announced: false,
+            debuggers: BTreeMap::new(),
+            next_look_for_debuggers: Instant::now(),
         })
     }
 
@@ -77,17 +94,16 @@ impl Session {
         let (mut changed, mut failures) = (Vec::new(), Vec::new());
         for change in changes {
             let Some(process) = self.settle(change, sink) else { continue };
-            if self.watched.contains_key(&process.pid()) || self.tools.libraries.has_cann(&process)
-            {
-                match self.survey(&process) {
-                    Ok(true) => changed.push(process),
-                    Ok(false) => {}
-                    Err(error) => failures.extend(self.give_up(&process, error, sink)),
-                }
+            match self.survey_if_cann(&process, sink) {
+                Ok(true) => changed.push(process),
+                Ok(false) => {}
+                Err(error) => failures.extend(self.give_up(&process, error, sink)),
             }
         }
         // All are known by now, which decides whether a file's probes can be shared.
         for process in changed {
+            // Attaching can be slow, and those before it are recording already.
+            self.tools.read(sink);
             let pid = process.pid();
             if self.watched.get(&pid).is_some_and(|watched| watched.maps_twin(&self.tools)) {
                 self.stop_sharing(format_args!("process {pid} has them through another mount"));
@@ -105,7 +121,10 @@ impl Session {
     pub fn apply_held(&mut self, change: Change, hold: &Hold, sink: &mut dyn Sink) {
         let Some(process) = self.settle(change, sink) else { return };
         let pid = process.pid();
-        let outcome = self.survey(&process).and_then(|changed| {
+        if self.watched.get(&pid).is_some_and(|watched| watched.is_entering_exit(hold)) {
+            return hold.release_process();
+        }
+        let outcome = self.survey(&process, sink).and_then(|changed| {
             let Some(watched) = self.watched.get_mut(&pid) else { return Ok(()) };
             if changed {
                 return watched.arm(&mut self.tools, || hold.kept(), sink);
@@ -141,13 +160,20 @@ impl Session {
         process.filter(|process| self.watched.contains_key(&pid) || !process.borrows_memory())
     }
 
-    fn survey(&mut self, process: &Process) -> Result<bool> {
+    /// As `survey`, but it leaves alone a process that has no CANN.
+    fn survey_if_cann(&mut self, process: &Process, sink: &mut dyn Sink) -> Result<bool> {
+        let is_watched = self.watched.contains_key(&process.pid());
+        Ok((is_watched || !self.cann_modules(process, sink)?.is_empty())
+            && self.survey(process, sink)?)
+    }
+
+    fn survey(&mut self, process: &Process, sink: &mut dyn Sink) -> Result<bool> {
         let pid = process.pid();
         let mut watched = match self.watched.remove(&pid) {
             Some(watched) => watched,
             None => self.admit(process)?,
         };
-        let changed = watched.survey(&mut self.tools);
+        let changed = watched.survey(&mut self.tools, sink);
         self.watched.insert(pid, watched);
         changed
     }
@@ -178,17 +204,49 @@ impl Session {
         if !alive {
             return None;
         }
-        self.admit_unwatched(process.info(), format!("it cannot be watched: {error:#}"));
+        let why = format!("it cannot be watched: {error:#}");
+        self.report_blind(process, why, sink);
+        self.report_unwatched(process, UnwatchedCause::CannotWatch, sink);
         Some(error.context(format!("cannot watch process {pid}")))
     }
 
     /// Under an id of its own, so that what was found in the process elsewhere still stands.
-    pub fn admit_unwatched(&mut self, process: ProcessInfo, why: String) {
+    pub fn report_blind(&mut self, process: &Process, why: String, sink: &mut dyn Sink) {
+        let process = self.tools.identify(process, sink);
         let (id, blindness) = (self.new_id(), Blindness { check: Check::Races, off: true, why });
         let decoder = &mut self.tools.decoder;
         decoder.announce(id, Kind::Process(Box::new(process)));
         decoder.announce(id, Kind::Blind(Box::new(blindness)));
         decoder.announce(id, Kind::End { exited: false });
+    }
+
+    pub fn report_unwatched(
+        &mut self,
+        process: &Process,
+        cause: UnwatchedCause,
+        sink: &mut dyn Sink,
+    ) {
+        let command = self.tools.identify(process, sink).command;
+        self.report(Kind::Unwatched(Box::new(Unwatched { pid: process.pid(), command, cause })));
+    }
+
+    /// Adds an activity that belongs to no process.
+    pub fn report(&mut self, kind: Kind) {
+        self.tools.decoder.announce(ProcessId::default(), kind);
+    }
+
+    pub fn cann_modules(&mut self, process: &Process, sink: &mut dyn Sink) -> Result<Vec<Module>> {
+        self.tools.cann_modules(process, sink)
+    }
+
+    pub fn is_watched_with_cann(&self, process: &Process) -> bool {
+        self.watched.get(&process.pid()).is_some_and(Watched::has_cann)
+    }
+
+    /// Whether it was forked from a watched process that was using the device already. CANN's
+    /// threads and contexts do not survive a fork, so such a child cannot use it until it calls exec.
+    pub fn is_late_fork(&self, process: &Process) -> bool {
+        self.watched.values().any(|watched| watched.has_forked_late(process))
     }
 
     fn abandon(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) {
@@ -224,7 +282,7 @@ impl Session {
     }
 
     /// Has the report say that something of every process may have gone unseen.
-    pub fn admit_gap(&mut self, why: &str) {
+    fn admit_gap(&mut self, why: &str) {
         for watched in self.watched.values_mut().filter(|watched| watched.has_cann()) {
             let blindness = Blindness { check: Check::Races, off: false, why: why.into() };
             watched.tell(&mut self.tools, blindness);
@@ -250,6 +308,10 @@ impl Session {
         more
     }
 
+    pub fn read_all(&mut self, sink: &mut dyn Sink) {
+        self.tools.read_all(sink);
+    }
+
     /// Of the processes that can afford a window, the one that has waited longest.
     fn whose_turn(&mut self, now: Instant) -> Option<u32> {
         if self.allowance.is_none() || now < self.next_turn || self.tools.reaper.pending() > 0 {
@@ -264,6 +326,10 @@ impl Session {
     pub fn tick(&mut self, sink: &mut dyn Sink) {
         for watched in self.watched.values_mut() {
             watched.check_allocator(&mut self.tools);
+            watched.check_libraries(&mut self.tools);
+        }
+        if Instant::now() >= self.next_look_for_debuggers {
+            self.look_for_debuggers();
         }
         // Timeouts mean nothing while the records that would end them are still in the ring.
         if !self.tools.read(sink) {
@@ -272,6 +338,15 @@ impl Session {
         self.tools.decoder.deliver(sink);
         if let Some(pid) = self.tools.sharing.find_outsider() {
             self.stop_sharing(format_args!("process {pid}, which is not watched, has loaded them"));
+        }
+    }
+
+    fn look_for_debuggers(&mut self) {
+        self.next_look_for_debuggers = Instant::now() + BETWEEN_LOOKS_FOR_DEBUGGERS;
+        for (&pid, watched) in self.watched.iter().filter(|(_, watched)| watched.has_cann()) {
+            if !DEBUGGED.is_reached(self.debuggers.len()) {
+                self.debuggers.extend(watched.process.debugger().map(|debugger| (pid, debugger)));
+            }
         }
     }
 
@@ -292,6 +367,7 @@ impl Session {
     }
 
     pub fn release_all(&mut self, sink: &mut dyn Sink) {
+        self.look_for_debuggers();
         self.disarm_all();
         // No process should pay for its busy probes while another's idle ones are removed.
         for watched in self.watched.values_mut() {
@@ -306,6 +382,13 @@ impl Session {
     /// Stops recording. The reaper is still removing the probes.
     pub fn close(mut self, sink: &mut dyn Sink) -> Reaper {
         self.release_all(sink);
+        while self.tools.decoder.stacks().is_waiting() {
+            std::thread::sleep(NAP);
+            self.tools.decoder.deliver(sink);
+        }
+        for (&pid, &debugger) in &self.debuggers {
+            notice(debugger_warning(pid, debugger));
+        }
         self.tools.reaper
     }
 }

@@ -3,18 +3,28 @@
 use std::io::IsTerminal;
 use std::os::fd::BorrowedFd;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 use nix::unistd::{getpgrp, tcgetpgrp};
-use npusan_activity::Sink;
+use npusan_activity::{Kind, Sink, UnwatchedCause};
 use npusan_trace::target::{Follower, Launcher, Process};
 
+use super::descendants::{self, Descendants};
 use super::session::Session;
 use super::{Libraries, Selection, notice};
 
 pub enum Source {
-    Followed { follower: Follower, must_attach: bool },
-    Launched { launcher: Launcher, signals: u32, stage: Stage, lapsed: bool },
+    /// Without `--children` there are `descendants`, and every target must be attached.
+    Followed {
+        follower: Follower,
+        descendants: Option<Box<Descendants>>,
+    },
+    Launched {
+        launcher: Launcher,
+        signals: u32,
+        stage: Stage,
+        lapsed: bool,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,14 +47,23 @@ impl Drop for Source {
 
 /// Why there is nothing to attach to, and where there may be.
 pub fn no_cann(process: &Process, libraries: &mut Libraries) -> String {
-    let mut workers = process.descendants();
-    workers.retain(|worker| libraries.has_cann(worker));
-    let pids: Vec<_> = workers.iter().take(4).map(|worker| worker.pid().to_string()).collect();
-    let cure = match workers.len() {
-        0 => "attach once it has, or start it with `npusan run`".to_owned(),
-        count => format!("but {count} below it did ({}): add --children", pids.join(", ")),
-    };
+    let cure = workers_below(process, libraries).map_or_else(
+        || "attach once it has, or start it with `npusan run`".to_owned(),
+        |advice| format!("but {advice}"),
+    );
     format!("process {} has not loaded CANN; {cure}", process.pid())
+}
+
+/// Points to the descendants that use CANN, if there are any.
+pub fn workers_below(process: &Process, libraries: &mut Libraries) -> Option<String> {
+    let mut workers = process.descendants();
+    workers.retain(|worker| {
+        let modules = libraries.cann_modules(worker, &mut || {});
+        modules.is_ok_and(|modules| descendants::has_used(worker, &modules))
+    });
+    let pids: Vec<_> = workers.iter().take(4).map(|worker| worker.pid().to_string()).collect();
+    let (count, pids) = (workers.len(), pids.join(", "));
+    (count > 0).then(|| format!("CANN is in use in {count} below it ({pids}): add --children"))
 }
 
 impl Source {
@@ -66,23 +85,26 @@ impl Source {
                 let mut libraries = Libraries::default();
                 for pid in pids.iter().filter(|_| !children) {
                     let process = Process::open(*pid)?;
-                    process
-                        .modules()
-                        .map_err(|error| anyhow!("cannot inspect process {pid}: {error}"))?;
-                    if !libraries.has_cann(&process) {
+                    let cannot = || format!("cannot inspect process {pid}");
+                    process.modules().with_context(cannot)?;
+                    if libraries.cann_modules(&process, &mut || {}).with_context(cannot)?.is_empty()
+                    {
                         bail!(no_cann(&process, &mut libraries));
                     }
                 }
                 Self::Followed {
                     follower: Follower::pids(pids, *children)?,
-                    must_attach: !children,
+                    descendants: (!children)
+                        .then(|| Descendants::of(pids))
+                        .transpose()?
+                        .map(Box::new),
                 }
             }
             Selection::Node { cgroup } => {
-                Self::Followed { follower: Follower::node(cgroup.as_deref())?, must_attach: false }
+                Self::Followed { follower: Follower::node(cgroup.as_deref())?, descendants: None }
             }
-            Selection::Command { words, environment } => Self::Launched {
-                launcher: Launcher::start(words, environment)?,
+            Selection::Command(line) => Self::Launched {
+                launcher: Launcher::start(line)?,
                 signals: 0,
                 stage: Stage::Held,
                 lapsed: false,
@@ -93,9 +115,9 @@ impl Source {
     /// Attaches to what is there already.
     pub fn start(&mut self, session: &mut Session, sink: &mut dyn Sink) -> Result<()> {
         match self {
-            Self::Followed { follower, must_attach } => {
+            Self::Followed { follower, descendants } => {
                 for failure in session.apply(follower.poll(), sink) {
-                    if *must_attach {
+                    if descendants.is_some() {
                         return Err(failure);
                     }
                     notice(format_args!("{failure:#}"));
@@ -123,36 +145,46 @@ impl Source {
                 session.apply_held(change, &hold, sink);
             }
         }
-        if launcher.lapses() > 0 && *stage == Stage::Watched && !std::mem::replace(lapsed, true) {
+        if launcher.lapses() > 0
+            && *stage == Stage::Watched
+            && !std::mem::replace(lapsed, true)
+            && let Some(command) = launcher.command()
+        {
             let why = "npusan was stalled, so what started below it meanwhile may have gone unseen";
-            session.admit_unwatched(launcher.command_info(), why.into());
+            session.report_blind(command, why.into(), sink);
+            session.report_unwatched(command, UnwatchedCause::Interrupted, sink);
         }
     }
 
     pub fn poll(&mut self, session: &mut Session, sink: &mut dyn Sink) {
-        if let Self::Followed { follower, .. } = self {
-            for failure in session.apply(follower.poll(), sink) {
-                notice(format_args!("{failure:#}"));
-            }
+        let Self::Followed { follower, descendants } = self else { return };
+        for failure in session.apply(follower.poll(), sink) {
+            notice(format_args!("{failure:#}"));
+        }
+        if let Some(descendants) = descendants {
+            descendants.poll(session, sink);
         }
     }
 
     /// Enough has been seen. A command is no longer watched, but is still waited for.
     pub fn outlast(&mut self, session: &mut Session, sink: &mut dyn Sink) -> bool {
-        let Self::Launched { stage, .. } = self else { return false };
-        *stage = Stage::Awaited;
-        session.release_all(sink);
+        let Self::Launched { launcher, stage, .. } = self else { return false };
+        if std::mem::replace(stage, Stage::Awaited) != Stage::Awaited {
+            session.release_all(sink);
+            launcher.stop_following();
+        }
         true
     }
 
     /// Hands a signal to the command, whose end will be npusan's. A second one is for npusan.
-    pub fn pass_on(&mut self, signal: Signal) -> bool {
+    pub fn pass_on(&mut self, signal: i32) -> bool {
         let Self::Launched { launcher, signals, .. } = self else { return false };
+        let Ok(signal) = Signal::try_from(signal) else { return false };
         let terminal = std::io::stdin();
-        let typed = signal == Signal::SIGINT
+        let typed = matches!(signal, Signal::SIGINT | Signal::SIGQUIT)
             && terminal.is_terminal()
             && tcgetpgrp(terminal) == Ok(getpgrp());
-        // Ctrl-C has reached the command by itself.
+        // Ctrl-C or Ctrl-\ has reached the command by itself.
         if !typed {
             launcher.signal(signal);
         }
@@ -167,15 +199,42 @@ impl Source {
         }
     }
 
-    /// Says what was odd about the command's end, and gives its exit code.
-    pub fn conclude(&self, session: &mut Session) -> Option<u8> {
-        let Self::Launched { launcher, .. } = self else { return None };
-        if launcher.status().is_none() {
-            notice("the command is still running, and is no longer watched");
-            session.admit_gap("watching ended before the command did");
-        } else if !session.has_attached() {
-            notice("the command was not seen to load CANN, nor was any process below it");
+    /// Reports what is left unwatched and how the command ended, and gives its exit code.
+    pub fn conclude(&mut self, session: &mut Session, sink: &mut dyn Sink) -> Option<u8> {
+        match self {
+            Self::Followed { descendants, .. } => {
+                descendants.as_mut()?.poll(session, sink);
+                None
+            }
+            Self::Launched { launcher, stage, .. } => {
+                if launcher.status().is_none() {
+                    notice("the command is still running, and is no longer watched");
+                } else if !session.has_attached() {
+                    notice("the command was not seen to load CANN, nor was any process below it");
+                }
+                if *stage == Stage::Watched {
+                    report_still_running(launcher, session, sink);
+                }
+                if let Some(failure) = launcher.failure() {
+                    session.report(Kind::CommandFailed(failure));
+                }
+                launcher.status()
+            }
         }
-        launcher.status()
+    }
+}
+
+/// Reports the processes that use CANN, or may yet go on to, and that npusan is about to leave.
+fn report_still_running(launcher: &Launcher, session: &mut Session, sink: &mut dyn Sink) {
+    let cause = match launcher.status() {
+        Some(_) => UnwatchedCause::OutlivedCommand,
+        None => UnwatchedCause::Interrupted,
+    };
+    // A helper that the command leaves asleep, such as an agent, is not a worker.
+    let spares_helpers = cause == UnwatchedCause::OutlivedCommand && session.has_attached();
+    for process in launcher.running() {
+        if session.is_watched_with_cann(&process) || !(spares_helpers && process.is_dormant()) {
+            session.report_unwatched(&process, cause, sink);
+        }
     }
 }

@@ -10,11 +10,12 @@ use npusan_ascend::{Point, QUEUE_THREAD, Stake, Survey};
 use npusan_common::process::{ARMED, DISARMED, DOZING};
 use npusan_common::record::NO_SITE;
 use npusan_trace::capture::{Removals, Seat, program};
-use npusan_trace::target::{Image, Module, Process};
+use npusan_trace::target::{Hold, Image, Module, Process};
 
 use super::NAP;
 use super::attachment::Attachment;
 use super::budget::{Budget, Spell, Turn};
+use super::leak_checker::ExitProbe;
 use super::libraries::Loaded;
 use super::tools::Tools;
 
@@ -37,6 +38,9 @@ pub struct Watched {
     stack_points: Vec<Point>,
     /// One could not be attached. Code at a reused address would then show the old code's lines.
     stacks_failed: bool,
+    exit_probe: Option<ExitProbe>,
+    /// When it was first seen to work with CANN.
+    first_hit: Option<Instant>,
     /// The host callbacks that it has named.
     callbacks: Vec<u64>,
     attachment: Attachment,
@@ -72,6 +76,8 @@ impl Watched {
             native_allocator: None,
             stack_points: Vec::new(),
             stacks_failed: false,
+            exit_probe: None,
+            first_hit: None,
             callbacks: Vec::new(),
             attachment: Attachment::default(),
             told: Vec::new(),
@@ -103,24 +109,27 @@ impl Watched {
     }
 
     /// Looks at its modules again, and tells whether they have changed.
-    pub fn survey(&mut self, tools: &mut Tools) -> Result<bool> {
+    pub fn survey(&mut self, tools: &mut Tools, sink: &mut dyn Sink) -> Result<bool> {
         let mapped = self.process.modules()?;
         let same =
             |(old, new): (&Module, &Module)| (old.file, old.base()) == (new.file, new.base());
         if mapped.len() == self.mapped.len() && self.mapped.iter().zip(&mapped).all(same) {
             return Ok(false);
         }
-        self.modules = tools.libraries.load(&self.process, &mapped, tools.decoder.table());
+        self.check_libraries(tools);
+        self.modules = tools.load(&self.process, &mapped, sink)?;
         self.mapped = mapped;
         let had_cann = self.has_cann();
         let modules: Vec<_> =
             self.modules.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
         self.survey = Survey::new(tools.decoder.table(), &modules, tools.return_probes);
+        self.exit_probe = ExitProbe::find(&self.modules, &self.survey.points);
         if !self.has_cann() {
             return Ok(true);
         }
         if !had_cann {
-            tools.decoder.announce(self.id, Kind::Process(Box::new(self.process.info())));
+            let info = tools.identify(&self.process, sink);
+            tools.decoder.announce(self.id, Kind::Process(Box::new(info)));
         }
         tools.decoder.describe(self.id, &self.survey);
         for blindness in std::mem::take(&mut self.survey.blind) {
@@ -208,6 +217,9 @@ impl Watched {
         }
         let (capturing, captures, replays) = tools.decoder.graph_progress(self.id);
         let ((hits, steps), removing) = (tools.decoder.take_hits(self.id), self.removing(tools));
+        if hits > 0 {
+            self.first_hit.get_or_insert(now);
+        }
         let spell = Spell { hits, steps, capturing, captures, replays, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Turn::Stay, |budget| budget.turn(spell, now)) {
             Turn::Stay if removing => Ok(()),
@@ -268,6 +280,30 @@ impl Watched {
         }
     }
 
+    /// Truncating a library takes the probes out of every process that maps it.
+    pub fn check_libraries(&mut self, tools: &mut Tools) {
+        let changed = self.modules.iter().find(|it| it.opened.matters() && it.opened.has_changed());
+        if let Some(Loaded { module, .. }) = changed.filter(|_| self.has_cann()) {
+            let why =
+                format!("{} was changed in place, which removes probes", module.path.display());
+            self.tell(tools, Blindness { check: Check::Races, off: true, why });
+        }
+    }
+
+    /// Whether a thread that is held here is about to run a leak check.
+    pub fn is_entering_exit(&self, hold: &Hold) -> bool {
+        let probe = self.exit_probe.as_ref();
+        probe.is_some_and(|probe| hold.program_counter().is_some_and(|at| probe.covers(at)))
+    }
+
+    /// Whether `other` is a fork of this process, made after this one had begun to use the device.
+    pub fn has_forked_late(&self, other: &Process) -> bool {
+        let is_younger = |since: Instant| other.age().is_ok_and(|age| age < since.elapsed());
+        self.first_hit.is_some_and(is_younger)
+            && self.image.is_some()
+            && other.image().ok() == self.image
+    }
+
     pub fn tell(&mut self, tools: &mut Tools, blindness: Blindness) {
         if !self.told.contains(&blindness) {
             self.told.push(blindness.clone());
@@ -279,6 +315,7 @@ impl Watched {
         self.disarm(tools);
         let links = self.attachment.take_all(|site| tools.decoder.fired(self.id, site));
         tools.reaper.remove(links, &self.removals);
+        self.check_libraries(tools);
         tools.read_all(sink);
         let lost = tools.probes.lost(&self.seat);
         tools.decoder.end(self.id, lost, exited);
@@ -310,6 +347,7 @@ impl Watched {
             })
         };
         let points = self.survey.points.iter().chain(&self.stack_points).copied();
+        let points = points.chain(self.exit_probe.iter().map(|probe| probe.point));
         let points = points.chain(self.callbacks.iter().filter_map(callback));
         // Before CANN is there, only the loader matters.
         points

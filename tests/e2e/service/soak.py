@@ -30,7 +30,7 @@ def soak(npusan, folder):
     subprocess.run(["cc", Path(__file__).with_name("worker.c"), *flags], check=True)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = {**os.environ, "NPUSAN_SIM_MODE": "noop"}
-    command = [*npusan, "run", "--json", "-", f"{folder}/worker"]
+    command = [*npusan, "run", "--json", f"{folder}/report.json", f"{folder}/worker"]
     run = subprocess.Popen(command, env=environment, **pipes)
     assert run.stdout.readline() == "ready\n"
     pid, sizes = find_npusan(run.pid), []
@@ -40,7 +40,8 @@ def soak(npusan, folder):
         sizes.append(megabytes(pid, "VmRSS"))
         print(f"{million} million operators: {sizes[-1]:.1f} MB", flush=True)
     peak = megabytes(pid, "VmHWM")
-    coverage = json.loads(run.communicate()[0])["coverage"]
+    run.communicate()
+    coverage = json.loads(Path(folder, "report.json").read_text())["coverage"]
     print(f"peak {peak:.1f} MB, {coverage['checked']} checked, {coverage['lost_records']} lost")
     # A loss empties the checker's tables, which would hide their growth.
     assert run.returncode == 0, "records were lost, or something was found"

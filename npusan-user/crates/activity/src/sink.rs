@@ -22,4 +22,7 @@ pub trait Sink {
 
     /// Called about ten times a second, whether or not anything happened. `Break` ends the run.
     fn tick(&mut self) -> ControlFlow<()>;
+
+    /// The user asks how things stand. The run goes on.
+    fn report_so_far(&mut self) {}
 }

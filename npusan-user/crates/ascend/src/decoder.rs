@@ -96,10 +96,7 @@ impl Decoder {
 
     /// Gives the sink the activities that are ready.
     pub fn deliver(&mut self, sink: &mut dyn Sink) {
-        for activity in &self.shared.out {
-            sink.activity(activity);
-        }
-        self.shared.out.clear();
+        self.shared.stacks.deliver(&mut self.shared.out, sink);
     }
 
     pub fn start(&mut self, id: ProcessId, pid: u32) {

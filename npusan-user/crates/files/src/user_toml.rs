@@ -2,7 +2,6 @@
 //! file and line, so that any complaint about it is one `path:line: cause` message.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
@@ -10,6 +9,8 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, ensure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+
+use crate::user::User;
 
 /// Far above any typed file; it stops a wrong path such as a recording from filling memory.
 const MAX_BYTES: u64 = 16 << 20;
@@ -32,7 +33,7 @@ enum Kind {
 /// The file's top-level table.
 pub fn read(path: &Path) -> Result<Value> {
     let mut bytes = Vec::new();
-    File::open(path)
+    (User::invoking().open(path))
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "{}: larger than 16 MiB", path.display());

@@ -311,6 +311,12 @@ pub fn block(start: u64, origin: Origin) -> Block {
     Block { span: Span { start, len: 1024 }, origin, device: Some(0) }
 }
 
+/// The outputs that are there, each after its option's name.
+pub fn destinations<const N: usize>(outputs: [(&str, Option<Output>); N]) -> Destinations {
+    let named = |(option, output)| Some((crate::outputs::Format::named(option).unwrap(), output?));
+    outputs.into_iter().filter_map(named).collect()
+}
+
 /// An output that a test can read back.
 #[derive(Clone, Default)]
 pub struct Buffer(Arc<Mutex<Vec<u8>>>);

@@ -15,6 +15,7 @@ pub mod fixture;
 pub mod html;
 pub mod json;
 mod ledger;
+pub mod outputs;
 pub mod safe;
 mod site;
 pub mod suppressions;

@@ -6,7 +6,7 @@ use npusan_testing::recording::{decode, encode};
 use super::finding::Action::{self, InsertAfter, InsertBefore, Replace};
 use super::fixture::*;
 use super::*;
-use crate::analysis::{Destinations, Settings};
+use crate::analysis::Settings;
 
 const X: u64 = 0x1000;
 const HOSTILE: &str = "</pre></svg><script>document.title='owned'</script><img src=/x onerror=a()>\"'&\x1b[2J\n\u{9b}\u{202e}";
@@ -40,8 +40,11 @@ fn read_aside(program: &mut Program) -> &mut Program {
 fn every_format(program: &Program) -> [String; 4] {
     let [json, lines, html] = std::array::from_fn(|_| Buffer::default());
     let (json_lines, values) = (lines.output(), Some(Values::new(None)));
-    let to =
-        Destinations { json: json.output(), json_lines, html: html.output(), ..Default::default() };
+    let to = destinations([
+        ("json", json.output()),
+        ("json-lines", json_lines),
+        ("html", html.output()),
+    ]);
     let (analysis, printed) = program.analyse(Settings { values, ..Default::default() }, to);
     analysis.finish().unwrap();
     [printed, json, lines, html].map(|buffer| buffer.text())

@@ -68,7 +68,7 @@ pub fn inspect(pid: Option<u32>) -> HostReport {
         report.attempt("probes", loaded);
     }
     if let Some(pid) = pid {
-        let surveyed = report.survey(pid, &table);
+        let surveyed = report.survey(pid, &table, Libraries::new(needs, false));
         report.attempt("process", surveyed);
     }
     report
@@ -104,10 +104,9 @@ impl HostReport {
         Ok("the kernel accepts them all".into())
     }
 
-    fn survey(&mut self, pid: u32, table: &Table) -> Result<String> {
+    fn survey(&mut self, pid: u32, table: &Table, mut libraries: Libraries) -> Result<String> {
         let process = Process::open(pid)?;
-        let mut libraries = Libraries::default();
-        let loaded = libraries.load(&process, &process.modules()?, table);
+        let loaded = libraries.load(&process, &process.modules()?, &mut || {})?;
         let modules: Vec<_> =
             loaded.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
         let survey = Survey::new(table, &modules, capture::return_probes_survive_seccomp());
@@ -152,6 +151,12 @@ impl HostReport {
                 self.note("stacks", Status::Ok, "native frames; it has no Python".into())
             }
             None => self.note("stacks", Status::Ok, "Python's frames can be read".into()),
+        }
+        if let Some(advice) = live::workers_below(&process, &mut libraries) {
+            self.note("workers", Status::Limited, advice);
+        }
+        if let Some(debugger) = process.debugger() {
+            self.note("debugger", Status::Limited, live::debugger_warning(pid, debugger));
         }
         Ok(format!("{pid} can be attached to, with {} probes", survey.points.len()))
     }

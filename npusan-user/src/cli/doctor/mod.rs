@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use npusan_files::user::User;
 use serde::Serialize;
 
-use super::outputs::Claims;
+use super::outputs::{Claims, Input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,26 +31,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let healthy = match &args.library {
         Some(path) => {
             let report = library::inspect(path)?;
-            write(&report, args.json.as_deref())?;
+            write(&report, args.json.as_deref(), &[("--library", path.clone())])?;
             report.is_complete()
         }
         None => {
             let report = host::inspect(args.pid);
-            write(&report, args.json.as_deref())?;
+            write(&report, args.json.as_deref(), &[])?;
             report.ready
         }
     };
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn write(report: &(impl Display + Serialize), json: Option<&Path>) -> Result<()> {
+fn write(report: &(impl Display + Serialize), json: Option<&Path>, inputs: &[Input]) -> Result<()> {
     if let Some(path) = json {
-        let mut claims = Claims::for_invoking_user();
+        let mut claims = Claims::new(User::invoking(), inputs);
         let mut file = claims.output("--json", path)?.writer;
         claims.commit()?;
-        serde_json::to_writer_pretty(&mut file, report)?;
-        writeln!(file)?;
-        file.flush()?;
+        file.write_all((serde_json::to_string_pretty(report)? + "\n").as_bytes())?;
     }
     if json != Some(Path::new("-")) {
         writeln!(std::io::stdout(), "{}", report.to_string().trim_end())?;

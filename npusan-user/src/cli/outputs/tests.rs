@@ -1,7 +1,8 @@
 use std::fs;
-use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::os::unix::fs::{MetadataExt, chown, lchown, symlink};
 
 use clap::Parser;
+use npusan_files::credentials::Credentials;
 use tempfile::TempDir;
 
 use super::*;
@@ -34,18 +35,18 @@ fn a_refusal_is_one_line_and_changes_no_file() {
     for (arguments, expected) in [
         ("--html @/no/x", "--html: cannot write @/no/x: No such file or directory (os error 2)"),
         ("--html @", "--html: cannot write @: Is a directory (os error 21)"),
-        ("--html @/./new", "--html would overwrite --json-lines: both are @/./new"),
-        ("--html @/link", "--html would overwrite --json: both are @/link"),
+        ("--html @/./new", "--json-lines would overwrite --html: both are @/new"),
+        ("--html @/link", "--json would overwrite --html: both are @/old"),
         ("--html - --timeline -", "--html and --timeline cannot both use standard output"),
         ("--suppressions @/no", "cannot read @/no: No such file or directory (os error 2)"),
         (
             "--suppressions @/rules --gen-suppressions @/rules",
             "--gen-suppressions would overwrite --suppressions: both are @/rules",
         ),
-        ("--dump @/old", "--dump: cannot save tensors in @/old: File exists (os error 17)"),
+        ("--dump @/old", "--dump: cannot save tensors in @/old: Not a directory (os error 20)"),
     ] {
         let arguments = format!("--json @/old --json-lines @/new {arguments}");
-        assert_eq!(refusal(&directory, outputs(&directory, &arguments).open()), expected);
+        assert_eq!(refusal(&directory, outputs(&directory, &arguments).open(Vec::new())), expected);
         assert_eq!(fs::read_to_string(path("old")).unwrap(), "kept");
         assert!(!path("new").exists());
     }
@@ -57,7 +58,7 @@ fn the_replayed_file_is_no_output() {
     let recording = directory.path().join("run");
     fs::write(&recording, "kept").unwrap();
     let opened =
-        outputs(&directory, "--record @/run").open_for_replay(&recording, Contents::default());
+        outputs(&directory, "--record @/run").open(vec![("the recording", recording.clone())]);
     assert_eq!(
         refusal(&directory, opened),
         "--record would overwrite the recording: both are @/run"
@@ -65,41 +66,54 @@ fn the_replayed_file_is_no_output() {
     assert_eq!(fs::read_to_string(recording).unwrap(), "kept");
 }
 
+/// User 1234, with a directory of their own.
+fn user_with_directory() -> (User, TempDir) {
+    assert!(nix::unistd::geteuid().is_root(), "acting as another user needs root");
+    let directory = TempDir::new_in("/tmp").unwrap();
+    chown(&directory, Some(1234), None).unwrap();
+    (User::new(Credentials::new(1234, 5678, Vec::new())), directory)
+}
+
 #[test]
-fn outputs_are_emptied_and_given_to_the_invoking_user() {
-    assert!(nix::unistd::geteuid().is_root(), "giving a file away needs root");
-    let directory = TempDir::new().unwrap();
+fn outputs_are_emptied_and_private_to_the_invoking_user() {
+    let (user, directory) = user_with_directory();
     let path = |name| directory.path().join(name);
     fs::write(path("old"), "stale").unwrap();
+    chown(path("old"), Some(1234), Some(5678)).unwrap();
     let outputs =
         outputs(&directory, "--json @/old --html @/new --timeline /dev/null --hdr-log /dev/null");
-    outputs.open_with(Claims::for_owner(Some((1234, Some(5678)))), false).unwrap();
+    outputs.open_as(&user, Vec::new()).unwrap();
     for name in ["old", "new"] {
         let file = fs::metadata(path(name)).unwrap();
-        assert_eq!((file.uid(), file.gid(), file.len()), (1234, 5678, 0));
+        assert_eq!(
+            (file.uid(), file.gid(), file.len(), file.mode() & 0o777),
+            (1234, 5678, 0, 0o600)
+        );
     }
 }
 
 #[test]
-fn another_users_link_is_not_followed() {
-    assert!(nix::unistd::geteuid().is_root(), "giving a link away needs root");
-    let directory = TempDir::new().unwrap();
+fn another_users_link_is_not_followed_in_any_part_of_a_path() {
+    let (user, directory) = user_with_directory();
     let path = |name| directory.path().join(name);
-    fs::write(path("victim"), "kept").unwrap();
-    symlink("victim", path("link")).unwrap();
-    lchown(path("link"), Some(4321), None).unwrap();
-    let outputs = outputs(&directory, "--json @/link");
-    let opened = outputs.open_with(Claims::for_owner(Some((1234, None))), false);
-    assert!(refusal(&directory, opened).ends_with("belongs to another user"));
-    assert_eq!(fs::read_to_string(path("victim")).unwrap(), "kept");
-    outputs.open_with(Claims::for_owner(Some((4321, None))), false).unwrap();
+    symlink(".", path("theirs")).unwrap();
+    symlink("theirs/new", path("ours")).unwrap();
+    for arguments in ["--json @/theirs/new", "--json @/ours"] {
+        let open = || outputs(&directory, arguments).open_as(&user, Vec::new());
+        lchown(path("theirs"), Some(4321), None).unwrap();
+        assert!(refusal(&directory, open()).ends_with("belongs to another user"));
+        assert!(!path("new").exists());
+        lchown(path("theirs"), Some(1234), None).unwrap();
+        open().unwrap();
+        fs::remove_file(path("new")).unwrap();
+    }
 }
 
 #[test]
 fn only_what_is_asked_for_is_needed() {
     let directory = TempDir::new().unwrap();
     let needs = |arguments| {
-        let needs = outputs(&directory, arguments).open().unwrap().needs();
+        let needs = outputs(&directory, arguments).open(Vec::new()).unwrap().needs();
         [needs.checks, needs.ranges, needs.downloads]
     };
     assert_eq!(needs("--check-live"), [true, true, false]);

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use model::{Model, Snapshot};
 use npusan_activity::{Activity, Sink};
+use npusan_files::stdio::{self, Messages};
 use npusan_report::analysis::Analysis;
 use screen::Screen;
 use table::Sort;
@@ -62,11 +63,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let stdout_is_taken = args.outputs.uses_standard_output();
     let display = match Screen::is_possible() && !args.batch && !stdout_is_taken {
         true => Display::Screen(None),
-        false if stdout_is_taken => Display::Tables(Box::new(io::stderr()), args.rows),
-        false => Display::Tables(Box::new(io::stdout()), args.rows),
+        false if stdout_is_taken => Display::Tables(Box::new(Messages), args.rows),
+        false => Display::Tables(Box::new(stdio::standard_output()?), args.rows),
     };
     let ready = live::prepare(args.pids.selection(), &args.capture)?;
-    let mut analysis = args.outputs.open()?;
+    let mut analysis = args.outputs.open(args.capture.inputs())?;
     analysis.quiet();
     let needs = analysis.needs();
     let view = View::new(args.sort, args.filter.unwrap_or_default());
@@ -129,7 +130,7 @@ impl Top {
             (Display::Tables(out, rows), Some(snapshot)) if due => {
                 out.write_all(printed(snapshot, &self.view, *rows).as_bytes())
             }
-            (Display::Tables(..), _) => Ok(()),
+            (Display::Tables(out, _), _) => out.flush(),
         }
     }
 }
@@ -138,6 +139,10 @@ impl Sink for Top {
     fn activity(&mut self, activity: &Activity) {
         self.analysis.activity(activity);
         self.model.observe(activity);
+    }
+
+    fn report_so_far(&mut self) {
+        self.analysis.report_so_far();
     }
 
     fn tick(&mut self) -> ControlFlow<()> {

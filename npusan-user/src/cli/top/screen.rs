@@ -1,15 +1,18 @@
 //! Takes the terminal over, and gives it back as it was.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Seek};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, OwnedFd};
+use std::panic;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use nix::sys::signal::SigSet;
-use nix::unistd::dup2_stderr;
-use ratatui::DefaultTerminal;
+use npusan_files::spool::SpooledFile;
+use npusan_files::stdio::{self, HeldMessages, Messages};
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::execute;
+use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::widgets::TableState;
 
 use super::draw::draw;
@@ -18,12 +21,11 @@ use super::view::View;
 const MAX_PENDING_EVENTS: usize = 256;
 
 pub struct Screen {
-    terminal: ManuallyDrop<DefaultTerminal>,
+    terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<SpooledFile>>>>,
     events: Receiver<Event>,
     table: TableState,
-    /// The real standard error, and what has been written in its place so as not to spoil the
-    /// picture.
-    held: Option<(OwnedFd, File)>,
+    /// Messages would spoil the picture, so they wait until it is gone.
+    _held: Option<HeldMessages>,
 }
 
 impl Screen {
@@ -33,12 +35,14 @@ impl Screen {
     }
 
     pub fn open() -> io::Result<Self> {
-        let terminal = ManuallyDrop::new(ratatui::try_init()?);
+        let backend = CrosstermBackend::new(BufWriter::new(stdio::standard_output()?));
+        let terminal = ManuallyDrop::new(Terminal::new(backend)?);
         let (sender, events) = sync_channel(MAX_PENDING_EVENTS);
-        let mut screen = Self { terminal, events, table: TableState::new(), held: None };
-        if io::stderr().is_terminal() {
-            screen.held = hold_standard_error().ok();
-        }
+        let _held = io::stderr().is_terminal().then(HeldMessages::begin);
+        panic::set_hook(Box::new(|panic| _ = writeln!(Messages, "{panic}")));
+        let mut screen = Self { terminal, events, table: TableState::new(), _held };
+        terminal::enable_raw_mode()?;
+        execute!(screen.terminal.backend_mut(), EnterAlternateScreen)?;
         // On a thread of its own, since crossterm never returns from a terminal that has hung up.
         std::thread::Builder::new().name("keys".into()).spawn(move || {
             _ = SigSet::all().thread_block();
@@ -66,16 +70,7 @@ impl Drop for Screen {
     fn drop(&mut self) {
         // The terminal's own drop would complain to standard error, and panic if that has hung up.
         _ = self.terminal.show_cursor();
-        _ = ratatui::try_restore();
-        if let Some((original, mut held)) = self.held.take() {
-            _ = dup2_stderr(original);
-            _ = held.rewind().and_then(|()| io::copy(&mut held, &mut io::stderr()));
-        }
+        _ = terminal::disable_raw_mode();
+        _ = execute!(self.terminal.backend_mut(), LeaveAlternateScreen);
     }
-}
-
-fn hold_standard_error() -> io::Result<(OwnedFd, File)> {
-    let (original, held) = (io::stderr().as_fd().try_clone_to_owned()?, tempfile::tempfile()?);
-    dup2_stderr(&held)?;
-    Ok((original, held))
 }

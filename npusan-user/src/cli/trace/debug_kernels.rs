@@ -1,29 +1,29 @@
-//! A temporary copy of CANN's operator package, whose kernels are the debug ones.
+//! A temporary copy of CANN's operator package, whose kernels are the debug ones. It is made
+//! and removed with the invoking user's rights.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use npusan_files::owner;
-use npusan_trace::target::Invoker;
-use tempfile::TempDir;
+use npusan_files::user::User;
+use npusan_trace::target::users_environment;
 
 /// Where both packages keep their kernels.
 const KERNELS: &str = "built-in/op_impl/ai_core/tbe/kernel";
 const PACKAGE_VARIABLE: &str = "ASCEND_OPP_PATH";
 
 /// Removes the copy when it is dropped.
-pub struct DebugPackage(TempDir);
+pub struct DebugPackage(PathBuf);
 
 impl DebugPackage {
     /// `debug` is the root of the package of debug kernels.
     pub fn new(debug: &Path) -> Result<Self> {
         // sudo drops the variable, but the command would have had it.
-        let package = Invoker::find().environment.remove(OsStr::new(PACKAGE_VARIABLE));
+        let package = users_environment().remove(OsStr::new(PACKAGE_VARIABLE));
         let Some(package) = package.filter(|package| !package.is_empty()) else {
             bail!("--debug-kernels needs {PACKAGE_VARIABLE}: source CANN's set_env.sh first");
         };
@@ -35,9 +35,10 @@ impl DebugPackage {
         })?;
 
         // The package is large. A signal waits until what has been copied is removed again.
-        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        let signals =
+            SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
         let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let copy = Self::copy(&package, &kernels, &signals);
+        let copy = User::invoking().act(|| Self::copy(&package, &kernels, &signals));
         mask.thread_set_mask()?;
         copy
     }
@@ -45,7 +46,7 @@ impl DebugPackage {
     /// Launches block, so that a faulty kernel fails at its own line.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
         vec![
-            (PACKAGE_VARIABLE.into(), self.0.path().into()),
+            (PACKAGE_VARIABLE.into(), self.0.clone().into()),
             ("ASCEND_LAUNCH_BLOCKING".into(), "1".into()),
         ]
     }
@@ -75,9 +76,13 @@ impl DebugPackage {
         let link = root.path().join(KERNELS);
         fs::create_dir_all(link.parent().unwrap_or(&link))?;
         symlink(kernels, link)?;
-        // Handed over last, so that nobody else could change what root was writing to.
-        give_away(root.path())?;
-        Ok(Self(root))
+        Ok(Self(root.keep()))
+    }
+}
+
+impl Drop for DebugPackage {
+    fn drop(&mut self) {
+        let _ = User::invoking().act(|| fs::remove_dir_all(&self.0));
     }
 }
 
@@ -98,10 +103,5 @@ fn copy_entry(from: &Path, to: &Path, path: &Path) -> std::io::Result<bool> {
     } else {
         return Ok(false);
     }
-    give_away(to)?;
     Ok(kind.is_dir() || on_the_way)
-}
-
-fn give_away(path: &Path) -> std::io::Result<()> {
-    owner::invoking_user().map_or(Ok(()), |(user, group)| lchown(path, Some(user), group))
 }

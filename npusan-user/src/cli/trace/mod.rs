@@ -11,8 +11,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use debug_kernels::DebugPackage;
 use npusan_activity::{Activity, Catalog, Needs, Sink};
+use npusan_files::user::User;
 use npusan_observe::trace::{Filter, Trace, pattern};
 use npusan_report::{Verdict, safe};
+use npusan_trace::target::CommandLine;
 
 use super::live::{self, Capture, Pids, Selection};
 use super::outputs::Claims;
@@ -46,15 +48,17 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let package = args.debug_kernels.as_deref().map(DebugPackage::new).transpose()?;
+    let inputs = args.capture.inputs_with(&args.command);
     let selection = match args.command.is_empty() {
         true => args.pids.selection(),
-        false => Selection::Command {
+        false => Selection::Command(CommandLine {
             words: args.command,
             environment: package.as_ref().map(DebugPackage::environment).unwrap_or_default(),
-        },
+            output_to_stderr: false,
+        }),
     };
     let ready = live::prepare(selection, &args.capture)?;
-    let mut claims = Claims::for_invoking_user();
+    let mut claims = Claims::new(User::invoking(), &inputs);
     let output = claims.output("--output", &args.output)?;
     claims.commit()?;
 
@@ -98,7 +102,8 @@ impl Printer {
     fn flush(&mut self) {
         let text = self.trace.ready();
         if self.error.is_none() {
-            self.error = self.writer.write_all(text.as_bytes()).err();
+            self.error =
+                self.writer.write_all(text.as_bytes()).and_then(|()| self.writer.flush()).err();
         }
         text.clear();
     }

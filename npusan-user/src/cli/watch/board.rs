@@ -10,13 +10,19 @@ use npusan_observe::metrics::{Page, Snapshot, Type};
 use npusan_report::Coverage;
 
 use super::http::Response;
+use crate::live::Heartbeat;
 
+/// The agent is unhealthy while its ring has not been read for this long.
+const SILENT: Duration = Duration::from_secs(5);
 /// With no new figures for this long, the capture is stuck. Attaching to the workers of a whole
 /// node on an old kernel can hold it up for a good part of that.
 const STALE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub struct Board(Mutex<Option<Arc<Figures>>>);
+pub struct Board {
+    figures: Mutex<Option<Arc<Figures>>>,
+    heartbeat: OnceLock<Heartbeat>,
+}
 
 pub struct Figures {
     time: Instant,
@@ -32,17 +38,24 @@ pub struct Figures {
 }
 
 impl Board {
+    pub fn listen_to(&self, heartbeat: Heartbeat) {
+        self.heartbeat.get_or_init(|| heartbeat);
+    }
+
     pub fn publish(&self, figures: Figures) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(figures));
+        *self.figures.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(figures));
     }
 
     pub fn answer(&self, path: &str) -> Response {
         const UNAVAILABLE: &str = "503 Service Unavailable";
-        let latest = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let latest = self.figures.lock().unwrap_or_else(PoisonError::into_inner).clone();
         match (path, latest) {
             ("/metrics" | "/healthz", None) => Response::text(UNAVAILABLE, "starting"),
             ("/metrics" | "/healthz", Some(figures)) if figures.time.elapsed() > STALE => {
                 Response::text(UNAVAILABLE, "the capture is stuck")
+            }
+            ("/healthz", _) if self.heartbeat.get().is_some_and(|it| it.silence() > SILENT) => {
+                Response::text(UNAVAILABLE, "the ring is not being read")
             }
             ("/healthz", _) => Response::text("200 OK", "ok"),
             ("/metrics", Some(figures)) => Response {

@@ -47,7 +47,7 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let max_overhead = *args.capture.max_overhead.get_or_insert(DEFAULT_MAX_OVERHEAD);
     if !args.outputs.uses_standard_output() {
-        args.outputs.json_lines.get_or_insert_with(|| "-".into());
+        args.outputs.paths.set_default("json-lines", "-");
     }
     let board = Arc::new(Board::default());
     let served = board.clone();
@@ -56,7 +56,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     })?;
 
     let ready = live::prepare(Selection::Node { cgroup: args.cgroup }, &args.capture)?;
-    let analysis = args.outputs.open()?;
+    let analysis = args.outputs.open(args.capture.inputs())?;
+    board.listen_to(ready.heartbeat());
     notice(format_args!("serving http://{address}/metrics"));
     let needs = analysis.needs();
     let metrics = Metrics::new(args.max_operator_names.into(), devices::numbers);
@@ -92,6 +93,10 @@ impl Sink for Agent {
     fn activity(&mut self, activity: &Activity) {
         self.analysis.activity(activity);
         self.metrics.observe(activity, self.analysis.catalog());
+    }
+
+    fn report_so_far(&mut self) {
+        self.analysis.report_so_far();
     }
 
     fn tick(&mut self) -> ControlFlow<()> {

@@ -132,6 +132,11 @@ impl Values {
         self.dump.as_ref()?.error()
     }
 
+    /// Waits until the tensors have been saved, so that the summary can tell of any failure.
+    pub fn settle(&mut self) {
+        self.dump.iter_mut().for_each(Dump::settle);
+    }
+
     pub fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
         let Activity { process: id, stack, .. } = *activity;
         self.ranges.observe(activity);

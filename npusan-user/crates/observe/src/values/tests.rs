@@ -31,6 +31,7 @@ fn download(script: &mut Script, start: u64, data: Vec<u8>) {
 fn summary(script: &Script, dump: Option<PathBuf>) -> Summary {
     let mut values = Values::new(dump);
     let catalog = script.play(|activity, catalog| values.observe(activity, catalog));
+    values.settle();
     values.summary(&catalog)
 }
 

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use npusan_files::stdio::Messages;
+
 use super::status_line::{Progress, StatusLine};
 use crate::{Failure, Finding, Report, text};
 
@@ -15,7 +17,7 @@ pub struct Console {
 
 impl Console {
     pub fn standard_error(color: bool) -> Self {
-        Self { status_line: StatusLine::on_terminal(), ..Self::new(io::stderr(), color) }
+        Self { status_line: StatusLine::on_terminal(), ..Self::new(Messages, color) }
     }
 
     pub fn new(output: impl Write + Send + 'static, color: bool) -> Self {
@@ -27,8 +29,9 @@ impl Console {
         self.end_status();
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        self.closed
+    pub(super) fn is_closed(&mut self) -> bool {
+        // The text is written in the background, so a closed pipe may show only now.
+        self.closed || self.output.flush().is_err_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
     }
 
     pub(super) fn finding(&mut self, finding: &Finding) {
@@ -56,10 +59,23 @@ impl Console {
     /// With all that was held back, if it was quiet.
     pub(super) fn summary(&mut self, report: &Report) {
         if std::mem::take(&mut self.quiet) {
-            report.failures.iter().for_each(|failure| self.failure(failure));
-            report.warnings.iter().chain(&report.findings).for_each(|each| self.finding(each));
+            self.details(report);
         }
         self.tell(&text::summary(report, self.color));
+    }
+
+    /// The whole report as it stands, even if the console is quiet.
+    pub(super) fn interim(&mut self, report: &Report) {
+        let quiet = std::mem::take(&mut self.quiet);
+        self.tell("npusan: the report so far\n");
+        self.details(report);
+        self.summary(report);
+        self.quiet = quiet;
+    }
+
+    fn details(&mut self, report: &Report) {
+        report.failures.iter().for_each(|failure| self.failure(failure));
+        report.warnings.iter().chain(&report.findings).for_each(|each| self.finding(each));
     }
 
     /// In one write, so that the target's own output does not land in the middle.

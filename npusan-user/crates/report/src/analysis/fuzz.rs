@@ -38,16 +38,8 @@ fn no_mutation_panics_the_reader_or_the_analysis() {
             });
         }
         analysed += program.activities.len();
-        let sink = || Buffer::default().output();
-        let to = Destinations {
-            json: sink(),
-            json_lines: sink(),
-            html: sink(),
-            timeline: sink(),
-            record: sink(),
-            gen_suppressions: sink(),
-            hdr_log: sink(),
-        };
+        let sink = |format| (format, Buffer::default().output().unwrap());
+        let to: Destinations = crate::outputs::Format::all().into_iter().map(sink).collect();
         let values = Some(Values::new(None));
         let settings = Settings { check_live: rng.bool(), values, ..Settings::default() };
         program.analyse(settings, to).0.finish().unwrap();

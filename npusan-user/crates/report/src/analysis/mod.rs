@@ -56,9 +56,7 @@ impl Analysis {
     pub fn new(settings: Settings, to: Destinations, console: Console) -> Result<Self> {
         let Settings { check_live, latency_only, latency_by, suppressions, values, allowed } =
             settings;
-        let shows_ranges = latency_by.contains(&Breakdown::Annotation)
-            || to.timeline.is_some()
-            || to.record.is_some();
+        let shows_ranges = latency_by.contains(&Breakdown::Annotation) || to.show_annotations();
         let needs = Needs {
             checks: !latency_only,
             timings: true,
@@ -79,7 +77,7 @@ impl Analysis {
             watched: Watched::default(),
             timings: 0,
             cut_short: false,
-            files: Files::new(to, latency_only)?,
+            files: Files::new(to, needs)?,
             console,
         })
     }
@@ -139,9 +137,9 @@ impl Analysis {
 
     /// Prints the summary and completes every output. One that fails does not stop the others.
     pub fn finish(mut self) -> Result<Verdict> {
+        self.values.iter_mut().for_each(Values::settle);
         let report = self.report();
         self.console.end_status();
-        // The files come first: a terminal that is paused or slow must not put them at risk.
         let mut errors = self.files.finish(&report);
         errors.extend(report.values.as_ref().and_then(|values| values.dump_error.clone()));
         self.console.summary(&report);
@@ -195,6 +193,11 @@ impl Sink for Analysis {
             Some(harmless) => self.observe(&harmless),
             None => self.observe(activity),
         }
+    }
+
+    fn report_so_far(&mut self) {
+        let report = self.report();
+        self.console.interim(&report);
     }
 
     fn tick(&mut self) -> ControlFlow<()> {

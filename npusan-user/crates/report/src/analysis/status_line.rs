@@ -6,6 +6,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use npusan_files::stdio::Messages;
 use npusan_observe::units::{counted, number, percent};
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -84,7 +85,7 @@ fn words(progress: Progress, rate: u64) -> String {
 
 /// A terminal that has gone away is no reason to stop.
 fn send(codes: &str) {
-    _ = io::stderr().write_all(codes.as_bytes());
+    _ = Messages.write_all(codes.as_bytes());
 }
 
 /// Rows and columns, unless the terminal is tiny or npusan is one of its background jobs.

@@ -7,7 +7,7 @@ use npusan_testing::recording::decode;
 use npusan_activity::LaunchKind;
 
 use super::*;
-use crate::fixture::{Buffer, MAIN, Program};
+use crate::fixture::{Buffer, MAIN, Program, destinations};
 
 struct Failing(ErrorKind);
 
@@ -75,7 +75,7 @@ fn one_bug_in_many_ranks_at_any_address_is_told_once() {
         program.race(0x1000).race(0x9000);
     }
     let lines = Buffer::default();
-    let to = Destinations { json_lines: lines.output(), ..Destinations::default() };
+    let to = destinations([("json-lines", lines.output())]);
     let (analysis, printed) = program.analyse(Settings::default(), to);
     assert_eq!(printed.text().matches("error[data_race]").count(), 1);
     assert_eq!(lines.text().lines().count(), 1);
@@ -90,7 +90,7 @@ fn one_bug_in_many_ranks_at_any_address_is_told_once() {
 #[test]
 fn quiet_holds_findings_back_but_not_their_json_lines() {
     let lines = Buffer::default();
-    let to = Destinations { json_lines: lines.output(), ..Destinations::default() };
+    let to = destinations([("json-lines", lines.output())]);
     let (mut analysis, printed) = Program::default().analyse(Settings::default(), to);
     analysis.quiet();
     racy().activities.iter().for_each(|activity| analysis.activity(activity));
@@ -103,8 +103,7 @@ fn quiet_holds_findings_back_but_not_their_json_lines() {
 fn a_replay_gives_what_the_live_run_gave() {
     let outputs = |program: &Program| {
         let (json, record) = (Buffer::default(), Buffer::default());
-        let to =
-            Destinations { json: json.output(), record: record.output(), ..Default::default() };
+        let to = destinations([("json", json.output()), ("record", record.output())]);
         let (analysis, printed) = program.analyse(Settings::default(), to);
         analysis.finish().unwrap();
         (json.text(), printed.text(), record.bytes())
@@ -119,7 +118,7 @@ fn a_replay_gives_what_the_live_run_gave() {
 #[test]
 fn a_crash_leaves_what_was_seen_a_second_before() {
     let (program, record) = (racy(), Buffer::default());
-    let to = Destinations { record: record.output(), ..Destinations::default() };
+    let to = destinations([("record", record.output())]);
     let (mut analysis, _) = program.analyse(Settings::default(), to);
     std::thread::sleep(std::time::Duration::from_secs(1));
     assert!(analysis.tick().is_continue());
@@ -141,12 +140,7 @@ fn a_recording_cut_short_is_not_clean() {
 #[test]
 fn a_full_disk_stops_only_its_own_output() {
     let (full, html) = (|| failing(ErrorKind::StorageFull), Buffer::default());
-    let to = Destinations {
-        json: full(),
-        json_lines: full(),
-        html: html.output(),
-        ..Default::default()
-    };
+    let to = destinations([("json", full()), ("json-lines", full()), ("html", html.output())]);
     let (mut analysis, printed) = racy().analyse(Settings::default(), to);
     assert!(analysis.tick().is_continue() && analysis.tick().is_continue());
     assert_eq!(printed.text().matches("npusan: cannot write out").count(), 1);
@@ -159,8 +153,7 @@ fn a_full_disk_stops_only_its_own_output() {
 fn a_closed_pipe_ends_the_run_only_if_no_output_is_left() {
     for json in [Buffer::default().output(), None] {
         let carries_on = json.is_some();
-        let to =
-            Destinations { json, json_lines: failing(ErrorKind::BrokenPipe), ..Default::default() };
+        let to = destinations([("json", json), ("json-lines", failing(ErrorKind::BrokenPipe))]);
         let console = Console::new(Failing(ErrorKind::BrokenPipe), false);
         let mut analysis = Analysis::new(Settings::default(), to, console).unwrap();
         racy().activities.iter().for_each(|activity| analysis.activity(activity));

@@ -8,6 +8,7 @@ mod interner;
 mod lines;
 mod native;
 mod python;
+mod quoter;
 mod sources;
 mod unwind;
 mod versions;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use aya::maps::{HashMap, Map, MapData, MapError};
 use bytemuck::{Pod, cast};
-use npusan_activity::{Frame, ProcessId, StackId};
+use npusan_activity::{Activity, Frame, ProcessId, Sink, StackId};
 use npusan_common::stack::{Config, Prefix, PythonFrame, RuleKey, StackCopy, kind};
 use npusan_elf::Elf;
 use rustc_hash::FxHashMap;
@@ -28,7 +29,7 @@ use self::code::Codes;
 use self::interner::{Interner, Place};
 use self::native::Libraries;
 use self::python::Python;
-use self::sources::Sources;
+use self::quoter::Quoter;
 use crate::target::{Module, Process};
 
 /// The uprobe program that goes on the function that frees code objects.
@@ -43,7 +44,7 @@ type Rules = HashMap<MapData, [u32; 4], [u32; 4]>;
 pub struct Stacks {
     processes: FxHashMap<ProcessId, Watched>,
     interner: Interner,
-    sources: Sources,
+    quoter: Quoter,
     rules: Option<Rules>,
 }
 
@@ -96,6 +97,7 @@ impl Stacks {
     /// To be called at attach and whenever the modules change, with all of them.
     pub fn inspect(&mut self, id: ProcessId, process: &Process, modules: &[Loaded]) -> Setup {
         let watched = self.processes.entry(id).or_insert_with(|| Watched::new(process));
+        self.quoter.add(id, process);
         watched.libraries = Libraries::new(modules);
         watched.modules += 1;
         watched.python = match Python::find(modules) {
@@ -130,21 +132,32 @@ impl Stacks {
         self.interner.define((id, prefix.subject), prefix.detail, places, is_current);
     }
 
-    /// The frames come with the first mention of an id. Ids count from 1.
+    /// The frames come with the first mention of an id. Ids count from 1. They are provisional, and
+    /// the frames have no text, until they have passed through `deliver`.
     #[inline]
     pub fn resolve(&mut self, id: ProcessId, key: u64) -> (StackId, Option<Box<[Frame]>>) {
         let (stack, places) = self.interner.resolve(id, key);
         let Some(places) = places else { return (stack, None) };
-        let process = self.processes.get(&id).map(|watched| &watched.process);
         let frame = |place: &Arc<Place>| Frame {
             file: (*place.file).into(),
             line: place.line,
             function: (*place.function).into(),
             native: place.native,
-            source: (process.filter(|_| place.line != 0))
-                .and_then(|process| self.sources.line((id, process), &place.file, place.line)),
+            source: None,
         };
         (stack, Some(places.iter().map(frame).collect()))
+    }
+
+    /// Takes `activities`, and gives them to `sink` in order, with the text of their stacks' lines.
+    /// Some may have to wait for a later call, while a file is being read.
+    #[inline]
+    pub fn deliver(&mut self, activities: &mut Vec<Activity>, sink: &mut dyn Sink) {
+        self.quoter.deliver(activities, sink);
+    }
+
+    /// Whether `deliver` still holds activities. No file is waited for longer than a few seconds.
+    pub fn is_waiting(&self) -> bool {
+        self.quoter.is_waiting()
     }
 
     /// The demangled name of the native function at an address.
@@ -161,6 +174,7 @@ impl Stacks {
     pub fn forget(&mut self, id: ProcessId) {
         self.processes.remove(&id);
         self.interner.forget(id);
+        self.quoter.forget(id);
     }
 }
 

@@ -1,41 +1,105 @@
-//! The text of the lines that frames name, with each file read once.
+//! The text of the lines that frames name. Each process's files are read once, in the background.
 
-use std::sync::Arc;
+use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use npusan_activity::ProcessId;
+use encoding_rs::{Encoding, UTF_8};
+use npusan_activity::{Frame, ProcessId, limit};
 use rustc_hash::FxHashMap;
 
 use crate::target::Process;
 
-/// Over all processes. Past this, the files are forgotten together, and read again when needed.
-const MAX_BYTES: usize = 32 << 20;
+limit!(KEPT = "source text": 32 << 20, "bytes of source files",
+    Detail("The files are forgotten together, and read again when they are needed"));
+
 /// A longer line is cut.
 pub const MAX_LINE: usize = 300;
+/// How long a report waits for the files of one stack.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Sources {
-    /// Empty for a file that could not be read.
-    files: FxHashMap<(ProcessId, Arc<str>), Text>,
+    processes: FxHashMap<ProcessId, Files>,
     bytes: usize,
 }
 
+struct Files {
+    process: Process,
+    /// The text is empty for a file that could not be read.
+    texts: FxHashMap<Box<str>, Text>,
+    /// At most one read runs for a process, so a file system that hangs strands few threads.
+    reading: Option<Reading>,
+}
+
+struct Reading {
+    result: Receiver<Vec<(Box<str>, Text)>>,
+    deadline: Instant,
+}
+
 impl Sources {
-    pub fn line(
-        &mut self,
-        (id, process): (ProcessId, &Process),
-        file: &Arc<str>,
-        line: u32,
-    ) -> Option<Box<str>> {
-        if self.bytes > MAX_BYTES {
-            *self = Self::default();
+    pub fn add(&mut self, id: ProcessId, process: &Process) {
+        let new = || Files { process: process.clone(), texts: FxHashMap::default(), reading: None };
+        self.processes.entry(id).or_insert_with(new);
+    }
+
+    pub fn forget(&mut self, id: ProcessId) {
+        self.processes.remove(&id);
+    }
+
+    /// Has the frames' files read, and tells whether there is nothing more to wait for.
+    pub fn fetch<'a>(&mut self, id: ProcessId, frames: impl Iterator<Item = &'a Frame>) -> bool {
+        let Some(files) = self.processes.get_mut(&id) else { return true };
+        if let Some(reading) = &files.reading {
+            match reading.result.try_recv() {
+                Err(TryRecvError::Empty) => return Instant::now() >= reading.deadline,
+                Err(TryRecvError::Disconnected) => {
+                    files.reading = None;
+                    return true;
+                }
+                Ok(texts) => {
+                    self.bytes +=
+                        texts.iter().map(|(path, it)| path.len() + it.bytes()).sum::<usize>();
+                    files.texts.extend(texts);
+                    files.reading = None;
+                }
+            }
         }
-        let text = self.files.entry((id, file.clone())).or_insert_with(|| {
-            let text = Text::new(&process.source(file).unwrap_or_default());
-            self.bytes +=
-                size_of::<Text>() + file.len() + text.all.len() + size_of_val(&*text.ends);
-            text
-        });
-        text.line(line).map(Into::into)
+        let mut paths: Vec<_> =
+            frames.filter(|it| it.line != 0).map(|it| it.file.clone()).collect();
+        if paths.iter().all(|path| files.texts.contains_key(path)) {
+            return true;
+        }
+        if KEPT.is_reached(self.bytes) {
+            self.processes.values_mut().for_each(|files| files.texts.clear());
+            self.bytes = 0;
+        }
+        paths.sort_unstable();
+        paths.dedup();
+        self.processes.get_mut(&id).is_none_or(|files| !files.start_reading(paths))
+    }
+
+    pub fn line(&self, id: ProcessId, frame: &Frame) -> Option<&str> {
+        self.processes.get(&id)?.texts.get(&frame.file)?.line(frame.line)
+    }
+}
+
+impl Files {
+    /// Tells whether a thread was to be had.
+    fn start_reading(&mut self, mut paths: Vec<Box<str>>) -> bool {
+        paths.retain(|path| !self.texts.contains_key(path));
+        let (process, (sender, result)) = (self.process.clone(), channel());
+        let mut bytes = 0;
+        let read = move |path: Box<str>| {
+            let source = (!KEPT.is_reached(bytes)).then(|| process.source(&path)).flatten();
+            let text = Text::new(&source.unwrap_or_default());
+            bytes += text.bytes();
+            (path, text)
+        };
+        let work = move || sender.send(paths.into_iter().map(read).collect());
+        let started = thread::Builder::new().name("sources".into()).spawn(work).is_ok();
+        self.reading = started.then(|| Reading { result, deadline: Instant::now() + PATIENCE });
+        started
     }
 }
 
@@ -46,10 +110,10 @@ pub struct Text {
 }
 
 impl Text {
-    /// Lines end as Python's tokenizer has them end.
-    pub fn new(source: &str) -> Self {
+    /// The file is decoded, and its lines end, as in Python's tokenizer.
+    pub fn new(source: &[u8]) -> Self {
         let mut text = Self { all: String::new(), ends: Vec::new() };
-        let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+        let (source, ..) = declared_encoding(source).unwrap_or(UTF_8).decode(source);
         for line in source.lines().flat_map(|line| line.split('\r')) {
             text.all.push_str(&line[..line.floor_char_boundary(MAX_LINE)]);
             text.ends.push(text.all.len());
@@ -63,4 +127,29 @@ impl Text {
         let end = *self.ends.get(index)?;
         Some(&self.all[index.checked_sub(1).map_or(0, |before| self.ends[before])..end])
     }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.all.len() + size_of_val(&*self.ends)
+    }
+}
+
+/// The encoding that a comment in the first two lines names, as PEP 263 describes.
+fn declared_encoding(source: &[u8]) -> Option<&'static Encoding> {
+    let lines = source.split(|&byte| byte == b'\n').take(2).map(<[u8]>::trim_ascii);
+    let mut comments = lines.take_while(|line| line.is_empty() || line.starts_with(b"#"));
+    let rest = comments.find_map(|line| {
+        let at = line.windows(7).position(|word| word == b"coding:" || word == b"coding=")?;
+        Some(line[at + 7..].trim_ascii_start())
+    })?;
+    let name = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte));
+    let name: Vec<u8> = name.map(|&it| if it == b'_' { b'-' } else { it }).collect();
+    // Python has a few names for these encodings that the web's standard lacks.
+    Encoding::for_label(match &*name.to_ascii_lowercase() {
+        b"cp936" | b"ms936" | b"euc-cn" => b"gbk",
+        b"cp950" => b"big5",
+        b"cp932" => b"shift_jis",
+        b"cp949" => b"euc-kr",
+        b"latin-1" => b"latin1",
+        name => name,
+    })
 }

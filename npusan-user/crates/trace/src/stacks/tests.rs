@@ -408,8 +408,25 @@ fn keys_of_past_eras_make_room_and_current_ones_stay() {
 }
 
 #[test]
+fn a_source_is_decoded_as_its_coding_line_says() {
+    let last = |head: &str, line: &[u8]| {
+        let text = Text::new(&[head.as_bytes(), line].concat());
+        text.line(head.lines().count() as u32 + 1).unwrap().to_owned()
+    };
+    for head in ["# coding: gbk\n", "#!/bin/python\r\n# -*- coding=CP936 -*-\r\n"] {
+        assert_eq!(last(head, b"\xd6\xd0"), "中");
+    }
+    assert_eq!(last("# vim: set fileencoding=latin_1 :\n", b"\xe9"), "é");
+    for head in ["import os\n# coding: gbk\n", "\n\n# coding: gbk\n", "# coding: utf-8\n"] {
+        assert_eq!(last(head, "中".as_bytes()), "中");
+    }
+}
+
+#[test]
 fn source_lines_are_numbered_as_python_numbers_them() {
-    let text = Text::new(&format!("\u{feff}one\r\n\n  three\rfour\x0c\n{}", "é".repeat(MAX_LINE)));
+    let text = Text::new(
+        &format!("\u{feff}one\r\n\n  three\rfour\x0c\n{}", "é".repeat(MAX_LINE)).into_bytes(),
+    );
     let lines: Vec<_> = (0..5).map(|number| text.line(number)).collect();
     assert_eq!(lines, [None, Some("one"), Some(""), Some("  three"), Some("four\x0c")]);
     assert_eq!((text.line(5).map(str::len), text.line(6)), (Some(MAX_LINE), None));

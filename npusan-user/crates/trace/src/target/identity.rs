@@ -7,15 +7,14 @@ use std::path::Path;
 
 use npusan_activity::ProcessInfo;
 
+use super::command_line;
 use super::procfs::{self, Status};
 
-/// The most characters kept of a command line, and of a name (Kubernetes allows 253).
+/// The most characters kept of a name (Kubernetes allows 253).
 const MAX_CHARACTERS: usize = 256;
 /// What torchrun, MindSpore, the MPIs and Slurm call a rank; job-wide ones first.
 const RANKS: [&str; 6] =
     ["RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK"];
-/// The endings of options whose values do not belong in a report that is passed around.
-const SECRETS: [&str; 4] = ["key", "token", "password", "secret"];
 /// Where the kubelet names every container: seen from the host, and from a pod with `hostPID`.
 const KUBELET_LOGS: [&str; 2] = ["/var/log/containers", "/proc/1/root/var/log/containers"];
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -56,7 +55,7 @@ impl Clues {
             None => [None, None, None],
         };
         ProcessInfo {
-            command: command(&self.words),
+            command: command_line::identify(&self.words),
             container_id: container_id.map(str::to_owned),
             container_name,
             pod_name,
@@ -124,18 +123,4 @@ fn valid_name(name: &str) -> Option<String> {
     let name = name.trim();
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
     (plain && (1..=MAX_CHARACTERS).contains(&name.len())).then(|| name.to_owned())
-}
-
-fn command(words: &[String]) -> String {
-    let secret = |option: &str| SECRETS.iter().any(|it| option.to_lowercase().ends_with(it));
-    let mut hide_next = false;
-    let shown = words.iter().take(MAX_CHARACTERS).map(|word| {
-        let hide = std::mem::replace(&mut hide_next, word.starts_with('-') && secret(word));
-        match word.split_once('=') {
-            _ if hide => "***".to_owned(),
-            Some((option, _)) if secret(option) => format!("{option}=***"),
-            _ => word.clone(),
-        }
-    });
-    shown.collect::<Vec<_>>().join(" ").trim_end().chars().take(MAX_CHARACTERS).collect()
 }

@@ -3,7 +3,9 @@
 //! npusan is root and its target is untrusted. Everything here only reads, except [`Launcher`],
 //! which pauses a command that it started itself.
 
+pub mod background;
 mod census;
+mod command_line;
 mod error;
 mod follower;
 mod identity;
@@ -17,7 +19,7 @@ mod view;
 
 pub use error::Error;
 pub use follower::Follower;
-pub use launch::{Hold, Invoker, Launcher};
+pub use launch::{CommandLine, Hold, Launcher, users_environment, was_ignored};
 pub use modules::{FileId, Module, mappers};
 pub use process::{Image, Process};
 

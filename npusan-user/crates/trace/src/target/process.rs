@@ -1,24 +1,30 @@
 //! One process, held so that a later owner of its PID is never mistaken for it.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 use std::{fmt, ptr};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
+use nix::time::ClockId;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 use npusan_activity::ProcessInfo;
 
 use super::census::Family;
 use super::procfs::{self, Stat, Status};
 use super::view::{Reader, View};
-use super::{Error, Module, identity, modules};
+use super::{Error, Module, command_line, identity, modules};
+
+/// The name of the process that follows the command of `run` with ptrace.
+pub(super) const SUPERVISOR_NAME: &CStr = c"npusan-ptrace";
 
 #[derive(Clone)]
 pub struct Process(Arc<Inner>);
@@ -116,9 +122,11 @@ impl Process {
         Ok(Image { address, random })
     }
 
+    /// This reads the process's memory and files, so the process can make it block.
     pub fn info(&self) -> ProcessInfo {
         let view = self.view();
-        let read = |path: &str| self.0.reader.read(&view, Path::new(path), None);
+        let read =
+            |path: &str| String::from_utf8(self.0.reader.read(&view, Path::new(path), None)?).ok();
         identity::describe(self.pid(), &self.path(), read)
     }
 
@@ -165,8 +173,8 @@ impl Process {
         if copied == len { Ok(()) } else { Err(Errno::EFAULT.into()) }
     }
 
-    /// The text of a regular Python file inside its root, if its user could read that.
-    pub fn source(&self, path: &str) -> Option<String> {
+    /// The bytes of a regular Python file inside its root, if its user could read that.
+    pub fn source(&self, path: &str) -> Option<Vec<u8>> {
         self.0.reader.read(&self.view(), Path::new(path), Some("py"))
     }
 
@@ -174,6 +182,44 @@ impl Process {
     pub fn descendants(&self) -> Vec<Process> {
         let found = Family::default().newcomers(|pid| pid == self.pid() && self.alive());
         found.into_iter().filter_map(|(pid, stat)| Process::open_same(pid, stat.started)).collect()
+    }
+
+    /// The debugger, or any other tracer but npusan's own, that is attached to it.
+    pub fn debugger(&self) -> Option<u32> {
+        let tracer =
+            Status::read(&self.path()).ok()?.number("TracerPid").filter(|&pid| pid != 0)?;
+        (Status::of(tracer).ok()?.field("Name") != SUPERVISOR_NAME.to_str().ok()).then_some(tracer)
+    }
+
+    /// Whether it is asleep, and is no shell or Python, which may wake up to start anything.
+    pub fn is_dormant(&self) -> bool {
+        let program = fs::read_link(self.path().join("exe")).unwrap_or_default();
+        !command_line::is_interpreter(&program.to_string_lossy())
+            && Stat::read(&self.path()).is_ok_and(|stat| stat.state == 'S')
+    }
+
+    /// Whether it may have run the module's code. A forked child starts with none of a library's
+    /// pages in its page tables, unless the parent has changed some, as a probe does.
+    pub fn may_have_run(&self, module: &Module) -> io::Result<bool> {
+        const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+        const PAGES_READ: u64 = 1 << 16;
+        let page = sysconf(SysconfVar::PAGE_SIZE)?.map_or(4096, i64::cast_unsigned);
+        let pagemap = File::open(self.path().join("pagemap"))?;
+        for code in module.mappings.iter().filter(|mapping| mapping.executable) {
+            let mut entries = vec![0u64; ((code.end - code.start) / page).min(PAGES_READ) as usize];
+            pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), code.start / page * 8)?;
+            if entries.iter().any(|entry| entry & PRESENT_OR_SWAPPED != 0) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// How long ago it started, or up to one clock tick more.
+    pub fn age(&self) -> io::Result<Duration> {
+        let ticks_a_second = sysconf(SysconfVar::CLK_TCK)?.unwrap_or(100);
+        let started = Duration::from_secs(self.started()) / ticks_a_second as u32;
+        Ok(Duration::from(ClockId::CLOCK_BOOTTIME.now()?).saturating_sub(started))
     }
 
     pub(super) fn started(&self) -> u64 {

@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+pub use npusan_files::status::Status;
+
 /// The most that is read of one file. `maps` with a million mappings is the largest.
 const MAX_FILE: u64 = 256 << 20;
 const PF_KTHREAD: u64 = 0x0020_0000;
@@ -56,36 +58,6 @@ impl Stat {
     }
 }
 
-/// The `Name: value` lines of `status`.
-pub struct Status(String);
-
-impl Status {
-    pub fn of(pid: u32) -> io::Result<Self> {
-        Self::read(&directory(pid))
-    }
-
-    pub fn read(directory: &Path) -> io::Result<Self> {
-        text(directory.join("status")).map(Self)
-    }
-
-    fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
-    }
-
-    pub fn numbers(&self, name: &str) -> Vec<u32> {
-        let words = self.field(name).unwrap_or_default().split_ascii_whitespace();
-        words.filter_map(|word| word.parse().ok()).collect()
-    }
-
-    pub fn number(&self, name: &str) -> Option<u32> {
-        self.numbers(name).first().copied()
-    }
-
-    pub fn mask(&self, name: &str) -> u64 {
-        self.field(name).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0)
-    }
-}
-
 pub fn directory(pid: u32) -> PathBuf {
     PathBuf::from(format!("/proc/{pid}"))
 }
@@ -94,6 +66,11 @@ pub fn directory(pid: u32) -> PathBuf {
 pub fn processes() -> impl Iterator<Item = (u32, u64)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino())))
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(directory(pid).join("task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 pub fn bytes(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {

@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -14,15 +13,14 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use npusan_files::credentials::Credentials;
 
-use super::procfs::{self, Status};
+use super::procfs;
 
 /// The largest file that is read.
 pub const MAX_TEXT: u64 = 4 << 20;
 /// How long a file system may take. The target may serve it itself, through FUSE.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
-const READ_ANYTHING: u32 = 0b110;
 
 pub struct View {
     root: File,
@@ -64,8 +62,8 @@ impl View {
     }
 
     /// Leaves the calling thread with the target's credentials.
-    fn read_as_target(&self, path: &Path, extension: Option<&str>) -> Option<String> {
-        self.credentials.assume().ok()?;
+    fn read_as_target(&self, path: &Path, extension: Option<&str>) -> Option<Vec<u8>> {
+        self.credentials.assume_in_thread().ok()?;
         let handle = self.resolve(path).ok()?;
         if let Some(extension) = extension {
             // Judged by where the links end, or `x.py` could show any file in a report.
@@ -76,7 +74,7 @@ impl View {
         let size = Some(handle.metadata().ok()?.len()).filter(|&size| size <= MAX_TEXT)?;
         let mut bytes = Vec::new();
         procfs::open_regular(&handle).ok()?.take(size).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        Some(bytes)
     }
 }
 
@@ -93,7 +91,7 @@ impl Reader {
         view: &Arc<View>,
         path: &Path,
         extension: Option<&'static str>,
-    ) -> Option<String> {
+    ) -> Option<Vec<u8>> {
         if self.stuck.load(Ordering::Relaxed) {
             return None;
         }
@@ -106,59 +104,4 @@ impl Reader {
             None
         })
     }
-}
-
-/// What the kernel looks at when a process opens a file.
-struct Credentials {
-    uid: u32,
-    gid: u32,
-    groups: Vec<u32>,
-    capabilities: u32,
-}
-
-impl Credentials {
-    fn of(process: &Path) -> io::Result<Self> {
-        let status = Status::read(process)?;
-        // The last of the four ids is the one for file systems.
-        let id = |name| status.numbers(name).pop().ok_or_else(|| procfs::malformed("status"));
-        let users = |process: &Path| fs::metadata(process.join("ns/user")).map(|ns| ns.ino()).ok();
-        // Anyone can have every capability in a user namespace of their own.
-        let genuine = users(process) == users(Path::new("/proc/self"));
-        Ok(Self {
-            uid: id("Uid")?,
-            gid: id("Gid")?,
-            groups: status.numbers("Groups"),
-            capabilities: if genuine { status.mask("CapEff") as u32 & READ_ANYTHING } else { 0 },
-        })
-    }
-
-    /// Changes the calling thread alone, hence the raw calls: libc's would change every thread.
-    fn assume(&self) -> io::Result<()> {
-        // SAFETY: the list outlives the call that reads it, and the others take no pointer.
-        unsafe {
-            libc::syscall(libc::SYS_setgroups, self.groups.len(), self.groups.as_ptr());
-            libc::syscall(libc::SYS_setfsgid, self.gid);
-            libc::syscall(libc::SYS_setfsuid, self.uid);
-        }
-        // Two of those calls never report failure, and none is needed if the ids already agree.
-        let now = Self::of(Path::new("/proc/thread-self"))?;
-        if (now.uid, now.gid, &now.groups) != (self.uid, self.gid, &self.groups) {
-            return Err(Errno::EPERM.into());
-        }
-        keep_capabilities(self.capabilities)
-    }
-}
-
-/// Leaves the calling thread only those of the first 32 capabilities that are in `wanted`.
-fn keep_capabilities(wanted: u32) -> io::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut header = [VERSION_3, 0];
-    // Effective, permitted and inheritable: the low words, then the high.
-    let mut sets = [[0u32; 3]; 2];
-    // SAFETY: both arrays have the layout that version 3 of the call writes.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) })?;
-    (sets[0][0], sets[1][0]) = (sets[0][1] & wanted, 0);
-    // SAFETY: as above, and this call only reads the sets.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets) })?;
-    Ok(())
 }

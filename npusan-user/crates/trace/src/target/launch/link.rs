@@ -1,4 +1,4 @@
-//! What passes between npusan and the supervisor: events one way, and their tickets back.
+//! What passes between npusan and the supervisor: events one way, and answers back.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -19,16 +19,35 @@ pub enum Event {
     Exec(u32, Ticket),
     Loaded(u32, Ticket),
     Exited(u32),
-    /// The command's exit code. Nothing follows.
-    Ended(u8),
+    /// The process is no longer followed, so its exit will not be told.
+    Released(u32),
+    /// How the command ended. Nothing follows.
+    Ended(Exit),
     CannotExec(i32),
     CannotTrace(i32),
 }
 
-/// Names one hold. npusan sends it back to let the thread go.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// The held thread may go on.
+    Resume(Ticket),
+    /// The same, once ptrace has let go of its whole process.
+    Release(Ticket),
+    /// Nothing more is to be followed. The command's end is still told.
+    ReleaseAll,
+}
+
+/// Names one hold.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ticket {
     pub serial: u64,
+    pub thread: u32,
     /// The count of lapses when the thread was held; `None` if it was not held at all.
     pub lapses: Option<u32>,
 }

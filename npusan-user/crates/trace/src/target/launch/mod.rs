@@ -5,6 +5,7 @@
 //! ptrace work is done by a small supervisor process, so that the command's threads and signals
 //! never wait for npusan, and npusan's death or stall only sets the command free.
 
+mod inherited;
 mod link;
 mod patience;
 mod spawn;
@@ -13,19 +14,21 @@ mod supervisor;
 mod tracee;
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::Signal;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
-use npusan_activity::ProcessInfo;
+use npusan_activity::CommandFailure;
 use rustc_hash::FxHashMap;
 
-use self::link::{Event, Link, Received, Ticket};
-pub use self::sudo::Invoker;
+pub use self::inherited::was_ignored;
+use self::link::{Answer, Event, Exit, Link, Received, Ticket};
+pub use self::spawn::CommandLine;
+pub use self::sudo::users_environment;
 use super::{Change, Error, Process};
 
 pub struct Launcher {
@@ -34,20 +37,19 @@ pub struct Launcher {
     command: Option<Process>,
     processes: FxHashMap<u32, Process>,
     ready: VecDeque<(Change, Hold)>,
-    status: Option<u8>,
+    /// The processes that are no longer followed with ptrace, and have not yet exited.
+    released: Vec<Process>,
+    exit: Option<Exit>,
     finished: bool,
 }
 
 impl Launcher {
-    /// Starts `words` as the invoking user, with that user's environment plus `environment`. The
-    /// command is held before its first instruction: its first changes are `Appeared` and `Mapped`.
-    pub fn start(words: &[OsString], environment: &[(OsString, OsString)]) -> Result<Self, Error> {
-        let (program, arguments) =
-            words.split_first().ok_or_else(|| Error::CommandNotFound(String::new()))?;
+    /// Starts the command as the invoking user. It is held before its first instruction: its first
+    /// changes are `Appeared` and `Mapped`.
+    pub fn start(line: &CommandLine) -> Result<Self, Error> {
+        let program = line.words.first().ok_or_else(|| Error::CommandNotFound(String::new()))?;
         let command = program.to_string_lossy().into_owned();
-        let mut invoker = Invoker::find();
-        invoker.environment.extend(environment.iter().cloned());
-        let (link, supervisor) = spawn::supervised(program, arguments, &invoker)
+        let (link, supervisor) = spawn::supervised(line)
             .map_err(|cause| Error::Start { command: command.clone(), cause })?;
         let launcher = Self {
             link: Arc::new(link),
@@ -55,7 +57,8 @@ impl Launcher {
             command: None,
             processes: FxHashMap::default(),
             ready: VecDeque::new(),
-            status: None,
+            released: Vec::new(),
+            exit: None,
             finished: false,
         };
         // The verdict stays in the socket, so that it wakes the caller like any other event.
@@ -90,6 +93,9 @@ impl Launcher {
 
     /// Never blocks. The thread concerned stays stopped until the `Hold` is dropped.
     pub fn next(&mut self) -> Option<(Change, Hold)> {
+        for process in self.released.extract_if(.., |it| !it.alive()).collect::<Vec<_>>() {
+            self.take(Event::Exited(process.pid()));
+        }
         while self.ready.is_empty() && !self.finished {
             match self.link.receive() {
                 Received::Message(event) => self.take(event),
@@ -102,7 +108,31 @@ impl Launcher {
 
     /// The command's exit code, or 128 plus its fatal signal, once it has ended.
     pub fn status(&self) -> Option<u8> {
-        self.status
+        self.exit.map(|exit| match exit {
+            Exit::Code(code) => code,
+            Exit::Signal(signal) => 128 + signal,
+        })
+    }
+
+    pub fn failure(&self) -> Option<CommandFailure> {
+        match self.exit? {
+            Exit::Code(0) => None,
+            Exit::Code(code) => Some(CommandFailure::ExitCode(code.into())),
+            Exit::Signal(signal) => Some(CommandFailure::Signal(signal.into())),
+        }
+    }
+
+    /// The command, if it still runs, and those of its descendants that do, by PID.
+    pub fn running(&self) -> Vec<Process> {
+        let mut running: Vec<_> =
+            self.processes.values().filter(|it| it.alive()).cloned().collect();
+        running.sort_by_key(Process::pid);
+        running
+    }
+
+    /// Lets go of every process, so that nothing is held or traced any more.
+    pub fn stop_following(&self) {
+        self.link.send(&Answer::ReleaseAll);
     }
 
     /// The command has ended, and any descendants have been let go. With no `status`, it is the
@@ -117,8 +147,8 @@ impl Launcher {
         self.link.lapses()
     }
 
-    pub fn command_info(&self) -> ProcessInfo {
-        self.command.as_ref().map(Process::info).unwrap_or_default()
+    pub fn command(&self) -> Option<&Process> {
+        self.command.as_ref()
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -144,13 +174,14 @@ impl Launcher {
                     self.ready.push_back((Change::Exited(pid), Hold(None)));
                 }
             }
-            Event::Ended(status) => (self.status, self.finished) = (Some(status), true),
+            Event::Released(pid) => self.released.extend(self.processes.get(&pid).cloned()),
+            Event::Ended(exit) => (self.exit, self.finished) = (Some(exit), true),
             Event::CannotExec(_) | Event::CannotTrace(_) => self.finished = true,
         }
     }
 
     fn hold(&self, ticket: Ticket) -> Hold {
-        Hold(Some(Arc::new(Held { link: Arc::clone(&self.link), ticket })))
+        Hold(Some(Arc::new(Held { link: Arc::clone(&self.link), ticket, release: false.into() })))
     }
 
     /// The process `pid`, which is announced if it is new.
@@ -188,15 +219,27 @@ impl Hold {
     pub fn kept(&self) -> bool {
         self.0.as_ref().is_none_or(|held| held.link.honours(held.ticket))
     }
+
+    /// Where the held thread is.
+    pub fn program_counter(&self) -> Option<u64> {
+        tracee::program_counter(self.0.as_ref()?.ticket.thread)
+    }
+
+    /// Has ptrace let go of the thread's whole process before the thread goes on.
+    pub fn release_process(&self) {
+        self.0.iter().for_each(|held| held.release.store(true, Ordering::Relaxed));
+    }
 }
 
 struct Held {
     link: Arc<Link>,
     ticket: Ticket,
+    release: AtomicBool,
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.link.send(&self.ticket);
+        let answer = if *self.release.get_mut() { Answer::Release } else { Answer::Resume };
+        self.link.send(&answer(self.ticket));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::target::procfs::Stat;
+use crate::target::procfs::{self, Stat};
 
 /// Stopped, it is not working on an answer. A prompt answer takes less than this, too.
 const IF_STOPPED: Duration = Duration::from_millis(500);
@@ -29,7 +29,7 @@ impl Patience {
     /// To be asked several times a second.
     pub fn exhausted_by(&mut self, npusan: u32) -> bool {
         let waited = self.since.elapsed();
-        waited > IF_STOPPED && self.exhausted(waited, Stat::of(npusan).map_or('X', |it| it.state))
+        waited > IF_STOPPED && self.exhausted(waited, state_of(npusan))
     }
 
     fn exhausted(&mut self, waited: Duration, state: char) -> bool {
@@ -39,6 +39,12 @@ impl Patience {
         self.counted = waited;
         matches!(state, 'T' | 't') || self.asleep > IF_ASLEEP || waited > IF_RUNNING
     }
+}
+
+/// The state of the main thread, unless another thread is running: libraries are analysed on one.
+fn state_of(npusan: u32) -> char {
+    let state = |thread| Stat::of(thread).map_or('X', |stat| stat.state);
+    if procfs::threads(npusan).any(|thread| state(thread) == 'R') { 'R' } else { state(npusan) }
 }
 
 #[cfg(test)]

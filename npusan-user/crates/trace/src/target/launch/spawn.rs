@@ -1,6 +1,6 @@
 //! The two forks: npusan makes the supervisor, and the supervisor makes the command.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -11,27 +11,34 @@ use std::process::Command;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, getpid};
+use npusan_files::credentials::Credentials;
+use npusan_files::user::User;
 
 use super::link::{Event, Link};
-use super::sudo::Invoker;
+use super::sudo::users_environment;
 use super::supervisor::Supervisor;
-use super::tracee;
+use super::{inherited, tracee};
+use crate::target::process::SUPERVISOR_NAME;
+
+/// What to start, and how it differs from what the invoking user's shell would have started.
+pub struct CommandLine {
+    pub words: Vec<OsString>,
+    /// Variables to add to the user's own.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Standard output carries a report, so the command's own output goes to standard error.
+    pub output_to_stderr: bool,
+}
 
 /// Starts the supervisor, and gives the link to it and its PID.
-pub fn supervised(
-    program: &OsStr,
-    arguments: &[OsString],
-    invoker: &Invoker,
-) -> io::Result<(Link, Pid)> {
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&invoker.environment);
+pub fn supervised(line: &CommandLine) -> io::Result<(Link, Pid)> {
+    let mut command = prepare(line)?;
     let (ours, theirs) = Link::pair()?;
     let npusan = getpid();
     // The supervisor keeps every signal blocked for life: Ctrl-C and Ctrl-Z are not meant for it.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let supervisor = fork(|| {
-        let _ = nix::sys::prctl::set_name(c"npusan-ptrace");
-        let exec = || become_command(&mut command, invoker, mask);
+        let _ = nix::sys::prctl::set_name(SUPERVISOR_NAME);
+        let exec = || command.exec();
         match start_traced(&theirs, exec) {
             Ok(command) => {
                 close_all_but(theirs.as_fd().as_raw_fd());
@@ -66,14 +73,22 @@ fn start_traced(link: &Link, exec: impl FnOnce() -> io::Error) -> io::Result<Pid
     Ok(child)
 }
 
-/// Returns only on failure. The program is looked up as the user, on the user's PATH.
-fn become_command(command: &mut Command, invoker: &Invoker, mut mask: SigSet) -> io::Error {
-    // Inherited as blocked, it would keep the probe in the loader from being heard.
-    mask.remove(Signal::SIGURG);
-    match invoker.assume().and_then(|()| mask.thread_set_mask()) {
-        Ok(()) => command.exec(),
-        Err(errno) => errno.into(),
+fn prepare(line: &CommandLine) -> io::Result<Command> {
+    let (program, arguments) = line.words.split_first().ok_or(io::ErrorKind::NotFound)?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(users_environment()).envs(line.environment.clone());
+    if line.output_to_stderr {
+        command.stdout(io::stderr());
     }
+    let credentials = User::invoking().credentials();
+    // The program is looked up after this, so as the user and on the user's PATH.
+    let become_user = move || {
+        inherited::restore()?;
+        Ok(credentials.map_or(Ok(()), Credentials::assume_in_process)?)
+    };
+    // SAFETY: `fork` says which locks the child may take, and this closure takes no others.
+    unsafe { command.pre_exec(become_user) };
+    Ok(command)
 }
 
 /// Runs `child` in a new process, which ends with it.

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
@@ -12,11 +13,13 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 
-use super::link::{Event, Link, Received, Ticket};
+use super::link::{Answer, Event, Exit, Link, Received, Ticket};
 use super::patience::Patience;
 use super::tracee::{self, Resume, Stop};
 
 const TICK_MS: u8 = 100;
+/// How long the command's descendants get to follow it, as helpers do that wait for its pipes to close.
+const LINGER: Duration = Duration::from_secs(2);
 /// The most events kept for an npusan that is not reading. Holds have lapsed long before.
 const MAX_UNSENT: usize = 1 << 16;
 
@@ -33,7 +36,11 @@ pub struct Supervisor<'a> {
     patience: Patience,
     /// npusan has stalled, so nothing is held until it answers again.
     lapsed: bool,
-    status: Option<u8>,
+    /// The processes that are being let go, each with its thread that waits for the others.
+    leaving: FxHashMap<u32, (u32, Resume)>,
+    all_leaving: bool,
+    /// How and when the command ended.
+    exit: Option<(Exit, Instant)>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -49,24 +56,27 @@ impl<'a> Supervisor<'a> {
             serial: 0,
             patience: Patience::default(),
             lapsed: false,
-            status: None,
+            leaving: FxHashMap::default(),
+            all_leaving: false,
+            exit: None,
         }
     }
 
     /// Returns when npusan has gone, or has been sent the command's end.
     pub fn run(mut self) -> nix::Result<()> {
         let stops = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
-        while self.take_tickets() {
+        while self.take_answers() {
             stops.read_signal()?;
             while let Some((thread, stop)) = tracee::next_stop() {
                 self.handle(thread, stop);
             }
+            self.finish_leaving();
             if !self.held.is_empty() && self.patience.exhausted_by(self.npusan) {
                 self.lapse();
             }
             while self.unsent.pop_front_if(|event| self.link.try_send(event)).is_some() {}
-            let sent = |status| self.unsent.is_empty() && self.link.try_send(&Event::Ended(status));
-            if self.status.is_some_and(sent) {
+            let sent = |exit| self.unsent.is_empty() && self.link.try_send(&Event::Ended(exit));
+            if self.ending().is_some_and(sent) {
                 break;
             }
             self.wait(&stops)?;
@@ -74,40 +84,91 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
+    /// How the command ended, once its descendants have too or have had their time.
+    fn ending(&self) -> Option<Exit> {
+        let (exit, time) = self.exit?;
+        (self.threads.is_empty() || time.elapsed() > LINGER).then_some(exit)
+    }
+
     fn wait(&self, stops: &SignalFd) -> nix::Result<()> {
         let mut wanted = PollFlags::POLLIN;
-        wanted.set(PollFlags::POLLOUT, !self.unsent.is_empty() || self.status.is_some());
-        let timeout = if self.held.is_empty() { PollTimeout::NONE } else { TICK_MS.into() };
+        wanted.set(PollFlags::POLLOUT, !self.unsent.is_empty() || self.ending().is_some());
+        let idle = self.held.is_empty() && self.leaving.is_empty() && self.exit.is_none();
+        let timeout = if idle { PollTimeout::NONE } else { TICK_MS.into() };
         let stops = PollFd::new(stops.as_fd(), PollFlags::POLLIN);
         poll(&mut [stops, PollFd::new(self.link.as_fd(), wanted)], timeout).map(drop)
     }
 
     /// Lets go of the threads that npusan has finished with. Gives false once npusan has gone.
-    fn take_tickets(&mut self) -> bool {
+    fn take_answers(&mut self) -> bool {
         loop {
-            match self.link.receive::<Ticket>() {
-                Received::Message(ticket) => {
-                    (self.patience, self.lapsed) = (Patience::default(), false);
+            let answer = match self.link.receive() {
+                Received::Message(answer) => answer,
+                Received::Nothing => return true,
+                Received::Closed => return false,
+            };
+            (self.patience, self.lapsed) = (Patience::default(), false);
+            match answer {
+                Answer::Resume(ticket) => {
                     if let Some((thread, how)) = self.held.remove(&ticket.serial) {
                         tracee::resume(thread, how);
                     }
                 }
-                Received::Nothing => return true,
-                Received::Closed => return false,
+                Answer::Release(ticket) => self.release(ticket),
+                Answer::ReleaseAll => self.release_all(),
             }
         }
+    }
+
+    /// Starts to let go of a held thread's process. That thread is the last to be detached.
+    fn release(&mut self, ticket: Ticket) {
+        let Some((last, how)) = self.held.remove(&ticket.serial) else { return };
+        let process = self.process_of(last);
+        if self.leaving.contains_key(&process) {
+            return self.detach(last, how);
+        }
+        self.leaving.insert(process, (last, how));
+        // One that is held now stops again when it is resumed.
+        tracee::traced_threads(process).filter(|&it| it != last).for_each(tracee::interrupt);
+        self.tell(Event::Released(process));
+    }
+
+    fn finish_leaving(&mut self) {
+        let is_alone = |process: &u32, (last, _): &mut (u32, Resume)| {
+            tracee::traced_threads(*process).all(|thread| thread == *last)
+        };
+        for (_, (last, how)) in self.leaving.extract_if(is_alone).collect::<Vec<_>>() {
+            self.detach(last, how);
+        }
+    }
+
+    fn release_all(&mut self) {
+        self.all_leaving = true;
+        self.threads.keys().copied().for_each(tracee::interrupt);
+    }
+
+    fn detach(&mut self, thread: u32, how: Resume) {
+        self.threads.remove(&thread);
+        tracee::detach(thread, how);
     }
 
     fn handle(&mut self, thread: u32, stop: Stop) {
         // A held thread is heard of again only if it was killed, or replaced by another's exec.
         self.held.retain(|_, (held, _)| *held != thread);
+        let is_leaving = self.all_leaving
+            || !self.leaving.is_empty() && self.leaving.contains_key(&tracee::process_of(thread));
         match stop {
-            Stop::Gone(status) => {
+            Stop::Loader(how) | Stop::Other(how) if is_leaving => self.detach(thread, how),
+            Stop::Exec { former } if is_leaving => {
+                self.threads.remove(&former);
+                self.detach(thread, Resume::Run);
+            }
+            Stop::Gone(exit) => {
                 if self.threads.remove(&thread) == Some(thread) {
                     self.tell(Event::Exited(thread));
                 }
                 if thread == self.command {
-                    self.status.get_or_insert(status);
+                    self.exit.get_or_insert((exit, Instant::now()));
                 }
             }
             Stop::Exec { former } => {
@@ -133,7 +194,7 @@ impl<'a> Supervisor<'a> {
     fn hold(&mut self, thread: u32, how: Resume, event: fn(u32, Ticket) -> Event) {
         self.serial += 1;
         let lapses = (!self.lapsed).then(|| self.link.lapses());
-        let event = event(self.process_of(thread), Ticket { serial: self.serial, lapses });
+        let event = event(self.process_of(thread), Ticket { serial: self.serial, thread, lapses });
         self.tell(event);
         if self.lapsed {
             return tracee::resume(thread, how);

@@ -8,12 +8,12 @@ use std::ptr;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
+use super::link::Exit;
 use crate::target::modules;
-use crate::target::procfs::{self, Status};
+use crate::target::procfs::{self, Stat, Status};
 
 pub enum Stop {
-    /// The thread has ended, with this exit code or 128 plus its signal.
-    Gone(u8),
+    Gone(Exit),
     /// It has called exec, and had this id before.
     Exec {
         former: u32,
@@ -57,10 +57,10 @@ pub fn next_stop() -> Option<(u32, Stop)> {
 
 fn classify(thread: Pid, status: i32) -> Stop {
     if libc::WIFEXITED(status) {
-        return Stop::Gone(libc::WEXITSTATUS(status) as u8);
+        return Stop::Gone(Exit::Code(libc::WEXITSTATUS(status) as u8));
     }
     if libc::WIFSIGNALED(status) {
-        return Stop::Gone(128 + libc::WTERMSIG(status) as u8);
+        return Stop::Gone(Exit::Signal(libc::WTERMSIG(status) as u8));
     }
     let from_kernel = || ptrace::getsiginfo(thread).is_ok_and(|it| it.si_code == libc::SI_KERNEL);
     match (status >> 16, libc::WSTOPSIG(status)) {
@@ -84,12 +84,16 @@ fn awaits_urgent_data(thread: u32) -> bool {
     handled >> (libc::SIGURG - 1) & 1 == 1 && in_loader(thread) == Some(false)
 }
 
-fn in_loader(thread: u32) -> Option<bool> {
-    let directory = procfs::directory(thread);
+/// Where a stopped thread is.
+pub fn program_counter(thread: u32) -> Option<u64> {
     // On every architecture, this file ends with the program counter.
-    let registers = procfs::text(directory.join("syscall")).ok()?;
-    let counter = u64::from_str_radix(registers.trim_end().rsplit_once("0x")?.1, 16).ok()?;
-    let modules = modules::of(&directory).ok()?;
+    let registers = procfs::text(procfs::directory(thread).join("syscall")).ok()?;
+    u64::from_str_radix(registers.trim_end().rsplit_once("0x")?.1, 16).ok()
+}
+
+fn in_loader(thread: u32) -> Option<bool> {
+    let counter = program_counter(thread)?;
+    let modules = modules::of(&procfs::directory(thread)).ok()?;
     let module = modules.iter().find(|module| module.offset_of(counter).is_some());
     let name = module.and_then(|module| module.path.file_name()?.to_str());
     Some(name.is_some_and(|name| name.starts_with("ld-")))
@@ -102,6 +106,26 @@ pub fn resume(thread: u32, how: Resume) {
         Resume::Deliver(signal) => (libc::PTRACE_CONT, signal),
         Resume::Listen => (libc::PTRACE_LISTEN, 0),
     };
-    // SAFETY: neither request reads or writes through its arguments.
+    send(request, thread, signal);
+}
+
+/// Lets go of a stopped thread for good. One that job control has stopped stays so.
+pub fn detach(thread: u32, how: Resume) {
+    send(libc::PTRACE_DETACH, thread, if let Resume::Deliver(signal) = how { signal } else { 0 });
+}
+
+/// Makes a running thread stop soon, which it must do before it can be detached.
+pub fn interrupt(thread: u32) {
+    send(libc::PTRACE_INTERRUPT, thread, 0);
+}
+
+/// The living threads of a process that the caller still traces.
+pub fn traced_threads(process: u32) -> impl Iterator<Item = u32> {
+    let lives = |thread| Stat::of(thread).is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'));
+    procfs::threads(process).filter(move |&thread| traced_by(thread, Pid::this()) && lives(thread))
+}
+
+fn send(request: ptrace::RequestType, thread: u32, signal: i32) {
+    // SAFETY: none of these requests reads or writes through its arguments.
     unsafe { libc::ptrace(request, thread, ptr::null_mut::<c_void>(), signal as usize) };
 }

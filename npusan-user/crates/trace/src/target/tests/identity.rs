@@ -70,9 +70,6 @@ fn titles_give_ranks_and_commands_keep_no_secret() {
     };
     assert_eq!(titled("VLLM::Worker_TP12").rank, Some(12));
     assert_eq!(titled("VLLM::EngineCore").rank, None);
-    assert_eq!(
-        titled("vllm serve --api-key abc --hf-token=def --max-tokens 9").command,
-        "vllm serve --api-key *** --hf-token=*** --max-tokens 9"
-    );
+    assert_eq!(titled("vllm serve --api-key abc --hf-token=def --max-tokens 9").command, "vllm");
     assert_eq!(titled(&"é".repeat(999)).command.chars().count(), 256);
 }

@@ -1,4 +1,3 @@
-use std::ffi::OsString;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 
@@ -8,7 +7,7 @@ use nix::unistd::Pid;
 
 use super::*;
 use crate::target::procfs::{Stat, Status};
-use crate::target::{Change, Hold, Launcher};
+use crate::target::{Change, CommandLine, Error, Hold, Launcher};
 
 /// Sends the calling thread what the probe in the loader does.
 const LOADED: &str = "
@@ -19,8 +18,15 @@ def loaded():
 ";
 
 pub fn start(words: &[impl AsRef<str>]) -> Launcher {
-    let words: Vec<OsString> = words.iter().map(|word| word.as_ref().into()).collect();
-    Launcher::start(&words, &[("ADDED".into(), "yes".into())]).unwrap()
+    try_start(words).unwrap()
+}
+
+fn try_start(words: &[impl AsRef<str>]) -> Result<Launcher, Error> {
+    Launcher::start(&CommandLine {
+        words: words.iter().map(|word| word.as_ref().into()).collect(),
+        environment: vec![("ADDED".into(), "yes".into())],
+        output_to_stderr: false,
+    })
 }
 
 /// Waits as npusan does, on the descriptor.
@@ -81,7 +87,7 @@ fn exit_codes_pass_through() {
 
 #[test]
 fn a_command_that_cannot_run_gets_one_line() {
-    let refusal = |word: &str| Launcher::start(&[word.into()], &[]).err().unwrap().to_string();
+    let refusal = |word: &str| try_start(&[word]).err().unwrap().to_string();
     assert_eq!(refusal("no-such-program"), "no-such-program: command not found");
     assert_eq!(refusal("/etc/passwd"), "cannot run /etc/passwd: Permission denied (os error 13)");
 }
@@ -118,7 +124,12 @@ fn a_thread_stays_stopped_until_its_hold_is_dropped() {
 
 #[test]
 fn loads_are_seen_though_npusan_was_started_with_their_signal_blocked() {
-    nix::sys::signal::SigSet::from(Signal::SIGURG).thread_block().unwrap();
+    if env::var_os("BLOCKED").is_none() {
+        let (words, block) = (this_test(), ["--block-signal=URG", "BLOCKED=1"]);
+        return assert!(
+            Command::new("env").args(block).args(words).output().unwrap().status.success()
+        );
+    }
     assert_eq!(run("loaded()"), (0, "+a *a *a -a".into()));
 }
 

@@ -23,7 +23,7 @@ os.chroot('root')
 os.chdir('/app')";
     let (_puppet, process) = target(directory.path(), script);
     for path in ["/app/main.py", "main.py", "../../app/main.py", "/link.py"] {
-        assert_eq!(process.source(path).as_deref(), Some("inside"), "{path}");
+        assert_eq!(process.source(path).as_deref(), Some(&b"inside"[..]), "{path}");
     }
     let host = directory.path().join("host.py").display().to_string();
     let magic = format!("/proc/self/root{host}");
@@ -45,7 +45,7 @@ fn only_regular_python_files_of_a_sane_size_are_read() {
     for path in ["notes.txt", "alias.py", "fifo.py", "zero.py", "package.py", "huge.py"] {
         assert_eq!(process.source(path), None, "{path}");
     }
-    assert_eq!(process.source("fine.py").as_deref(), Some("fine"));
+    assert_eq!(process.source("fine.py").as_deref(), Some(&b"fine"[..]));
 }
 
 #[test]
@@ -83,5 +83,5 @@ fn a_volume_is_still_readable_after_its_container_has_gone() {
 os.chdir('volume')";
     let (mut puppet, process) = target(directory.path(), script);
     puppet.end();
-    assert_eq!(process.source("main.py").as_deref(), Some("mounted"));
+    assert_eq!(process.source("main.py").as_deref(), Some(&b"mounted"[..]));
 }

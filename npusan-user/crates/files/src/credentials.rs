@@ -1,0 +1,86 @@
+//! What the kernel looks at when a process opens a file, and how a thread takes on another's.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use nix::errno::Errno;
+
+use crate::status::Status;
+
+/// CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
+const READ_ANYTHING: u32 = 0b110;
+
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    uid: u32,
+    gid: u32,
+    /// Sorted, as the kernel keeps them.
+    groups: Vec<u32>,
+    capabilities: u32,
+}
+
+impl Credentials {
+    /// Those of a user who has no capabilities.
+    pub fn new(uid: u32, gid: u32, mut groups: Vec<u32>) -> Self {
+        groups.sort_unstable();
+        Self { uid, gid, groups, capabilities: 0 }
+    }
+
+    /// `process` is a directory of /proc.
+    pub fn of(process: &Path) -> io::Result<Self> {
+        let status = Status::read(process)?;
+        // The last of the four ids is the one for file systems.
+        let id = |name| status.numbers(name).pop().ok_or(io::ErrorKind::InvalidData);
+        let users = |process: &Path| fs::metadata(process.join("ns/user")).map(|ns| ns.ino()).ok();
+        // Anyone can have every capability in a user namespace of their own.
+        let genuine = users(process) == users(Path::new("/proc/self"));
+        Ok(Self {
+            capabilities: if genuine { status.mask("CapEff") as u32 & READ_ANYTHING } else { 0 },
+            ..Self::new(id("Uid")?, id("Gid")?, status.numbers("Groups"))
+        })
+    }
+
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// Gives the calling thread these rights over files, and no others. Other threads keep theirs,
+    /// which is why the calls are raw: libc's would change every thread.
+    pub fn assume_in_thread(&self) -> io::Result<()> {
+        // SAFETY: the list outlives the call that reads it, and the others take no pointer.
+        unsafe {
+            libc::syscall(libc::SYS_setgroups, self.groups.len(), self.groups.as_ptr());
+            libc::syscall(libc::SYS_setfsgid, self.gid);
+            libc::syscall(libc::SYS_setfsuid, self.uid);
+        }
+        // Two of those calls never report failure, and none is needed if the ids already agree.
+        let now = Self::of(Path::new("/proc/thread-self"))?;
+        if (now.uid, now.gid, &now.groups) != (self.uid, self.gid, &self.groups) {
+            return Err(Errno::EPERM.into());
+        }
+        keep_capabilities(self.capabilities)
+    }
+
+    /// Makes the whole process this user's, for good.
+    pub fn assume_in_process(&self) -> nix::Result<()> {
+        let groups: Vec<_> = self.groups.iter().map(|&group| group.into()).collect();
+        nix::unistd::setgroups(&groups)?;
+        nix::unistd::setgid(self.gid.into())?;
+        nix::unistd::setuid(self.uid.into())
+    }
+}
+
+/// Leaves the calling thread only those of the first 32 capabilities that are in `wanted`.
+fn keep_capabilities(wanted: u32) -> io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut header = [VERSION_3, 0];
+    // Effective, permitted and inheritable: the low words, then the high.
+    let mut sets = [[0u32; 3]; 2];
+    // SAFETY: both arrays have the layout that version 3 of the call writes.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) })?;
+    (sets[0][0], sets[1][0]) = (sets[0][1] & wanted, 0);
+    // SAFETY: as above, and this call only reads the sets.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets) })?;
+    Ok(())
+}

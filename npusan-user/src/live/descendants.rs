@@ -1,0 +1,68 @@
+//! Finds the processes that use CANN below a target that was attached without `--children`.
+//!
+//! They are not probed, so whether one uses CANN is judged from outside. One that has it mapped does,
+//! unless it is a fork that has run none of its code, as a DataLoader's worker is.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use npusan_activity::{Sink, UnwatchedCause};
+use npusan_trace::target::{Change, Follower, Module, Process};
+use rustc_hash::FxHashSet;
+
+use super::session::Session;
+
+pub struct Descendants {
+    follower: Follower,
+    /// The targets themselves, and the descendants that have been reported.
+    settled: FxHashSet<u32>,
+    /// Those that have CANN's runtime mapped, in these modules, and have not yet run it.
+    idle: BTreeMap<u32, (Process, Vec<Module>)>,
+}
+
+impl Descendants {
+    pub fn of(pids: &[u32]) -> Result<Self> {
+        let (follower, settled) = (Follower::pids(pids, true)?, pids.iter().copied().collect());
+        Ok(Self { follower, settled, idle: BTreeMap::new() })
+    }
+
+    pub fn poll(&mut self, session: &mut Session, sink: &mut dyn Sink) {
+        for change in self.follower.poll() {
+            match change {
+                Change::Exited(pid) => _ = (self.settled.remove(&pid), self.idle.remove(&pid)),
+                Change::Appeared(process) | Change::Mapped(process) => {
+                    self.examine(process, session, sink);
+                }
+            }
+        }
+        let users = self.idle.extract_if(.., |_, (process, modules)| has_used(process, modules));
+        for (pid, (process, _)) in users {
+            self.settled.insert(pid);
+            session.report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
+        }
+    }
+
+    fn examine(&mut self, process: Process, session: &mut Session, sink: &mut dyn Sink) {
+        let pid = process.pid();
+        self.idle.remove(&pid);
+        if self.settled.contains(&pid) || process.borrows_memory() || session.is_late_fork(&process)
+        {
+            return;
+        }
+        match session.cann_modules(&process, sink) {
+            Ok(modules) if modules.is_empty() => {}
+            Ok(modules) => _ = self.idle.insert(pid, (process, modules)),
+            Err(_) => {
+                self.settled.insert(pid);
+                session.report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
+            }
+        }
+    }
+}
+
+/// `modules` are those of the process that hold CANN's runtime.
+pub fn has_used(process: &Process, modules: &[Module]) -> bool {
+    // Where the kernel will not say, it counts, unless that is because the process has gone.
+    let has_run = |module| process.may_have_run(module).unwrap_or_else(|_| process.image().is_ok());
+    modules.iter().any(has_run)
+}
