@@ -67,7 +67,7 @@ def test_each_program_has_one_finding_which_its_fix_cures(npusan, start_torch, t
     stated = {name: re.search(r"conflicts: (\d)", source.heading(name)) for name in source.programs}
     expected = [(name, int(count[1]) if count else 1) for name, count in stated.items()]
     assert sorted(found) == sorted(expected), result.text
-    assert len(re.findall("(?m)^help: ", result.text)) == len(findings)
+    assert len(re.findall("(?m)^help: (?!to cure all)", result.text)) == len(findings)
 
     for finding in findings:
         apply_fix(finding, source, streams)

@@ -55,6 +55,18 @@ def one_wait_for_prefetched_weights():  # conflicts: 3
         npu.synchronize()
 
 
+def one_wait_for_either_branch():  # conflicts: 2
+    x = _idle()
+    for decoding in (False, True):
+        with npu.stream(side):
+            x.fill_(2)
+        if decoding:
+            x.add_(1)
+        else:
+            x.mul_(3)
+        npu.synchronize()
+
+
 def one_wait_for_a_result_and_a_free():  # conflicts: 3
     x, y = _idle(), _idle()
     with npu.stream(side):

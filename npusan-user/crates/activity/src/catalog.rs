@@ -1,12 +1,16 @@
 //! The definitions seen so far, for whoever turns ids back into words.
 
+mod kernel_names;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Activity, Kind, NameId, ProcessId, ProcessInfo, StackId, StreamId, StreamInfo};
+use super::{
+    Activity, Kind, Launch, NameId, ProcessId, ProcessInfo, StackId, StreamId, StreamInfo, Timing,
+};
 
 /// All of its text comes from the target, so none of it can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,7 +59,18 @@ impl Catalog {
                 self.streams.insert((activity.process, *stream), *info);
             }
             Kind::End { .. } => self.note_end(activity.process),
+            Kind::Launch(Launch { name, .. }) | Kind::Timing(Timing { name, .. }) => {
+                self.name_kernel(*name, activity.stack);
+            }
             _ => {}
+        }
+    }
+
+    /// Gives a kernel that is known only by its handle a better name, at its first launch.
+    fn name_kernel(&mut self, id: NameId, stack: StackId) {
+        let handle = kernel_names::bare_handle(self.name(id));
+        if let Some(name) = handle.and_then(|it| kernel_names::from_stack(self.stack(stack), it)) {
+            self.names[id.0 as usize - 1] = name.into();
         }
     }
 
@@ -99,9 +114,12 @@ impl Catalog {
     /// The frame that a user would call "the line": the innermost outside installed libraries.
     pub fn culprit(&self, id: StackId) -> Option<&Frame> {
         let first = |wanted: fn(&Frame) -> bool| self.stack(id).find(|frame| wanted(frame));
-        // On autograd's thread every frame is a library's, but one names the node being run.
-        let node = || first(|frame| frame.native && frame.function.contains("Backward"));
-        first(|frame| !frame.is_library()).or_else(node).or_else(|| self.stack(id).next())
+        // A Python stack can start with the C++ function that its innermost line called.
+        first(|frame| !frame.native && !frame.is_library())
+            .or_else(|| first(|frame| !frame.is_library()))
+            // On autograd's thread every frame is a library's, but one names the node being run.
+            .or_else(|| first(|frame| frame.native && frame.function.contains("Backward")))
+            .or_else(|| self.stack(id).next())
     }
 }
 
@@ -109,9 +127,10 @@ impl Frame {
     /// Whether it is the framework's, the runtime's or the language's own. Other installed
     /// packages, such as vLLM, are where stream bugs are made, so they count as the user's.
     pub fn is_library(&self) -> bool {
-        // The last three only wrap functions, as PyTorch has them do to its deprecated ones.
-        const PACKAGES: [&str; 5] =
-            ["torch/", "torch_npu/", "typing_extensions.py", "decorator.py", "wrapt/"];
+        // Three of these only wrap functions, as PyTorch has them do to its deprecated ones. The
+        // last three are pytest.
+        const PACKAGES: &str = "torch/ torch_npu/ typing_extensions.py decorator.py wrapt/ \
+            pytest/ _pytest/ pluggy/";
         const NATIVE: &str = "libtorch libc10 libascend libacl libopapi libcust_opapi libnnopbase \
             libruntime libhccl libatb libms_tools libpython python libffi _ctypes libstdc++ \
             libc.so libc- libpthread ?";
@@ -120,7 +139,7 @@ impl Frame {
             return NATIVE.split(' ').any(|library| name.starts_with(library));
         }
         match self.file.rsplit_once("-packages/") {
-            Some((_, inside)) => PACKAGES.iter().any(|package| inside.starts_with(package)),
+            Some((_, inside)) => PACKAGES.split(' ').any(|package| inside.starts_with(package)),
             None => ["<frozen ", "/lib/python3.", "/lib64/python3."]
                 .iter()
                 .any(|part| self.file.contains(part)),

@@ -71,6 +71,7 @@ impl Describer<'_> {
             fix: Fix::default(),
             tests: Vec::new(),
             related: Vec::new(),
+            wait_place: Default::default(),
         };
         explain::fill_in(&mut finding);
         finding

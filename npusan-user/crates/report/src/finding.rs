@@ -33,6 +33,16 @@ pub struct Finding {
     pub tests: Vec<String>,
     /// The other conflicts that `fix` cures. The fields above describe the first conflict alone.
     pub related: Vec<Related>,
+    #[serde(skip)]
+    pub(crate) wait_place: WaitPlace,
+}
+
+/// Where a missing wait has to go, so that it cures the related conflicts too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WaitPlace {
+    #[default]
+    BeforeSecond,
+    AfterFirst,
 }
 
 /// A conflict that the fix of another one cures. Its fields mean what those of a `Finding` do.
@@ -233,11 +243,14 @@ pub enum Slip {
 pub struct Fix {
     pub message: String,
     pub edit: Option<Edit>,
+    /// Related conflicts have changed it from the fix of the first conflict alone.
+    #[serde(skip)]
+    pub revised: bool,
 }
 
 /// One line to write, beside the statement that `at` is in. What could not be named is in angle
 /// brackets, as in `<stream 1>`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Edit {
     pub action: Action,
     pub code: String,

@@ -79,8 +79,8 @@ impl Ledger {
             self.enter(index, facts, glossary);
         }
         self.entered = all.len();
-        let listed = self.bugs[known..].iter().filter(|bug| bug.id != 0);
-        listed.filter_map(|bug| self.describe_group(bug, all, glossary)).collect()
+        let listed = (known..self.bugs.len()).filter(|&at| self.bugs[at].id != 0);
+        listed.filter_map(|at| self.describe_group(at, all, glossary)).collect()
     }
 
     fn enter(&mut self, index: usize, facts: &check::Finding, glossary: &Glossary) {
@@ -125,21 +125,26 @@ impl Ledger {
         all: &[check::Finding],
         glossary: &Glossary,
     ) -> Vec<Finding> {
-        let bugs = self.bugs.iter().filter(|bug| bug.severity == severity && bug.id != 0);
-        bugs.filter_map(|bug| self.describe_group(bug, all, glossary)).collect()
+        let bugs = self.bugs.iter().enumerate();
+        let listed = bugs.filter(|(_, bug)| bug.severity == severity && bug.id != 0);
+        listed.filter_map(|(at, _)| self.describe_group(at, all, glossary)).collect()
     }
 
     fn describe_group(
         &self,
-        leader: &Bug,
+        position: usize,
         all: &[check::Finding],
         glossary: &Glossary,
     ) -> Option<Finding> {
+        let leader = &self.bugs[position];
         let mut finding = leader.describe(all, glossary)?;
+        let alone = finding.fix.edit.clone();
         for other in leader.related.iter().filter_map(|&at| self.bugs[at].describe(all, glossary)) {
             finding.absorb(other);
         }
+        finding.wait_place = self.grouping.wait_place(position);
         explain::fill_in(&mut finding);
+        finding.fix.revised = finding.fix.edit != alone;
         Some(finding)
     }
 

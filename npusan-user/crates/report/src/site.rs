@@ -37,6 +37,11 @@ impl Site {
         &self.stack[..self.culprit.unwrap_or(0)]
     }
 
+    /// The C++ function of a library that the user's Python line was in, if the stack shows one.
+    pub fn native_callee(&self) -> Option<&Frame> {
+        self.inner_frames().iter().find(|frame| frame.native && !frame.library)
+    }
+
     /// Whether both lines are in one function and have the same callers, so that a variable is
     /// likely to mean the same at both.
     pub fn shares_scope(&self, other: &Self) -> bool {

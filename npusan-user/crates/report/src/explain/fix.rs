@@ -6,7 +6,7 @@
 use super::python::{self, call, statement};
 use super::variables::{self, TensorName, line};
 use super::{Story, block, freed, streams};
-use crate::finding::{Access, Action, Edit, Finding, Fix, Slip, Wait};
+use crate::finding::{Access, Action, Edit, Finding, Fix, Slip, Wait, WaitPlace};
 use crate::site::{Frame, Site, Stream};
 
 pub fn suggest(story: Story, finding: &Finding) -> Fix {
@@ -14,20 +14,35 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
     match story {
         Story::Race(first, second) | Story::Reuse(first, second) => advisor.order(first, second),
         Story::Unrecorded(access) => advisor.record(access),
-        Story::UsesFreed(access) => words(match &access.graph {
-            Some(node) => format!(
-                "keep a reference to the tensor for as long as graph {} is replayed, or capture \
-                 the graph again",
-                node.number
-            ),
-            None => "keep the memory until after its last use".to_owned(),
-        }),
+        Story::UsesFreed(access) => keep_alive(access, finding),
         Story::FreedWhilePending(access) => {
             let message = format!("wait for {} before the free", access.stream);
             advisor.synchronize(message, access, freed(finding).unwrap_or(&access.site))
         }
         Story::Refilled(upload) => advisor.guard_upload(upload),
     }
+}
+
+fn keep_alive(access: &Access, finding: &Finding) -> Fix {
+    let advice = match &access.graph {
+        Some(node) => format!(
+            "keep a reference to the tensor for as long as graph {} is replayed, or capture the \
+             graph again",
+            node.number
+        ),
+        None => "keep the memory until after its last use".to_owned(),
+    };
+    words(in_native_code(finding).map_or(advice.clone(), |place| format!("{place}: {advice}")))
+}
+
+/// Says where the fix belongs, if the tensor is one that a library's C++ code holds and frees.
+fn in_native_code(finding: &Finding) -> Option<String> {
+    let (freed, allocated) = (freed(finding)?, block(finding)?.allocated.as_ref());
+    // A tensor that another Python line made is within the reach of a fix in Python.
+    let is_its_own = allocated.is_none_or(|site| site.frame() == freed.frame());
+    let frame = freed.native_callee().filter(|_| is_its_own)?;
+    let (function, library) = (&frame.function, frame.file_name());
+    Some(format!("the tensor is freed by C++ code, so the fix belongs in {function} of {library}"))
 }
 
 /// Whether the program calls CANN itself. Autograd's stacks are native too, but its blocks come
@@ -53,7 +68,7 @@ fn can_be_followed(frame: &Frame) -> bool {
 }
 
 fn words(message: String) -> Fix {
-    Fix { message, edit: None }
+    Fix { message, ..Fix::default() }
 }
 
 struct Advisor<'a> {
@@ -66,6 +81,9 @@ struct Advisor<'a> {
 impl<'a> Advisor<'a> {
     fn order(&mut self, first: &Access, second: &Access) -> Fix {
         let site = second.issued();
+        if self.finding.wait_place == WaitPlace::AfterFirst {
+            return self.wait_after(first, second);
+        }
         if first.is_collective() && !self.native {
             return self.wait_for_collective("wait for the collective before (2)", site);
         }
@@ -99,6 +117,25 @@ impl<'a> Advisor<'a> {
         self.edit(message, Action::InsertBefore, code, site.frame())
     }
 
+    /// The one place that is known to precede every access that conflicts with `first`.
+    fn wait_after(&mut self, first: &Access, second: &Access) -> Fix {
+        let (site, waiter) = (first.issued(), &second.stream);
+        let message = format!(
+            "make {waiter} wait for {} after (1), or at a later line that runs before each of the \
+             conflicting accesses",
+            first.stream
+        );
+        let Some(frame) = site.frame().filter(|frame| can_be_followed(frame)) else {
+            return words(message);
+        };
+        let awaited = self.own_stream(first);
+        let code = match waiter.is_host() {
+            true => format!("{awaited}.synchronize()"),
+            false => format!("{}.wait_stream({awaited})", self.stream_elsewhere(second, site)),
+        };
+        self.edit(message, Action::InsertAfter, code, Some(frame))
+    }
+
     /// Corrects the program's own wait, if that comes after all the work that it has to cover.
     fn mend_slip(&mut self, first: &Access) -> Option<Fix> {
         let last = self.last_to_cover()?.issued();
@@ -130,11 +167,12 @@ impl<'a> Advisor<'a> {
     /// The latest of the group's first accesses. `None` if they are not all of one step, so that
     /// their order is not known.
     fn last_to_cover(&self) -> Option<&'a Access> {
-        let [first, second] = &self.finding.accesses[..] else { return None };
+        let first = self.finding.accesses.first()?;
         self.finding.related.iter().try_fold(first, |last, other| {
-            let work = other.accesses.first()?;
+            let (work, second) = (other.accesses.first()?, self.finding.accesses.get(1)?);
             let (at, limit) = (work.issued(), second.issued());
-            (at.thread == first.issued().thread && at.time_ns < limit.time_ns)
+            let is_alike = work.stream == first.stream && at.thread == first.issued().thread;
+            (is_alike && at.time_ns < limit.time_ns)
                 .then_some(if at.time_ns > last.issued().time_ns { work } else { last })
         })
     }
@@ -159,10 +197,19 @@ impl<'a> Advisor<'a> {
                 at.frame(),
             );
         }
+        // An owner that waits for itself was meant to wait for this use, which would be enough.
+        if matches!(self.finding.slip, Some(Slip::WaitsForItself { .. }))
+            && let Some(fix) = self.mend_slip(access)
+        {
+            return fix;
+        }
         if access.is_collective() {
             let site = freed(self.finding).unwrap_or(site);
             return self
                 .wait_for_collective("wait for the collective before the tensor is freed", site);
+        }
+        if let Some(place) = in_native_code(self.finding) {
+            return words(format!("{place}: call record_stream on it there, with {user}"));
         }
         // The call goes before the use, since that line may return or drop the last reference.
         let code = format!("{}.record_stream({})", self.tensor(site), self.own_stream(access));
@@ -272,6 +319,7 @@ impl<'a> Advisor<'a> {
             let side = if action == Action::InsertAfter { "after" } else { "before" };
             clauses.push(format!("the new line goes {side} the whole statement"));
         }
-        Fix { message: clauses.join("; "), edit: Some(Edit { action, code, at: at.cloned() }) }
+        let edit = Some(Edit { action, code, at: at.cloned() });
+        Fix { message: clauses.join("; "), edit, revised: false }
     }
 }

@@ -54,6 +54,7 @@ pub enum TensorName<'a> {
 pub fn tensor<'a>(block: &'a Allocation, at: &Site) -> Option<TensorName<'a>> {
     let here = at.frame()?;
     let usage = statement(here.source.as_deref()?);
+    let usage = assignment(usage).map_or(usage, |(_, value)| value);
     let is_used = |name: &&str| is_name(name) && mentions(usage, name);
     let recorded = block.record_streams.iter().filter_map(|recorded| {
         call(line_above(&recorded.site, at), "record_stream").map(|(tensor, _)| tensor)

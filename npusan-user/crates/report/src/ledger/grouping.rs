@@ -4,13 +4,17 @@
 //! group, and its fix is a wait just before its second access. That wait also orders another pair
 //! of the same two streams if the leader's line runs between that pair's accesses. The other pair
 //! may first be hit in a later step or in another rank, so the times at which each leader's line
-//! last ran are kept. A pair for which there is no such evidence stays a finding of its own.
+//! last ran are kept. The program's own waits can pass the order on to other streams.
+//!
+//! If no one line precedes every second access, a wait after the first access still cures the pairs
+//! that share it. A pair for which there is no such evidence stays a finding of its own.
 
 use npusan_activity::{Activity, Frame, Kind, ProcessId, Span, StackId, StreamId};
-use npusan_check::{self as check, FindingKind, Party, Place};
+use npusan_check::{self as check, Edge, FindingKind, Party, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::describe::Glossary;
+use crate::finding::WaitPlace;
 
 /// Groups have the numbers that the caller gives them. There is at most one entry here for each of
 /// the checker's findings and each process that is running.
@@ -28,6 +32,9 @@ struct Group {
     leader: Remedy,
     /// Times at which the fix would have run, with the stacks that ran there.
     fixed_at: Vec<(ProcessId, Place)>,
+    /// The stacks of the first accesses, for as long as those are all on one line.
+    shared_work: Option<Vec<StackId>>,
+    wait_place: WaitPlace,
 }
 
 /// What a conflict lacks.
@@ -79,20 +86,35 @@ impl Grouping {
     pub fn place(&mut self, facts: &check::Finding, number: usize, glossary: &Glossary) -> usize {
         let Some(remedy) = Remedy::of(facts, glossary) else { return number };
         let is_warning = facts.doubt.is_some();
-        let cures =
-            |group: &Group| group.is_warning == is_warning && self.cures(group, remedy, glossary);
-        let found = self.groups.iter().position(cures);
-        let index = found.unwrap_or_else(|| {
-            self.groups.push(Group { number, is_warning, leader: remedy, fixed_at: Vec::new() });
+        let first = |cures: &dyn Fn(&Group) -> bool| {
+            self.groups.iter().position(|group| group.is_warning == is_warning && cures(group))
+        };
+        let index = if let Some(index) = first(&|group| self.cures(group, remedy, facts, glossary))
+        {
+            index
+        } else if let Some(index) = first(&|group| group.shares_work_with(remedy)) {
+            self.groups[index].wait_place = WaitPlace::AfterFirst;
+            index
+        } else {
+            self.groups.push(Group::new(number, is_warning, remedy));
             self.groups.len() - 1
-        });
+        };
+        self.groups[index].note_work(remedy, glossary);
         match remedy {
-            Remedy::Wait(wait) if found.is_none() => self.note_fix(index, wait, glossary),
+            Remedy::Wait(wait) if self.groups[index].number == number => {
+                self.note_fix(index, wait, glossary);
+            }
             // The one wait for a round of uploads comes before all of their next round.
             Remedy::WaitForUpload(wait) => self.note_fix(index, wait, glossary),
             _ => {}
         }
         self.groups[index].number
+    }
+
+    /// Where the wait that cures group `number` goes.
+    pub fn wait_place(&self, number: usize) -> WaitPlace {
+        let group = self.groups.iter().find(|group| group.number == number);
+        group.map_or_else(WaitPlace::default, |group| group.wait_place)
     }
 
     /// Notes that the leader of group `number` was hit again, by way of other callers.
@@ -106,6 +128,7 @@ impl Grouping {
                 if is_same_line(leader.needed, wait.needed, glossary) =>
             {
                 self.note_fix(index, wait, glossary);
+                self.groups[index].note_work(Remedy::Wait(wait), glossary);
             }
             _ => {}
         }
@@ -118,12 +141,20 @@ impl Grouping {
         }
     }
 
-    fn cures(&self, group: &Group, remedy: Remedy, glossary: &Glossary) -> bool {
+    fn cures(
+        &self,
+        group: &Group,
+        remedy: Remedy,
+        facts: &check::Finding,
+        glossary: &Glossary,
+    ) -> bool {
         match (group.leader, remedy) {
+            _ if group.wait_place == WaitPlace::AfterFirst => false,
             (Remedy::Wait(leader), Remedy::Wait(wait) | Remedy::WaitOrRecordStream(wait)) => {
-                leader.covers(wait)
-                    && (is_same_line(leader.needed, wait.needed, glossary)
-                        || self.ran_in_time(group, leader.waiter, wait))
+                let mut enough = [wait].into_iter().chain(wait.by_way_of(&facts.waits));
+                (leader.covers(wait) && is_same_line(leader.needed, wait.needed, glossary))
+                    || enough
+                        .any(|it| leader.covers(it) && self.ran_in_time(group, leader.waiter, it))
             }
             (Remedy::WaitForUpload(leader), Remedy::WaitForUpload(wait)) => {
                 leader.awaited == wait.awaited && self.ran_in_time(group, Some(wait.awaited), wait)
@@ -146,7 +177,55 @@ impl Grouping {
     }
 }
 
+impl Group {
+    fn new(number: usize, is_warning: bool, leader: Remedy) -> Self {
+        let (fixed_at, wait_place) = Default::default();
+        Self { number, is_warning, leader, fixed_at, shared_work: Some(Vec::new()), wait_place }
+    }
+
+    fn note_work(&mut self, member: Remedy, glossary: &Glossary) {
+        match (self.leader, member, &mut self.shared_work) {
+            (Remedy::Wait(leader), Remedy::Wait(wait), Some(stacks))
+                if is_same_line(leader.work, wait.work, glossary)
+                    && (leader.awaited, leader.waiter) == (wait.awaited, wait.waiter) =>
+            {
+                stacks.push(wait.work.stack);
+            }
+            // A group whose wait follows its work takes in no other work.
+            _ if self.wait_place == WaitPlace::AfterFirst => {}
+            _ => self.shared_work = None,
+        }
+    }
+
+    /// Whether a wait after the group's first access would cure the group and `remedy` too. Whole
+    /// stacks must agree, since a line in a common helper issues work for unrelated bugs.
+    fn shares_work_with(&self, remedy: Remedy) -> bool {
+        let (Remedy::Wait(leader), Remedy::Wait(wait)) = (self.leader, remedy) else {
+            return false;
+        };
+        (leader.awaited, leader.waiter) == (wait.awaited, wait.waiter)
+            && !leader.is_collective
+            && self.shared_work.as_ref().is_some_and(|stacks| stacks.contains(&wait.work.stack))
+    }
+}
+
 impl MissingWait {
+    /// The other waits that would do as well, because one of the program's own passes them on.
+    fn by_way_of(self, edges: &[Edge]) -> impl Iterator<Item = Self> {
+        let between = move |edge: &&Edge| {
+            self.work.time < edge.recorded.time && edge.waited.time <= self.needed.time
+        };
+        edges.iter().filter(between).filter_map(move |edge| match edge.waiter {
+            Some(next) if edge.recorder == self.awaited => {
+                Some(Self { awaited: next, work: edge.waited, ..self })
+            }
+            waiter if waiter == self.waiter => {
+                Some(Self { waiter: Some(edge.recorder), needed: edge.recorded, ..self })
+            }
+            _ => None,
+        })
+    }
+
     /// Whether the wait that is suggested for this one is between the right streams for `other`.
     fn covers(self, other: Self) -> bool {
         if self.awaited != other.awaited {

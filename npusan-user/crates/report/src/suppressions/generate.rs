@@ -20,7 +20,7 @@ pub fn generate(findings: &[Finding]) -> String {
         let at_fault = if finding.kind == FindingKind::MissingRecordStream { 1 } else { 2 };
         let Some(access) = finding.accesses.iter().take(at_fault).next_back() else { continue };
         let mut keys = vec![("kind", kind_name(finding.kind).to_owned())];
-        keys.push(("operator", literal(&access.op)));
+        keys.push(("operator", operator_glob(&access.op)));
         if let Some(frame) = access.site.frame() {
             keys.push(("file", literal(frame.installed_path().unwrap_or(frame.file_name()))));
             keys.push(("function", literal(&frame.function)));
@@ -39,6 +39,11 @@ pub fn generate(findings: &[Finding]) -> String {
         }
     }
     file
+}
+
+/// A kernel's name can end in its handle, which differs from run to run.
+fn operator_glob(name: &str) -> String {
+    name.split_once(" (0x").map_or(literal(name), |(stable, _)| literal(stable) + " (0x*")
 }
 
 /// The glob that matches just `text`. A file may not hold U+FFFD, the mark of a bad encoding.

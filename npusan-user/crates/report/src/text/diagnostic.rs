@@ -35,6 +35,16 @@ pub fn finding(finding: &Finding, color: bool) -> String {
     sheet.page.text + "\n"
 }
 
+/// The fix of a finding that was printed before its related conflicts changed that fix.
+pub fn revised_fix(finding: &Finding, color: bool) -> String {
+    let fixed = finding.fix.edit.iter().filter_map(|edit| edit.at.as_ref());
+    let mut sheet = Sheet::new(color, CYAN, fixed);
+    let (noun, id) = (finding.severity.noun(), finding.id);
+    let message = format!("to cure all the conflicts of {noun} {id}, {}", finding.fix.message);
+    sheet.fix(&Fix { message, ..finding.fix.clone() });
+    sheet.page.text
+}
+
 pub fn failure(failure: &Failure, color: bool) -> String {
     let mut sheet = Sheet::new(color, YELLOW, failure.site.frame().into_iter());
     sheet.headline("failed call", &failure.headline());
@@ -113,7 +123,11 @@ impl Sheet {
             let (inner, outer) = site.stack.split_at(culprit);
             let callers = callers(outer);
             let mut lines = if callers == self.callers { Vec::new() } else { callers.clone() };
-            lines.extend((!inner.is_empty()).then(|| format!("by way of {}", folded(inner))));
+            let (callees, inner): (Vec<_>, Vec<_>) =
+                inner.iter().cloned().partition(|frame| frame.native && !frame.library);
+            lines.extend((!inner.is_empty()).then(|| format!("by way of {}", folded(&inner))));
+            let callees = callees.iter().rev();
+            lines.extend(callees.map(|it| format!("in {} of {}", it.function, it.file)));
             for line in lines {
                 self.row("", "|", BLUE, &self.page.paint(DIM, format!("  {line}")));
             }

@@ -3,7 +3,7 @@
 use npusan_observe::units::{counted, times};
 use npusan_observe::{latency, values};
 
-use super::{BLUE, BOLD, GREEN, Page, RED, YELLOW, no_trailer};
+use super::{BLUE, BOLD, GREEN, Page, RED, YELLOW, diagnostic, no_trailer};
 use crate::tables::{self, Table};
 use crate::{Report, Verdict};
 
@@ -27,6 +27,9 @@ pub fn summary(report: &Report, color: bool) -> String {
     page.section("suppressions", &tables::suppressions(&report.suppressions));
     page.section("warnings, which are not proved", &tables::findings(&report.warnings));
     page.section("findings", &tables::findings(&report.findings));
+    for finding in report.warnings.iter().chain(&report.findings).filter(|it| it.fix.revised) {
+        page.text += &diagnostic::revised_fix(finding, color);
+    }
     if !report.doubts.is_empty() {
         page.title("doubts");
     }

@@ -98,6 +98,48 @@ fn a_pair_of_a_later_step_or_another_rank_joins_if_the_fixed_line_ran_before_it(
 }
 
 #[test]
+fn pairs_that_share_only_their_first_access_get_a_wait_after_it() {
+    let mut program = Program::new();
+    for line in [20, 21] {
+        write(&mut program, 10, SIDE, X);
+        read(&mut program, line, MAIN, X);
+        program.synchronize();
+    }
+    let (analysis, printed) = program.analyse(Settings::default(), Destinations::default());
+    assert_eq!(groups(&analysis.report()), [[[10, 20], [10, 21]]]);
+    analysis.finish().unwrap();
+    let printed = printed.text();
+    let (_, revised) = printed.split_once("all the conflicts of finding 1").unwrap();
+    let code = "10 | t.add_(1)\n   + <stream 0>.wait_stream(torch.npu.current_stream())";
+    assert!(revised.contains(code), "{revised}");
+}
+
+#[test]
+fn the_programs_own_waits_pass_the_fix_on_to_a_third_stream() {
+    const THIRD: StreamId = StreamId(2);
+    for waits in [true, false] {
+        let (mut before, mut after) = (Program::new(), Program::new());
+        write(&mut before, 9, THIRD, Y);
+        if waits {
+            before.wait_stream(MAIN, THIRD);
+        }
+        write(&mut before, 10, MAIN, X);
+        read(&mut before, 20, SIDE, X);
+        read(&mut before, 21, SIDE, Y);
+
+        write(&mut after, 9, MAIN, Y);
+        write(&mut after, 10, MAIN, X);
+        read(&mut after, 20, SIDE, X);
+        if waits {
+            after.wait_stream(THIRD, SIDE);
+        }
+        read(&mut after, 21, THIRD, Y);
+        let counts = [before, after].map(|program| program.report().findings.len());
+        assert_eq!(counts, if waits { [1, 1] } else { [2, 2] });
+    }
+}
+
+#[test]
 fn a_missing_join_takes_in_the_free_that_it_would_protect() {
     let mut program = Program::new();
     program.at(9, "x = torch.empty(4, 64)").alloc(X, MAIN);
