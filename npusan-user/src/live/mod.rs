@@ -2,6 +2,7 @@
 
 mod attachment;
 mod budget;
+mod debuggers;
 mod descendants;
 mod heartbeat;
 mod leak_checker;
@@ -28,6 +29,7 @@ use npusan_trace::target::CommandLine;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+pub use self::debuggers::debugger_warning;
 pub use self::heartbeat::Heartbeat;
 pub use self::libraries::Libraries;
 use self::session::Session;
@@ -80,14 +82,6 @@ impl Drop for Ending {
 pub fn notice(text: impl std::fmt::Display) {
     use std::io::Write;
     let _ = Messages.write_all(format!("npusan: {text}\n").as_bytes());
-}
-
-/// The kernel handles a breakpoint at a probed instruction as the probe's own.
-pub fn debugger_warning(pid: u32, debugger: u32) -> String {
-    format!(
-        "process {pid} is traced by process {debugger}: a debugger's breakpoint on an instruction \
-         that npusan probes is lost, and must be set again once npusan has gone"
-    )
 }
 
 /// Nothing stands in the way of watching, and nothing has been touched yet. A command is held at

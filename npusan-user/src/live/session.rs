@@ -5,9 +5,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
-use npusan_activity::{
-    Blindness, Check, Kind, Needs, ProcessId, Sink, Unwatched, UnwatchedCause, limit,
-};
+use npusan_activity::{Blindness, Check, Kind, Needs, ProcessId, Sink, Unwatched, UnwatchedCause};
 use npusan_ascend::{Decoder, Table};
 use npusan_trace::capture::{self, Probes, Reaper, Removals};
 use npusan_trace::stacks;
@@ -15,18 +13,16 @@ use npusan_trace::target::{Change, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Allowance, Budget};
+use super::debuggers::Debuggers;
 use super::prices;
 use super::sharing::Sharing;
 use super::tools::Tools;
 use super::watched::{Moment, Watched};
-use super::{Heartbeat, Libraries, NAP, Options, debugger_warning, notice};
+use super::{Heartbeat, Libraries, NAP, Options, notice};
 
 /// Where probes are removed one at a time, processes take turns to open a window, this far apart.
 /// Otherwise each would go on paying for its probes until the others' were gone too.
 const BETWEEN_TURNS: Duration = Duration::from_secs(1);
-const BETWEEN_LOOKS_FOR_DEBUGGERS: Duration = Duration::from_secs(1);
-
-limit!(DEBUGGED = "debugged processes": 64, "processes", Detail("No further one is mentioned"));
 
 pub struct Session {
     tools: Tools,
@@ -38,9 +34,7 @@ pub struct Session {
     allowance: Option<Allowance>,
     next_turn: Instant,
     announced: bool,
-    /// By PID: the debugger that a watched process was seen to have.
-    debuggers: BTreeMap<u32, u32>,
-    next_look_for_debuggers: Instant,
+    debuggers: Debuggers,
 }
 
 impl Session {
@@ -84,8 +78,7 @@ impl Session {
             allowance,
             next_turn: Instant::now() + BETWEEN_TURNS,
             announced: false,
-            debuggers: BTreeMap::new(),
-            next_look_for_debuggers: Instant::now(),
+            debuggers: Debuggers::default(),
         })
     }
 
@@ -148,8 +141,9 @@ impl Session {
             Change::Appeared(process) | Change::Mapped(process) => (process.pid(), Some(process)),
             Change::Exited(pid) => (pid, None),
         };
-        let image = process.as_ref().map(|process| process.image().ok());
+        // A process can make a read of its memory block, so only those that are watched are read.
         let same = |watched: &Watched| {
+            let image = process.as_ref().map(|process| process.image().ok());
             watched.process.alive()
                 && image.is_some_and(|image| image.is_none() || image == watched.image)
         };
@@ -199,7 +193,8 @@ impl Session {
     /// Stops watching a process, and puts that in the report, which must not call it clean. Gives
     /// the error, unless the process has merely exited.
     fn give_up(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) -> Option<Error> {
-        let (pid, alive) = (process.pid(), process.alive() && process.image().is_ok());
+        let has_memory = process.modules().is_ok_and(|modules| !modules.is_empty());
+        let (pid, alive) = (process.pid(), process.alive() && has_memory);
         self.release(pid, !alive, sink);
         if !alive {
             return None;
@@ -328,7 +323,7 @@ impl Session {
             watched.check_allocator(&mut self.tools);
             watched.check_libraries(&mut self.tools);
         }
-        if Instant::now() >= self.next_look_for_debuggers {
+        if self.debuggers.is_due() {
             self.look_for_debuggers();
         }
         // Timeouts mean nothing while the records that would end them are still in the ring.
@@ -342,12 +337,8 @@ impl Session {
     }
 
     fn look_for_debuggers(&mut self) {
-        self.next_look_for_debuggers = Instant::now() + BETWEEN_LOOKS_FOR_DEBUGGERS;
-        for (&pid, watched) in self.watched.iter().filter(|(_, watched)| watched.has_cann()) {
-            if !DEBUGGED.is_reached(self.debuggers.len()) {
-                self.debuggers.extend(watched.process.debugger().map(|debugger| (pid, debugger)));
-            }
-        }
+        let watched = self.watched.values().filter(|watched| watched.has_cann());
+        self.debuggers.look_at(watched.map(|watched| &watched.process));
     }
 
     /// Goes back to probes for each process, once the shared ones are gone.
@@ -386,9 +377,7 @@ impl Session {
             std::thread::sleep(NAP);
             self.tools.decoder.deliver(sink);
         }
-        for (&pid, &debugger) in &self.debuggers {
-            notice(debugger_warning(pid, debugger));
-        }
+        self.debuggers.warnings().for_each(notice);
         self.tools.reaper
     }
 }
