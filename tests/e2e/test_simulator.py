@@ -95,6 +95,18 @@ def test_a_library_can_be_probed_and_unwound(name):
     assert set(addresses) <= set(unwound)
 
 
+def test_public_functions_are_thunks_unless_the_layering_is_older():
+    def sizes(variable, name):
+        table = run("readelf", "--dyn-syms", "--wide", directory(variable) / f"lib{name}.so").stdout
+        return {row[7]: row[2] for row in map(str.split, table.splitlines()) if len(row) == 8}
+
+    one_jump = {"4", "5"}
+    for library, name in [("ascendcl", "aclrtMemcpyAsync"), ("hccl", "HcclAllReduce")]:
+        is_thunk = sizes("NPUSAN_SIM_LIB", library)[name] in one_jump
+        assert is_thunk == (os.environ.get("NPUSAN_SIM_LAYERING") != "older")
+        assert sizes("NPUSAN_SIM_LIB_HIDDEN", library)[name] not in one_jump
+
+
 def test_every_operator_of_the_wheel_resolves():
     from importlib.util import find_spec
 

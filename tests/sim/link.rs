@@ -9,7 +9,8 @@ use std::path::PathBuf;
 fn main() {
     let name = env::var("CARGO_PKG_NAME").unwrap().replace("sim-", "").replace('-', "_");
     let below: &[&str] = match name.as_str() {
-        "ascendcl" => &["runtime"],
+        "acl_rt_impl" => &["runtime"],
+        "ascendcl" => &["acl_rt_impl", "runtime"],
         "nnopbase" | "acl_op_compiler" | "hccl" | "atb" => &["ascendcl", "runtime"],
         "opapi" | "cust_opapi" => &["nnopbase"],
         _ => &[],

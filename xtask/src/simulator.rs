@@ -1,15 +1,16 @@
 //! Builds the simulated CANN of `tests/sim`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::shell::{self, Run};
 
-const LIBRARIES: [&str; 9] = [
+const LIBRARIES: [&str; 10] = [
     "acl_op_compiler",
+    "acl_rt_impl",
     "ascendcl",
     "atb",
     "cust_opapi",
@@ -26,7 +27,7 @@ const EMPTY: [&str; 3] = ["acl_tdt_channel", "ge_runner", "graph"];
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
     Ordinary,
-    /// libnnopbase exports its internal functions under other names.
+    /// libnnopbase exports its internal functions under other names, and no function is a thunk.
     HiddenInternals,
 }
 
@@ -51,7 +52,17 @@ pub fn build(variant: Variant) -> Result<PathBuf> {
 /// with whatever that target needs, such as a linker and `-Zbuild-std`.
 pub fn build_with(mut cargo: Command, triple: Option<&str>, variant: Variant) -> Result<PathBuf> {
     let hidden = variant == Variant::HiddenInternals;
-    let target = shell::target().join(if hidden { "sim-hidden" } else { "sim" });
+    let (folder, features) = match (variant, env::var("NPUSAN_SIM_LAYERING").as_deref()) {
+        (Variant::HiddenInternals, _) => {
+            ("sim-hidden", "sim-abi/hide-internals,sim-abi/older-layering")
+        }
+        (Variant::Ordinary, Ok("older")) => ("sim-older", "sim-abi/older-layering"),
+        (Variant::Ordinary, Ok("" | "thunks") | Err(_)) => ("sim", ""),
+        (Variant::Ordinary, Ok(other)) => {
+            bail!("NPUSAN_SIM_LAYERING is `{other}`, and must be `thunks` or `older`")
+        }
+    };
+    let target = shell::target().join(folder);
     let top = target.join(triple.unwrap_or_default());
     let (built, installed) = (top.join("release"), top.join("lib"));
     if !installed.exists() {
@@ -61,7 +72,7 @@ pub fn build_with(mut cargo: Command, triple: Option<&str>, variant: Variant) ->
     cargo.args(["build", "--quiet", "--locked", "--release", "--manifest-path"]);
     cargo.arg(shell::root().join("tests/sim/Cargo.toml")).arg("--target-dir").arg(&target);
     cargo.args(triple.iter().flat_map(|triple| ["--target", triple]));
-    cargo.args(hidden.then_some("--features=sim-abi/hide-internals")).run()?;
+    cargo.args(["--features", features]).run()?;
 
     fs::create_dir_all(&installed)?;
     let file = |name| format!("lib{name}.so");

@@ -52,8 +52,8 @@ pub struct Capture {
     /// Attach probes that do nothing: the benchmark's floor
     #[arg(long, hide = true)]
     pub empty_probes: bool,
-    /// See returns at `ret` instructions, as on kernels whose return probes seccomp can break
-    #[arg(long)]
+    /// Changes nothing: returns are always seen at `ret` instructions
+    #[arg(long, hide = true)]
     pub no_return_probes: bool,
 }
 
@@ -80,7 +80,6 @@ pub fn prepare(selection: Selection, capture: &Capture) -> Result<Ready> {
         ring_bytes: capture.buffer_size,
         multi_attach: !capture.no_multi_attach,
         empty_probes: capture.empty_probes,
-        return_probes: !capture.no_return_probes,
     };
     live::prepare(&selection, options)
 }

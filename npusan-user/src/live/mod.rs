@@ -58,7 +58,6 @@ pub struct Options {
     pub ring_bytes: Option<u32>,
     pub multi_attach: bool,
     pub empty_probes: bool,
-    pub return_probes: bool,
 }
 
 /// Recording has stopped. Dropping this waits until the probes are gone, which can take a while
@@ -105,7 +104,7 @@ pub fn prepare(selection: &Selection, options: Options) -> Result<Ready> {
     let source = Source::open(selection)?;
     let mut probes = Probes::load(sizes, options.multi_attach)?;
     probes.empty = options.empty_probes;
-    for program in [program::ENTER, program::LEAVE, program::LEAVE_AT_RET] {
+    for program in [program::ENTER, program::LEAVE_AT_RET] {
         probes.prepare(program)?;
     }
     Ok(Ready { source, probes, options, heartbeat: Heartbeat::default() })

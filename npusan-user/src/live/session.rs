@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 use npusan_activity::{Blindness, Check, Kind, Needs, ProcessId, Sink, Unwatched, UnwatchedCause};
 use npusan_ascend::{Decoder, Table};
-use npusan_trace::capture::{self, Probes, Reaper, Removals};
+use npusan_trace::capture::{Probes, Reaper, Removals};
 use npusan_trace::stacks;
 use npusan_trace::target::{Change, Hold, Module, Process};
 use rustc_hash::FxHashMap;
@@ -50,8 +50,6 @@ impl Session {
         probes.plan(&table.plans())?;
         let mut decoder = Decoder::new(table, options.operators);
         decoder.stacks().connect(probes.take_map(stacks::RULES_MAP)?)?;
-        // A target can install a seccomp filter at any time, so having none now is no safeguard.
-        let return_probes = options.return_probes && capture::return_probes_survive_seccomp();
         let reaper = Reaper::start(probes.multi_attach());
         let mut allowance = None;
         if let Some(share) = options.max_overhead.filter(|share| *share < 1.0) {
@@ -68,7 +66,6 @@ impl Session {
             reaper,
             sharing: Sharing::new(may_share),
             stacks: needs.stacks,
-            return_probes,
         };
         Ok(Self {
             tools,

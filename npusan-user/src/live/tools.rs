@@ -22,7 +22,6 @@ pub struct Tools {
     pub sharing: Sharing,
     pub heartbeat: Heartbeat,
     pub stacks: bool,
-    pub return_probes: bool,
 }
 
 impl Tools {

@@ -122,7 +122,7 @@ impl Watched {
         let had_cann = self.has_cann();
         let modules: Vec<_> =
             self.modules.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
-        self.survey = Survey::new(tools.decoder.table(), &modules, tools.return_probes);
+        self.survey = Survey::new(tools.decoder.table(), &modules);
         self.exit_probe = ExitProbe::find(&self.modules, &self.survey.points);
         if !self.has_cann() {
             return Ok(true);

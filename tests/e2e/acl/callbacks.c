@@ -8,6 +8,8 @@ static aclmdlRI old_graph;
 static sem_t called;
 
 static void save_tensor(void *from) {
+    /* The thread of a callback has no context until it sets one. */
+    CHECK(aclrtSetDevice(0));
     download(from);
     sem_post(&called);
 }
@@ -31,7 +33,10 @@ static void set_up(void) {
 
 static void *serve_callbacks(void *unused) {
     CHECK(aclrtSetDevice(0));
-    for (;;) CHECK(aclrtProcessReport(-1));
+    /* It fails until the thread has been subscribed. */
+    for (;;) {
+        if (aclrtProcessReport(-1)) usleep(1000);
+    }
     return unused;
 }
 

@@ -27,7 +27,7 @@ struct extents {
     int read, written;
 };
 
-enum { CALLS = 14 };
+enum { CALLS = 15 };
 
 static struct extents call(int which, HcclComm comm) {
     /* The last rank's two items end at 22. */
@@ -39,6 +39,7 @@ static struct extents call(int which, HcclComm comm) {
     const uint64_t *counts = memcpy(pages + page - sizeof sizes, sizes, sizeof sizes);
     static const uint64_t matrix[RANKS * RANKS] = {1, 4, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0, 9, 1, 9, 9};
     HcclSendRecvItem items[] = {{0, x, COUNT, F32, 0}, {1, y, 2 * COUNT, F32, 2}};
+    HcclOneSideOpDesc put = {x, z, COUNT, F32}, get[] = {{y, z, 1, F32}, {y + 4, z, 2, F32}};
 #define SPANS(index, call, ...)                                                                    \
     if (which == index) {                                                                          \
         CHECK(call);                                                                               \
@@ -59,6 +60,7 @@ static struct extents call(int which, HcclComm comm) {
     SPANS(11, HcclAllGatherV(x, 3, y, counts, firsts, F32, comm, a), 3, 22)
     SPANS(12, HcclReduceScatterV(x, counts, firsts, y, 3, F32, 0, comm, a), 22, 3)
     SPANS(13, HcclAlltoAllVC(x, matrix, F32, y, F32, comm, a), 10, 7)
+    SPANS(14, HcclBatchPut(comm, 0, &put, 1, a) || HcclBatchGet(comm, 0, get, 2, a), COUNT, 6)
     abort();
 }
 

@@ -22,7 +22,7 @@ CASE(two_branches_race, RACE) {
     if (fixed) order(a, b);
     copy(y, x, b);
     order(b, a);
-    CHECK(aclmdlRIExecuteAsync(end_capture(a), NULL));
+    CHECK(aclmdlRIExecuteAsync(end_capture(a), b));
 }
 
 CASE(a_flag_holds_a_replay_for_its_update, RACE) {
@@ -33,11 +33,11 @@ CASE(a_flag_holds_a_replay_for_its_update, RACE) {
     CHECK(aclrtStreamWaitEvent(a, gate));
     CHECK(aclrtResetEvent(gate, a));
     CHECK(aclmdlRICaptureTaskGrpBegin(a));
-    fill(x, a);
+    square(x, a);
     CHECK(aclmdlRICaptureTaskGrpEnd(a, &group));
     CHECK(aclmdlRIExecuteAsync(end_capture(a), a));
     CHECK(aclmdlRICaptureTaskUpdateBegin(b, group));
-    fill(y, b);
+    square(y, b);
     CHECK(aclmdlRICaptureTaskUpdateEnd(b));
     CHECK(aclrtRecordEvent(gate, b));
     fill(fixed ? x : y, NULL);

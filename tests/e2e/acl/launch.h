@@ -4,7 +4,7 @@
 #include "sim_acl.h"
 
 /* The first ways are Inductor's; the last ones give no block that the host can read. */
-enum { MAX_HIDDEN = 3, INDUCTORS_WAYS = 3, READABLE_WAYS = 13, WAYS = 17, BLOCKS = 8 };
+enum { MAX_HIDDEN = 3, INDUCTORS_WAYS = 3, READABLE_WAYS = 13, WAYS = 20, BLOCKS = 8 };
 
 struct kernel {
     const char *name;
@@ -50,6 +50,8 @@ static inline void launch_kernel(const struct kernel *kernel, int way, int hidde
     uint32_t size = (char *)&all + offsetof(typeof(all), grid) + sizeof all.grid - block;
 
     rtArgsEx_t ex = {.args = block, .argsSize = size};
+    rtArgsEx_t on_device = {.args = in, .argsSize = size, .isNoNeedH2DCopy = 1};
+    dim3 grid = {BLOCKS, 1, 1}, cores = {32, 1, 1};
     rtAicpuArgsEx_t cpu = {.args = block, .argsSize = size};
     void *f = kernel->function, *binary = kernel->binary;
     const void *stub = &kernel->stub;
@@ -60,7 +62,7 @@ static inline void launch_kernel(const struct kernel *kernel, int way, int hidde
     WAY(rtKernelLaunchWithFlagV2(stub, BLOCKS, &ex, NULL, stream, 0, NULL));
     WAY(aclrtLaunchKernelWithHostArgs(f, BLOCKS, stream, NULL, block, size, NULL, 0));
 
-    WAY(aclrtLaunchKernel(f, BLOCKS, block, size, stream));
+    WAY(aclrtLaunchSIMTKernelWithHostArgs(f, grid, cores, 0, stream, NULL, block, size, NULL, 0));
     WAY(aclrtLaunchKernelWithConfig(f, BLOCKS, stream, NULL, appended(f, block, size), NULL));
     WAY(rtsLaunchKernelWithConfig(f, BLOCKS, stream, NULL, appended(f, block, size), NULL));
     WAY(rtsLaunchKernelWithHostArgs(f, BLOCKS, stream, NULL, block, size, NULL, 0));
@@ -71,6 +73,9 @@ static inline void launch_kernel(const struct kernel *kernel, int way, int hidde
     WAY(rtKernelLaunchWithHandleV2(binary, 0, BLOCKS, &ex, NULL, stream, NULL));
     WAY(rtVectorCoreKernelLaunchWithHandle(binary, 0, BLOCKS, &ex, NULL, stream, NULL));
 
+    WAY(aclrtLaunchKernel(f, BLOCKS, in, size, stream));
+    WAY(rtLaunchKernelByFuncHandleV3(f, BLOCKS, &on_device, stream, NULL));
+    WAY(aclrtLaunchSIMTKernelWithArgsArray(f, grid, cores, 0, stream, NULL, NULL));
     WAY(aclrtLaunchKernelV2(f, BLOCKS, in, size, NULL, stream));
     WAY(rtsLaunchKernelWithDevArgs(f, BLOCKS, stream, NULL, in, size, NULL));
     WAY(aclrtLaunchKernelWithArgsArray(f, BLOCKS, stream, NULL, NULL));

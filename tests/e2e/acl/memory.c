@@ -59,11 +59,21 @@ CASE(a_graph_outlives_its_memory, FREED) {
     CHECK(aclmdlRIExecuteAsync(graph, a));
 }
 
-CASE(a_destroyed_graph_needs_no_memory, FREED) {
+CASE(destroying_a_graph_waits_for_its_replays, FREED) {
     begin_capture(a);
     fill(x, a);
     aclmdlRI graph = end_capture(a);
-    CHECK(fixed ? aclmdlRIExecute(graph, -1) : aclmdlRIExecuteAsync(graph, b));
-    CHECK(aclmdlRIDestroy(graph));
+    CHECK(aclmdlRIExecuteAsync(graph, b));
+    if (fixed) CHECK(aclmdlRIDestroy(graph));
     CHECK(aclrtFree(x));
+}
+
+CASES(words_are_filled_and_reduced, 4, RACE, RACE) {
+    enum { SUM = ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM, WORDS = 8 };
+    /* The bug touches the last word that the call does, and its twin the word after. */
+    CHECK(aclrtMemsetAsync(x + WORDS - !fixed, 4, 0, 4, b));
+    if (variant == 0) CHECK(aclrtMemsetD32(x, SIZE, 1, WORDS));
+    if (variant == 1) CHECK(aclrtMemsetD32Async(x, SIZE, 1, WORDS, a));
+    if (variant == 2) CHECK(aclrtReduceAsync(x, y, 4 * WORDS, SUM, ACL_FLOAT, a, NULL));
+    if (variant == 3) CHECK(aclrtReduceAsync(y, x, 4 * WORDS, SUM, ACL_FLOAT, a, NULL));
 }

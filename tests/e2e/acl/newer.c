@@ -1,20 +1,8 @@
 /* Calls of recent releases that the simulator lacks. npusan finds a function in whichever file
- * exports it, so this program defines them itself, out of calls that npusan does not probe. */
+ * exports it, so this program defines them itself, out of the calls of libruntime. */
 #include "twins.h"
 
-int rtStreamBeginCapture(aclrtStream, int mode), rtStreamEndCapture(aclrtStream, aclmdlRI *);
-int rtEventRecord(aclrtEvent, aclrtStream), rtStreamWaitEvent(aclrtStream, aclrtEvent);
-
-static aclrtStream bound;
-
-int aclmdlRIBindStream(aclmdlRI *model, aclrtStream stream) {
-    *model = NULL;
-    return rtStreamBeginCapture(bound = stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
-}
-
-int aclmdlRIBuildEnd(aclmdlRI *model) {
-    return rtStreamEndCapture(bound, model);
-}
+int rtStreamBeginCapture(aclrtStream, int mode);
 
 int aclmdlRICaptureToModelRIBegin(aclrtStream stream) {
     return rtStreamBeginCapture(stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
@@ -41,15 +29,6 @@ int aclInitTensor(aclTensor *handle, const int64_t *shape, uint64_t rank, int dt
 }
 
 static void set_up(void) {}
-
-CASE(work_on_a_bound_stream_does_not_run, RACE) {
-    aclmdlRI model;
-    CHECK(aclmdlRIBindStream(&model, a));
-    if (fixed) fill(x, a);
-    CHECK(aclmdlRIBuildEnd(&model));
-    if (!fixed) fill(x, a);
-    fill(x, b);
-}
 
 CASE(the_body_of_a_conditional_node_does_not_run, RACE) {
     CHECK(aclmdlRICaptureToModelRIBegin(a));

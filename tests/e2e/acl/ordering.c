@@ -3,6 +3,9 @@
 
 static aclrtEvent old_event;
 static aclrtNotify old_notify;
+/* Every copy of a batch goes from the device to the host. */
+static aclrtMemcpyBatchAttr kind = {.from.type = 1};
+static size_t first;
 
 static void set_up(void) {
     old_event = new_event();
@@ -32,7 +35,7 @@ CASES(a_blocking_call_waits_for_no_stream, 5, RACE, RACE) {
     if (variant == 1) CHECK(aclrtMemcpy(x, SIZE, host, SIZE, H2D));
     if (variant == 2) CHECK(aclrtMemset(x, SIZE, 0, SIZE));
     if (variant == 3) CHECK(aclrtMemcpy2d(host, 16, x, 32, 16, 4, D2H));
-    if (variant == 4) CHECK(aclrtMemcpyBatch(&to, &size, &from, &size, 1, NULL, NULL, 0, NULL));
+    if (variant == 4) CHECK(aclrtMemcpyBatch(&to, &size, &from, &size, 1, &kind, &first, 1, NULL));
 }
 
 CASES(only_a_pageable_copy_syncs_its_stream, 2, RACE, RACE) {
@@ -41,7 +44,7 @@ CASES(only_a_pageable_copy_syncs_its_stream, 2, RACE, RACE) {
     size_t size = SIZE;
     fill(x, a);
     if (variant == 0) CHECK(aclrtMemcpyAsync(to, SIZE, y, SIZE, D2H, a));
-    if (variant == 1) CHECK(aclrtMemcpyBatchAsyncV2(&to, &size, &from, &size, 1, NULL, NULL, 0, a));
+    if (variant) CHECK(aclrtMemcpyBatchAsyncV2(&to, &size, &from, &size, 1, &kind, &first, 1, a));
     fill(x, b);
 }
 
@@ -105,6 +108,17 @@ CASES(only_a_query_that_says_done_is_a_sync, 4, RACE, RACE) {
     CHECK(aclrtStreamWaitEvent(b, event));
     EXPECT(false, is_done(event));
     while (fixed && !is_done(event)) {}
+    download(x);
+}
+
+CASE(the_wait_status_is_no_sync_unless_a_stream_has_waited, RACE) {
+    int status;
+    aclrtEvent event = new_event();
+    fill(x, a);
+    CHECK(aclrtRecordEvent(event, a));
+    if (fixed) CHECK(aclrtStreamWaitEvent(b, event));
+    do CHECK(aclrtQueryEventWaitStatus(event, &status));
+    while (status);
     download(x);
 }
 

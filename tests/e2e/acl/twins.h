@@ -3,7 +3,8 @@
  *   program [--attach] [PREFIX]
  *
  * Each process prints `case NAME PID VERDICT`. With --attach, all are set up before `ready`, and go
- * on after a line of input. Work runs only when it is waited for, so nothing is ordered by chance.
+ * on after a line of input. With ONLY_FIXED in the environment, no bug is run.
+ * Work runs only when it is waited for, so nothing is ordered by chance.
  */
 #include <pthread.h>
 #include <string.h>
@@ -92,6 +93,14 @@ static inline aclTensor *tensor(float *data) {
     return aclCreateTensor(&count, 1, ACL_FLOAT, NULL, 0, ACL_FORMAT_ND, &count, 1, data);
 }
 
+/* A task group takes only kernels. This one writes `data`. */
+static inline void square(float *data, aclrtStream stream) {
+    uint64_t size;
+    aclOpExecutor *executor;
+    CHECK(aclnnMulGetWorkspaceSize(tensor(data), tensor(data), tensor(data), &size, &executor));
+    CHECK(aclnnMul(NULL, size, executor, stream));
+}
+
 static inline void begin_capture(aclrtStream stream) {
     CHECK(aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED));
 }
@@ -131,6 +140,7 @@ int main(int count, char **words) {
     for (int index = 0; index < 2 * case_count; index++) {
         const struct twins *twins = &cases[index / 2];
         if (strncmp(twins->name, prefix, strlen(prefix))) continue;
+        if (index % 2 == 0 && getenv("ONLY_FIXED")) continue;
         if (fork() == 0) {
             close(go[1]);
             fixed = index % 2;

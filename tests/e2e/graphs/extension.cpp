@@ -31,6 +31,7 @@ extern "C" void launch(kernel *loaded, int way, int hidden, void *in, void *out,
 extern "C" void save_tensor(void *from) {
     int mode = ACL_MODEL_RI_CAPTURE_MODE_RELAXED;
     float host[16];
+    CHECK(aclrtSetDevice(0));
     CHECK(aclmdlRICaptureThreadExchangeMode(&mode));
     CHECK(aclrtMemcpy(host, sizeof host, from, sizeof host, ACL_MEMCPY_DEVICE_TO_HOST));
     CHECK(aclmdlRICaptureThreadExchangeMode(&mode));

@@ -3,5 +3,6 @@
 
 void save(void *device) {
     float host[2];
+    aclrtSetDevice(0);
     aclrtMemcpy(host, sizeof host, device, sizeof host, ACL_MEMCPY_DEVICE_TO_HOST);
 }

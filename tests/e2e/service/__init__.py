@@ -12,7 +12,7 @@ from harness import TIMEOUT_S
 
 HERE = Path(__file__).parent
 WORKER = HERE / "worker.c"
-LIBRARIES = ["libopapi.so", "libnnopbase.so", "libascendcl.so", "libruntime.so"]
+LIBRARIES = [f"lib{name}.so" for name in "opapi nnopbase ascendcl acl_rt_impl runtime".split()]
 
 
 def launches(steps):

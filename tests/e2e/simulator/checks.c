@@ -1,7 +1,9 @@
 /* Checks of the simulator through CANN's C interface: `checks NAME`; with no name, lists them.
  * Most run in at-sync mode, where what has and has not run is exact. */
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -169,7 +171,10 @@ static void copies_take_rows_and_batches(void) {
     CHECK(aclrtMemcpy2dAsync(y, 8, x, 4, 2, 2, D2D, a));
     void *to[] = {(char *)y + 15}, *from[] = {x};
     size_t sizes[] = {1};
-    CHECK(aclrtMemcpyBatchAsyncV2(to, sizes, from, sizes, 1, NULL, NULL, 0, a));
+    size_t first = 0;
+    aclrtMemcpyBatchAttr attributes = {.to.type = 1, .from.type = 1};
+    EXPECT(107000, aclrtMemcpyBatchAsyncV2(to, sizes, from, sizes, 1, NULL, NULL, 0, a));
+    CHECK(aclrtMemcpyBatchAsyncV2(to, sizes, from, sizes, 1, &attributes, &first, 1, a));
     char got[SIZE];
     CHECK(aclrtMemcpyAsync(got, SIZE, y, SIZE, D2H, a));
     CHECK(memcmp(got, "\1\1\0\0\0\0\0\0\1\1\0\0\0\0\0\1", SIZE));
@@ -268,11 +273,40 @@ static void a_graph_runs_at_each_replay(void) {
     CHECK(aclmdlRICaptureEnd(a, &graph));
     CHECK(aclrtSynchronizeDevice());
     EXPECT(0, peek(x));
-    CHECK(aclmdlRIExecuteAsync(graph, NULL));
-    CHECK(aclmdlRIExecuteAsync(graph, NULL));
-    CHECK(aclrtSynchronizeStream(NULL));
-    CHECK(aclmdlRIExecute(graph, -1));
+    EXPECT(107000, aclmdlRIExecute(graph, -1));
+    for (int round = 0; round < 3; round++) CHECK(aclmdlRIExecuteAsync(graph, a));
+    CHECK(aclmdlRIDestroy(graph));
     EXPECT(3, peek(y));
+}
+
+static void a_replay_on_the_null_stream_crashes(void) {
+    aclmdlRI graph;
+    int status;
+    CHECK(aclmdlRICaptureBegin(a, ACL_MODEL_RI_CAPTURE_MODE_GLOBAL));
+    CHECK(aclmdlRICaptureEnd(a, &graph));
+    if (fork() == 0) exit(aclmdlRIExecuteAsync(graph, NULL));
+    wait(&status);
+    EXPECT(SIGABRT, WTERMSIG(status));
+}
+
+static void a_built_model_runs_when_it_is_executed(void) {
+    aclmdlRI model;
+    CHECK(aclmdlRIBuildBegin(&model, 0) || aclmdlRIBindStream(model, a, 0));
+    bump(x, a);
+    CHECK(aclmdlRIBuildEnd(model, NULL) || aclrtSynchronizeDevice());
+    EXPECT(0, peek(x));
+    CHECK(aclmdlRIExecute(model, -1));
+    EXPECT(1, peek(x));
+}
+
+static void the_wait_status_says_nothing_of_the_record(void) {
+    int status;
+    aclrtEvent event = event_ex();
+    bump(x, a);
+    CHECK(aclrtRecordEvent(event, a) || aclrtQueryEventWaitStatus(event, &status));
+    EXPECT(0, status || peek(x));
+    CHECK(aclrtStreamWaitEvent(b, event) || aclrtQueryEventWaitStatus(event, &status));
+    EXPECT(1, status);
 }
 
 static void a_capture_must_be_joined_and_closed_off(void) {
@@ -298,6 +332,7 @@ static void an_update_overtakes_a_gated_replay(void) {
     CHECK(aclrtStreamWaitEvent(a, gate));
     CHECK(aclrtResetEvent(gate, a));
     CHECK(aclmdlRICaptureTaskGrpBegin(a));
+    EXPECT(507009, aclrtMemsetAsync(x, SIZE, 0, SIZE, a));
     bump(x, a);
     CHECK(aclmdlRICaptureTaskGrpEnd(a, &group));
     CHECK(aclmdlRICaptureEnd(a, &graph));
@@ -312,13 +347,19 @@ static void an_update_overtakes_a_gated_replay(void) {
 }
 
 static pthread_t caller;
+static pthread_barrier_t subscribed;
 
 static void add_up(void *total) {
+    static _Thread_local bool has_context;
+    if (!has_context) EXPECT(107002, aclrtMemcpy(total, sizeof(float), x, sizeof(float), D2H));
+    CHECK(aclrtSetDevice(0));
+    has_context = true;
     caller = pthread_self();
     *(float *)total += peek(x);
 }
 
 static void *process_reports(void *count) {
+    pthread_barrier_wait(&subscribed);
     for (intptr_t left = (intptr_t)count; left; left--) CHECK(aclrtProcessReport(-1));
     EXPECT(507012, aclrtProcessReport(1));
     return NULL;
@@ -329,8 +370,11 @@ static void host_functions_run_in_order_at_each_replay(void) {
     aclmdlRI graph;
     pthread_t thread;
     EXPECT(107015, aclrtLaunchCallback(add_up, &by_subscriber, ACL_CALLBACK_BLOCK, a));
+    EXPECT(107012, aclrtProcessReport(1));
+    CHECK(pthread_barrier_init(&subscribed, NULL, 2));
     CHECK(pthread_create(&thread, NULL, process_reports, (void *)3));
     CHECK(aclrtSubscribeReport(thread, a));
+    pthread_barrier_wait(&subscribed);
     CHECK(aclmdlRICaptureBegin(a, ACL_MODEL_RI_CAPTURE_MODE_RELAXED));
     bump(x, a);
     CHECK(aclrtLaunchHostFunc(a, add_up, &by_runtime));
@@ -354,7 +398,7 @@ static void every_raw_launch_reaches_its_kernel(void) {
     CHECK(aclrtKernelArgsAppend(block, &x, sizeof x, &parameter));
     CHECK(aclrtKernelArgsFinalize(block));
     sim_set_kernel("kernel_5", bump_body);
-    CHECK(aclrtLaunchKernel(function, 1, &x, sizeof x, a));
+    CHECK(aclrtLaunchKernel(function, 1, on_device, sizeof x, a));
     CHECK(aclrtLaunchKernelV2(function, 1, on_device, sizeof x, NULL, a));
     CHECK(aclrtLaunchKernelWithConfig(function, 1, a, NULL, block, NULL));
     CHECK(aclrtLaunchKernelWithHostArgs(function, 1, a, NULL, &x, sizeof x, NULL, 0));
@@ -495,6 +539,9 @@ static const struct {
     NAMED(delays_hold_the_device_or_the_host),
     NAMED(noop_mode_drops_kernels),
     NAMED(a_graph_runs_at_each_replay),
+    NAMED(a_replay_on_the_null_stream_crashes),
+    NAMED(a_built_model_runs_when_it_is_executed),
+    NAMED(the_wait_status_says_nothing_of_the_record),
     NAMED(a_capture_must_be_joined_and_closed_off),
     NAMED(an_update_overtakes_a_gated_replay),
     NAMED(host_functions_run_in_order_at_each_replay),

@@ -67,6 +67,7 @@ void sim_set_fault(const char *name);
 void sim_set_memory(uint32_t megabytes);
 void sim_set_workspace(uint32_t bytes);
 void sim_set_kernel(const char *name, int (*body)(const void *args, size_t size));
+void sim_set_call_hook(void (*hook)(const char *name));
 void sim_set_run_hook(void (*hook)(void));
 
 /* libascendcl: devices and contexts */
@@ -119,6 +120,12 @@ int aclrtMemcpy2d(void *to, size_t to_pitch, const void *from, size_t from_pitch
                   size_t height, int kind);
 int aclrtMemcpy2dAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
                        size_t height, int kind, aclrtStream);
+typedef struct {
+    struct {
+        uint32_t id, type;
+    } to, from;
+    uint8_t reserved[16];
+} aclrtMemcpyBatchAttr;
 int aclrtMemcpyBatch(void **to, size_t *rooms, void **from, size_t *sizes, size_t count,
                      void *attrs, size_t *attr_indices, size_t attr_count, size_t *failed);
 int aclrtMemcpyBatchAsync(void **to, size_t *rooms, void **from, size_t *sizes, size_t count,
@@ -128,8 +135,15 @@ int aclrtMemcpyBatchAsyncV2(void **to, size_t *rooms, void **from, size_t *sizes
                             void *attrs, size_t *attr_indices, size_t attr_count, aclrtStream);
 int aclrtMemset(void *to, size_t room, int32_t value, size_t size);
 int aclrtMemsetAsync(void *to, size_t room, int32_t value, size_t size, aclrtStream);
+int aclrtMemsetD32(void *to, size_t room, uint32_t value, size_t words);
+int aclrtMemsetD32Async(void *to, size_t room, uint32_t value, size_t words, aclrtStream);
+enum { ACL_RT_MEMCPY_SDMA_AUTOMATIC_SUM = 10 };
+int aclrtReduceAsync(void *to, const void *from, uint64_t size, int kind, int dtype, aclrtStream,
+                     void *reserved);
+int aclrtGetOverflowStatus(void *to, size_t size, aclrtStream);
 
 /* Streams, events and notifies */
+int aclrtRegStreamStateCallback(const char *name, void (*)(aclrtStream, int state, void *), void *);
 int aclrtCreateStream(aclrtStream *stream);
 int aclrtCreateStreamWithConfig(aclrtStream *stream, uint32_t priority, uint32_t flags);
 int aclrtDestroyStream(aclrtStream);
@@ -154,7 +168,7 @@ int aclrtSynchronizeEvent(aclrtEvent);
 int aclrtSynchronizeEventWithTimeout(aclrtEvent, int32_t millis);
 int aclrtQueryEventStatus(aclrtEvent, int *status);     /* 1 is done */
 int aclrtQueryEvent(aclrtEvent, int *status);           /* 0 is done */
-int aclrtQueryEventWaitStatus(aclrtEvent, int *status); /* 0 is done */
+int aclrtQueryEventWaitStatus(aclrtEvent, int *status); /* 0: its waits have passed */
 int aclrtEventElapsedTime(float *millis, aclrtEvent start, aclrtEvent end);
 int aclrtEventGetTimestamp(aclrtEvent, uint64_t *micros);
 int aclrtCreateNotify(aclrtNotify *notify, uint64_t flags);
@@ -183,6 +197,29 @@ int aclmdlRICaptureTaskGrpBegin(aclrtStream);
 int aclmdlRICaptureTaskGrpEnd(aclrtStream, aclrtTaskGrp *group);
 int aclmdlRICaptureTaskUpdateBegin(aclrtStream, aclrtTaskGrp);
 int aclmdlRICaptureTaskUpdateEnd(aclrtStream);
+int aclmdlRIBuildBegin(aclmdlRI *model, uint32_t flag);
+int aclmdlRIBindStream(aclmdlRI, aclrtStream, uint32_t flag);
+int aclmdlRIBuildEnd(aclmdlRI, void *reserved);
+
+/* What GE and HCCL call in libruntime */
+int rtMalloc(void **pointer, uint64_t size, uint32_t kind, uint16_t module);
+int rtMallocCached(void **pointer, uint64_t size, uint32_t kind, uint16_t module);
+int rtsMalloc(void **pointer, uint64_t size, int policy, int advice, void *config);
+int rtFree(void *pointer);
+int rtMemcpyAsync(void *to, uint64_t room, const void *from, uint64_t size, int kind, aclrtStream);
+int rtMemsetAsync(void *to, uint64_t room, uint32_t value, uint64_t size, aclrtStream);
+int rtEventCreateWithFlag(aclrtEvent *event, uint32_t flags);
+int rtEventRecord(aclrtEvent, aclrtStream);
+int rtEventSynchronize(aclrtEvent);
+int rtStreamWaitEvent(aclrtStream, aclrtEvent);
+int rtsEventWait(aclrtStream, aclrtEvent, uint32_t seconds);
+int rtStreamSynchronizeWithTimeout(aclrtStream, int32_t millis);
+int rtStreamQuery(aclrtStream);
+int rtStreamAddToModel(aclrtStream, aclmdlRI);
+int rtModelCreate(aclmdlRI *model, uint32_t flag);
+int rtModelBindStream(aclmdlRI, aclrtStream, uint32_t flag);
+int rtModelLoadComplete(aclmdlRI);
+int rtModelExecute(aclmdlRI, aclrtStream, uint32_t flag);
 
 /* Raw kernels, through libascendcl */
 int aclrtBinaryLoadFromData(const void *data, size_t size, const void *options, void **binary);
@@ -203,6 +240,14 @@ int aclrtLaunchKernelWithHostArgs(void *function, uint32_t blocks, aclrtStream, 
                                   void *args, size_t size, void *placeholders, size_t count);
 int aclrtLaunchKernelWithArgsArray(void *function, uint32_t blocks, aclrtStream, void *config,
                                    void **args);
+typedef struct {
+    uint32_t x, y, z;
+} dim3;
+int aclrtLaunchSIMTKernelWithHostArgs(void *function, dim3 grid, dim3 block, size_t room,
+                                      aclrtStream, void *config, void *args, size_t size,
+                                      void *placeholders, size_t count);
+int aclrtLaunchSIMTKernelWithArgsArray(void *function, dim3 grid, dim3 block, size_t room,
+                                       aclrtStream, void *config, void **args);
 
 /* Raw kernels, through libruntime */
 typedef struct {
@@ -346,6 +391,13 @@ int HcclScatter(void *send, void *recv, uint64_t count, int dtype, uint32_t root
 int HcclSend(void *buffer, uint64_t count, int dtype, uint32_t peer, HcclComm, aclrtStream);
 int HcclRecv(void *buffer, uint64_t count, int dtype, uint32_t peer, HcclComm, aclrtStream);
 int HcclBatchSendRecv(HcclSendRecvItem *items, uint32_t count, HcclComm, aclrtStream);
+typedef struct {
+    void *local, *remote;
+    uint64_t count;
+    int dtype;
+} HcclOneSideOpDesc;
+int HcclBatchPut(HcclComm, uint32_t peer, HcclOneSideOpDesc *items, uint32_t count, aclrtStream);
+int HcclBatchGet(HcclComm, uint32_t peer, HcclOneSideOpDesc *items, uint32_t count, aclrtStream);
 int HcclAlltoAll(const void *send, uint64_t send_count, int send_dtype, void *recv,
                  uint64_t recv_count, int recv_dtype, HcclComm, aclrtStream);
 int HcclAlltoAllV(const void *send, const uint64_t *send_counts, const uint64_t *send_offsets,

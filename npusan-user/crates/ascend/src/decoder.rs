@@ -8,11 +8,12 @@ use npusan_trace::capture::{Hit, Record};
 use npusan_trace::stacks::Stacks;
 use rustc_hash::FxHashMap;
 
-use super::cann::{callbacks, errors};
+use super::calls;
+use super::cann::callbacks;
 use super::context::{Cx, Shared};
 use super::operators::Operators;
-use super::program::{Note, Open, Origin, Program, Thread};
-use super::site::{Exit, Place, Site, Table};
+use super::program::{Note, Origin, Program, Thread};
+use super::site::{Site, Table};
 use super::survey::Survey;
 use super::torch::{allocator, queue};
 
@@ -20,7 +21,6 @@ use super::torch::{allocator, queue};
 const MAX_HELD: usize = 49152;
 /// Threads remembered in one process. Past this, those idle for a minute are forgotten.
 const MAX_THREADS: usize = 2048;
-const MAX_OPEN_CALLS: usize = 16;
 
 struct Watched {
     program: Program,
@@ -31,6 +31,8 @@ struct Watched {
     hits_taken: u64,
     /// By site: how many of a call's probes the kernel single-steps.
     steps_of: Vec<u8>,
+    /// The pairs of sites of which the first can end in a jump to the second.
+    tail_calls: Vec<(u16, u16)>,
     /// Since they were last taken.
     steps: u64,
     /// How often each site has fired in this window.
@@ -112,6 +114,7 @@ impl Decoder {
                 hits: 0,
                 hits_taken: 0,
                 steps_of: Vec::new(),
+                tail_calls: Vec::new(),
                 steps: 0,
                 fired,
                 dozed_at: 0,
@@ -131,6 +134,7 @@ impl Decoder {
             watched.program.torch = survey.torch.clone();
             watched.program.sees_runs = survey.sees_runs;
             watched.steps_of.clone_from(&survey.steps);
+            watched.tail_calls.clone_from(&survey.tail_calls);
             watched.announced = true;
         }
     }
@@ -252,6 +256,19 @@ impl Decoder {
         if hit.call.window != watched.window && !(watched.program.dozing && steady()) {
             return;
         }
+        // The cut comes first, since a call whose return was missed may have ordered this one.
+        if let Some(thread) = watched.threads.get(&header.thread)
+            && calls::missed_a_return(
+                &self.table,
+                &watched.tail_calls,
+                &thread.open,
+                hit,
+                returning,
+            )
+        {
+            watched.program.damaged += 1;
+            watched.count_loss(&mut self.shared, header.lost, header.time);
+        }
         let thread = watched.threads.entry(header.thread).or_default();
         thread.last_seen = header.time;
         let mut cx = Cx {
@@ -265,84 +282,17 @@ impl Decoder {
         };
         let index = Table::index(header.site);
         if returning {
-            leave(&self.table, &mut cx, hit, &mut self.spare_records);
+            calls::leave(&self.table, &mut cx, hit, &mut self.spare_records);
         } else if let Some(fired) = watched.fired.get_mut(index) {
             *fired += 1;
             watched.steps += watched.steps_of.get(index).map_or(0, |&steps| u64::from(steps));
-            enter(&self.table, &mut cx, hit, &mut self.spare_records);
+            calls::enter(&self.table, &mut cx, hit, &mut self.spare_records);
         }
         if watched.program.order.len() > MAX_HELD {
             callbacks::expire_awaited(&mut watched.program, &mut self.shared, u64::MAX);
             watched.program.damaged += u64::from(watched.program.order.len() > MAX_HELD);
         }
     }
-}
-
-fn enter(table: &Table, cx: &mut Cx, hit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
-    let (number, frame) = (hit.call.header.site, hit.frame());
-    let Some(site) = table.get(number) else { return };
-    log::trace!(
-        "{} {}: {} {:#x} {:#x}",
-        cx.program.pid,
-        cx.origin.thread,
-        site.name,
-        hit.arg(0),
-        hit.arg(1)
-    );
-    // The stack grows down, so a call whose frame is below this one was left by an exception. An
-    // equal frame is a tail call. torch_npu is never inside CANN.
-    let in_torch = matches!(site.place, Place::Torch(_));
-    let inside = |open: &Open| {
-        !in_torch && (open.frame > frame || open.frame == frame && open.site != number)
-    };
-    cx.thread.open.retain(inside);
-    // A preloaded library, such as a profiler's, wraps CANN's functions under their own names.
-    if site.exit == Exit::Probe && cx.thread.open.iter().any(|open| open.site == number) {
-        return;
-    }
-    cx.enclosed = cx.thread.open.iter().any(|open| open.owns_work);
-
-    if hit.call.header.stack != 0 {
-        let (id, frames) = cx.shared.stacks.resolve(cx.program.id, hit.call.header.stack);
-        if let Some(frames) = frames {
-            cx.define(Kind::Stack { id, frames });
-        }
-        cx.origin.stack = id;
-    }
-    if !site.takes_tensor() {
-        cx.thread.operands.seal();
-    }
-    allocator::interrupt(cx, site);
-    if let Some(handle) = &site.on_entry {
-        handle(cx, hit);
-    }
-    cx.thread.seen = true;
-    if site.exit != Exit::Unseen && cx.thread.open.len() < MAX_OPEN_CALLS {
-        let mut record = spare_records.pop().unwrap_or_default();
-        record.clear();
-        record.extend_from_slice(hit.bytes());
-        let (owns_work, stack, note) = (site.owns_work, cx.origin.stack, cx.note);
-        cx.thread.open.push(Open { site: number, frame, owns_work, stack, record, note });
-    }
-}
-
-fn leave(table: &Table, cx: &mut Cx, exit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
-    cx.thread.open.retain(|open| open.frame >= exit.frame());
-    // With no such call, it was entered before the cut.
-    if let Some(open) = cx.thread.open.pop_if(|open| open.frame == exit.frame()) {
-        if let (Some(site), Some(call)) = (table.get(open.site), Hit::parse(&open.record)) {
-            cx.enclosed = cx.thread.open.iter().any(|open| open.owns_work);
-            (cx.origin.time, cx.origin.stack, cx.note) = (call.time(), open.stack, open.note);
-            if let Some(handle) = &site.on_return {
-                handle(cx, &call, exit);
-            }
-            if site.gives_status && exit.status() != 0 && !cx.enclosed {
-                errors::report(cx, site.name, exit.status());
-            }
-        }
-        spare_records.push(open.record);
-    }
-    cx.thread.bulk.clear();
 }
 
 impl Watched {
@@ -375,6 +325,7 @@ impl Watched {
             self.hits += u64::from(new);
             self.cut(shared, Cut::Loss(missing), time);
             self.program.graphs.forget_captures();
+            self.program.building = Default::default();
         }
     }
 

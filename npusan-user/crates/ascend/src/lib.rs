@@ -3,9 +3,13 @@
 //! Each file under `torch` and `cann` covers one family of calls, and keeps what is read at a site
 //! beside what it means. `survey` finds those sites in a process, and `decoder` drives them.
 
+mod calls;
 mod cann;
 mod context;
 mod decoder;
+mod definition;
+mod exits;
+mod inspection;
 mod library;
 pub mod locate;
 mod operands;
@@ -20,6 +24,7 @@ mod tests;
 mod torch;
 
 pub use decoder::Decoder;
+pub use inspection::Inspection;
 pub use library::Library;
 pub use site::Table;
 pub use survey::{Point, Stake, Survey};

@@ -5,17 +5,22 @@ use std::sync::Arc;
 
 use npusan_elf::{Elf, Function};
 
+use super::cann::errors::CATCH;
+use super::cann::unknown;
 use super::site::{Place, Table};
 use crate::locate::{TorchSites, is_torch_npu};
 
 /// Every release of CANN's runtime has this.
 const CANN_MARK: &str = "aclrtSynchronizeStream";
+const CANN_PREFIXES: [&str; 4] = ["acl", "rt", "Hccl", "Nnopbase"];
 
 pub struct Library {
     pub elf: Arc<Elf>,
     /// By site number.
     pub(super) functions: Vec<(u16, Function)>,
     pub(super) torch: Option<TorchSites>,
+    /// It exports functions that are named as CANN's are.
+    pub(super) has_cann_names: bool,
 }
 
 impl Library {
@@ -26,6 +31,7 @@ impl Library {
                 |(name, _): &(&str, Function)| name.starts_with(prefix) && !name.contains('.');
             elf.functions().find(named).map(|(_, function)| function)
         };
+        let has_cann_names = elf.exports_starting_with(&CANN_PREFIXES).next().is_some();
         let mut functions = Vec::new();
         for (number, site) in table.numbered() {
             let function = match site.place {
@@ -38,16 +44,27 @@ impl Library {
                     let offset = torch.as_ref().and_then(|sites| sites.get(which).ok());
                     offset.map(|offset| Function { offset, size: 0 })
                 }
-                Place::Callback => None,
+                Place::Unknown if has_cann_names => {
+                    let found = unknown::functions(&elf, table);
+                    functions.extend(found.map(|(_, function)| (number, function)));
+                    None
+                }
+                Place::Unknown | Place::Callback | Place::Escape => None,
             };
             functions.extend(function.map(|function| (number, function)));
         }
         elf.release_pages();
-        Self { elf: Arc::new(elf), functions, torch }
+        Self { elf: Arc::new(elf), functions, torch, has_cann_names }
     }
 
     pub fn is_cann(elf: &Elf) -> bool {
         elf.function(CANN_MARK).is_some()
+    }
+
+    /// Whether it has a site that is CANN's, and not that of the C++ runtime.
+    pub fn is_part_of_cann(&self) -> bool {
+        self.torch.is_none()
+            && self.functions.len() > usize::from(self.elf.function(CATCH).is_some())
     }
 
     pub fn is_torch_npu(&self) -> bool {

@@ -6,9 +6,10 @@ use std::ops::Range;
 use npusan_activity::{NameId, ProcessId, StackId};
 use rustc_hash::FxHashMap;
 
-use super::cann::{aclnn, callbacks, graphs, handles, hccl, kernels, memory, models};
+use super::cann::{aclnn, building, callbacks, graphs, handles, hccl, kernels, memory, models};
 use super::operands::Operands;
 use super::order::Order;
+use super::site::Inside;
 use super::streams::{Context, Streams};
 use super::torch::{allocator, captures, groups, queue, tensors};
 
@@ -40,6 +41,8 @@ pub struct Program {
     pub symbols: Handles<u64, NameId>,
     /// The events that the checker has been told are no ordinary ones.
     pub notifies: Handles<u64, ()>,
+    /// The events that a stream has waited for since their latest record.
+    pub awaited: Handles<u64, ()>,
 
     pub order: Order,
     pub streams: Streams,
@@ -48,6 +51,7 @@ pub struct Program {
     pub captures: captures::State,
     pub layouts: tensors::Layouts,
     pub aclnn: aclnn::State,
+    pub building: building::State,
     pub callbacks: callbacks::State,
     pub graphs: graphs::State,
     pub handles: handles::State,
@@ -92,6 +96,8 @@ pub struct Thread {
     pub prologue: Option<captures::Prologue>,
     pub runs_callbacks: bool,
     pub callback: Option<callbacks::Running>,
+    /// How many DMA transfers the driver has prepared since its latest copy began.
+    pub prepared_transfers: usize,
     /// The bulk read that belongs to its next return.
     pub bulk: Vec<u8>,
 }
@@ -99,8 +105,10 @@ pub struct Thread {
 /// A call that has not returned.
 pub struct Open {
     pub site: u16,
+    pub name: &'static str,
     pub frame: u64,
     pub owns_work: bool,
+    pub inside: Inside,
     pub stack: StackId,
     /// Its entry record.
     pub record: Vec<u8>,

@@ -21,16 +21,21 @@ pub enum Place {
     Torch(TorchSite),
     /// Probed only when the program names its address.
     Callback,
+    /// Every exported function that takes a stream and has no site of its own.
+    Unknown,
+    /// Every jump by which a probed function leaves for code whose return is not probed.
+    Escape,
 }
 
-/// How a call's return is seen.
+/// What the calls made inside a probed function are to the program.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Exit {
-    Unseen,
-    /// By a return probe. Only for C functions: an exception passing through one aborts.
-    Probe,
-    /// By probes on its `ret` instructions, which an exception simply misses.
-    Rets,
+pub enum Inside {
+    /// They are how the function does its job.
+    Private,
+    /// As `Private`, but its records and waits can be ones that the program asked for.
+    Ordering,
+    /// They are the program's own, since the function runs the program's callbacks.
+    Program,
 }
 
 type OnEntry = Box<dyn Fn(&mut Cx, &Hit)>;
@@ -40,12 +45,14 @@ type OnReturn = Box<dyn Fn(&mut Cx, &Hit, &Hit)>;
 pub struct Site {
     pub name: &'static str,
     pub place: Place,
-    pub exit: Exit,
     pub stake: Stake,
     /// Probed only in a process that lacks the first of these sites, though it has the second.
     pub instead_of: Option<[&'static str; 2]>,
     /// The launches and copies made inside it are its own doing, and are not counted again.
     pub owns_work: bool,
+    pub inside: Inside,
+    /// It lies in a layer below other sites, and counts only when no probed call has led to it.
+    pub direct_only: bool,
     /// A result other than 0 is an error code.
     pub gives_status: bool,
     pub entry: Reads,
@@ -61,10 +68,11 @@ impl Site {
         Self {
             name,
             place: Place::Export,
-            exit: Exit::Unseen,
             stake: Stake::Detail,
             instead_of: None,
             owns_work: false,
+            inside: Inside::Private,
+            direct_only: false,
             gives_status: false,
             entry: Reads::arguments(arguments),
             on_entry: None,
@@ -114,9 +122,17 @@ impl Site {
         Self { gives_status: false, ..self }
     }
 
-    /// It is C++ inside, and nothing shows that no exception leaves it.
-    pub fn may_throw(self) -> Self {
-        Self { exit: Exit::Rets, ..self }
+    pub fn inside(self, inside: Inside) -> Self {
+        Self { inside, ..self }
+    }
+
+    pub fn direct_only(self) -> Self {
+        Self { direct_only: true, ..self }
+    }
+
+    /// Its return is probed only so that the calls inside it are not taken for the program's.
+    pub fn encloses(self) -> Self {
+        self.on_return(|_, _, _| {})
     }
 
     pub fn with(mut self, flag: u8) -> Self {
@@ -134,9 +150,9 @@ impl Site {
         Self { on_entry: Some(Box::new(handle)), ..self }
     }
 
+    /// The return is seen at the function's `ret` instructions, which an exception simply misses.
     pub fn on_return(self, handle: impl Fn(&mut Cx, &Hit, &Hit) + 'static) -> Self {
-        let exit = if self.exit == Exit::Unseen { Exit::Probe } else { self.exit };
-        Self { on_return: Some(Box::new(handle)), exit, ..self }
+        Self { on_return: Some(Box::new(handle)), ..self }
     }
 
     pub fn on_success(self, handle: impl Fn(&mut Cx, &Hit, &Hit) + 'static) -> Self {
@@ -162,6 +178,10 @@ impl Table {
         let mut table = Self { sites: Vec::new(), needs, can_hold };
         torch::sites(&mut table);
         cann::sites(&mut table);
+        // A hit there is at its call's own frame, so the call counts as one whose return was missed.
+        table.add(
+            Site::export("a jump through a pointer", 0).at(Place::Escape).stake(Stake::Ordering),
+        );
         if can_hold {
             // The dynamic loader calls this, for debuggers, before a new library's code runs.
             let mut loader = Site::export("_dl_debug_state", 0).stake(Stake::Loader);
@@ -202,7 +222,11 @@ impl Table {
     }
 
     pub fn callback_site(&self) -> Option<u16> {
-        self.numbered().find(|(_, site)| site.place == Place::Callback).map(|(number, _)| number)
+        self.site_at(Place::Callback)
+    }
+
+    pub(super) fn site_at(&self, place: Place) -> Option<u16> {
+        self.numbered().find(|(_, site)| site.place == place).map(|(number, _)| number)
     }
 
     pub(super) fn numbered(&self) -> impl Iterator<Item = (u16, &Site)> {

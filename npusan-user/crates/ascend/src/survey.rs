@@ -1,19 +1,21 @@
 //! Which probes a process gets, and what each missing one costs. An address is never guessed: a
 //! site that cannot be found turns off the checks that need it.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use npusan_activity::{Blindness, Check};
 use npusan_common::process::Epilogue;
-use npusan_elf::{Function, Return};
 use npusan_trace::capture::program;
 use npusan_trace::target::{Module, Process};
 
 use super::Library;
 use super::cann::aclnn;
-use super::site::{Exit, Place, Site, Table};
+use super::definition::Definition;
+use super::exits::{Exits, Location};
+use super::site::{Place, Site, Table};
 use super::torch::allocator;
-use crate::locate::{Allocator, TorchSite, TorchSites};
+use crate::locate::{Allocator, TorchSites};
 
 pub const OTHER_ALLOCATOR: &str = "tensors do not come from torch_npu's caching allocator (a \
     pluggable one, or PYTORCH_NO_NPU_MEMORY_CACHING), so missing record_stream calls and the reuse \
@@ -70,6 +72,8 @@ pub struct Survey {
     pub sees_runs: bool,
     /// By site: how many of a call's probes the kernel single-steps, at most.
     pub steps: Vec<u8>,
+    /// The pairs of sites of which the first can end in a jump to the second.
+    pub tail_calls: Vec<(u16, u16)>,
     /// Where libtorch_npu.so is mapped.
     pub torch: Range<u64>,
     /// With the addresses that it has in the process.
@@ -77,14 +81,15 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Without `return_probes`, every return is seen at its `ret` instructions.
-    pub fn new(table: &Table, modules: &[(&Module, &Library)], return_probes: bool) -> Self {
+    pub fn new(table: &Table, modules: &[(&Module, &Library)]) -> Self {
         let defined = |name: &str| {
             let mut numbers = modules.iter().flat_map(|(_, library)| &library.functions);
             numbers.any(|(number, _)| table.get(*number).is_some_and(|site| site.name == name))
         };
         let has_cann = modules.iter().any(|(_, library)| Library::is_cann(&library.elf));
         let mut survey = Self { has_cann, sees_runs: defined(aclnn::RUN), ..Self::default() };
+        let libraries: Vec<_> = modules.iter().map(|(_, library)| *library).collect();
+        let mut definitions = Vec::new();
         for (index, (module, library)) in modules.iter().enumerate() {
             let lifetimes =
                 library.torch.as_ref().is_none_or(|sites| survey.add_torch(table, module, sites));
@@ -94,10 +99,14 @@ impl Survey {
                     .instead_of
                     .is_none_or(|[missing, beside]| !defined(missing) && defined(beside));
                 if wanted && (lifetimes || site.stake != Stake::Lifetimes) {
-                    survey.add(index, library, (number, site), function, return_probes);
+                    let entry = Location { library: index, offset: function.offset };
+                    let exits =
+                        site.on_return.as_ref().map(|_| Exits::of(&libraries, index, function));
+                    definitions.push(Definition { number, site, entry, exits });
                 }
             }
         }
+        survey.add(table, &libraries, &definitions);
         survey.count_steps(table, modules);
         if table.needs.timings && defined("aclCreateTensor") && !survey.sees_runs {
             let why = "this libnnopbase does not export its run functions, so aclnn operators are \
@@ -166,7 +175,7 @@ impl Survey {
 
     fn count_steps(&mut self, table: &Table, modules: &[(&Module, &Library)]) {
         let mut ends = vec![[false; 2]; table.sites.len()];
-        for point in self.points.iter().filter(|point| point.program != program::LEAVE) {
+        for point in &self.points {
             let end = usize::from(point.program != program::ENTER);
             ends[Table::index(point.site)][end] |=
                 !modules[point.module].1.elf.is_emulated(point.offset);
@@ -178,66 +187,71 @@ impl Survey {
         self.steps = ends.iter().map(|&[entry, exit]| u8::from(entry) + u8::from(exit)).collect();
     }
 
-    fn has(&self, module: usize, offset: u64, program: &str) -> bool {
-        self.points.iter().any(|it| (it.module, it.offset, it.program) == (module, offset, program))
+    fn find(&mut self, at: Location, program: &str) -> Option<&mut Point> {
+        let key = (at.library, at.offset, program);
+        self.points.iter_mut().find(|it| (it.module, it.offset, it.program) == key)
     }
 
-    fn add(
-        &mut self,
-        module: usize,
-        library: &Library,
-        (number, site): (u16, &Site),
-        function: Function,
-        return_probes: bool,
-    ) {
-        let elf = &library.elf;
-        let entry = if site.place == Place::Torch(TorchSite::Alloc) {
-            function.offset
-        } else if matches!(site.place, Place::Torch(_)) {
-            elf.landing(function.offset)
-        } else {
-            // Frames tell which of CANN's calls are inside which.
-            elf.landing_with_frame(function.offset)
-        };
-        // Functions with the same code can share an address, and the first site has it.
-        if self.has(module, entry, program::ENTER) {
-            return;
-        }
-        let steady = site.is_steady();
-        let point = |offset, program| Point {
-            module,
-            offset,
+    fn push(&mut self, at: Location, program: &'static str, (number, site): (u16, &Site)) {
+        self.points.push(Point {
+            module: at.library,
+            offset: at.offset,
             program,
             site: number,
             stake: site.stake,
-            steady,
+            steady: site.is_steady(),
             epilogue: None,
-        };
-        match site.exit {
-            Exit::Unseen => {}
-            Exit::Probe if return_probes => self.points.push(point(entry, program::LEAVE)),
-            Exit::Probe | Exit::Rets => match elf.returns(function) {
-                Ok(returns) => {
-                    for Return { offset, epilogue } in returns {
-                        if !self.has(module, offset, program::LEAVE_AT_RET) {
-                            let point = point(offset, program::LEAVE_AT_RET);
-                            self.points.push(Point { epilogue, ..point });
-                        }
-                    }
+        });
+    }
+
+    fn add(&mut self, table: &Table, libraries: &[&Library], definitions: &[Definition]) {
+        for definition in definitions.iter().filter(|it| !it.is_wrapper(definitions)) {
+            let &Definition { number, site, entry, ref exits, .. } = definition;
+            let landing = definition.landing(&libraries[entry.library].elf);
+            // Functions with the same code can share an address, and the first site has it.
+            if self.find(landing, program::ENTER).is_some() {
+                continue;
+            }
+            self.push(landing, program::ENTER, (number, site));
+            match exits {
+                None => {}
+                Some(Ok(exits)) if exits.escapes.contains(&landing) => {
+                    self.cannot_return(site, &"it is only a jump through a pointer");
                 }
-                Err(error) => {
-                    // What may throw is handled at its entry, and only timed at its return.
-                    let stake = if site.exit == Exit::Rets && site.owns_work {
-                        Stake::Timing
-                    } else {
-                        site.stake
-                    };
-                    let why =
-                        format!("the return of {} cannot be probed safely: {error}", site.name);
-                    self.blind.extend(stake.blindness(why));
+                Some(Ok(exits)) => {
+                    self.add_exits(table, (number, site), exits);
+                    let called =
+                        definitions.iter().filter(|it| exits.tail_calls.contains(&it.entry));
+                    self.tail_calls.extend(called.map(|called| (number, called.number)));
                 }
-            },
+                Some(Err(error)) => self.cannot_return(site, error),
+            }
         }
-        self.points.push(point(entry, program::ENTER));
+    }
+
+    fn add_exits(&mut self, table: &Table, (number, site): (u16, &Site), exits: &Exits) {
+        for &(ret, epilogue) in &exits.rets {
+            if self.find(ret, program::LEAVE_AT_RET).is_none() {
+                self.push(ret, program::LEAVE_AT_RET, (number, site));
+            }
+            // Several functions can end in one.
+            if let Some(point) = self.find(ret, program::LEAVE_AT_RET) {
+                point.epilogue = epilogue;
+                point.steady |= site.is_steady();
+            }
+        }
+        let escape = table.site_at(Place::Escape).and_then(|it| Some((it, table.get(it)?)));
+        for (&jump, escape) in exits.escapes.iter().zip(escape.into_iter().cycle()) {
+            if self.find(jump, program::ENTER).is_none() {
+                self.push(jump, program::ENTER, escape);
+            }
+        }
+    }
+
+    fn cannot_return(&mut self, site: &Site, cause: &dyn Display) {
+        // Whatever came after such a call could be taken for a part of it.
+        let stake = if site.owns_work { Stake::Ordering } else { site.stake };
+        let why = format!("the return of {} cannot be probed: {cause}", site.name);
+        self.blind.extend(stake.blindness(why));
     }
 }

@@ -52,6 +52,25 @@ pub fn list(code: &[u8], address: u64, listing: &mut Listing) -> Result<(), u64>
     Ok(())
 }
 
+pub fn jump_slot(code: &[u8], address: u64, jump: u64) -> Option<u64> {
+    /// `autia1716` and `autib1716`, with which a PLT entry may check its pointer.
+    const AUTHENTICATE: [u32; 2] = [0xd503_219f, 0xd503_21df];
+    // By register: the page that it holds, and the address that it was loaded from.
+    let (mut pages, mut slots) = ([None::<u64>; 32], [None; 32]);
+    for at in (address..jump).step_by(4) {
+        let word = u32_at(code, (at - address) as usize)?;
+        let slot = moves(word).and_then(|Move { from, load, .. }| match load {
+            Some(offset) => Some(pages[usize::from(from)]?.wrapping_add(offset)),
+            None => slots[usize::from(from)],
+        });
+        let written = if AUTHENTICATE.contains(&word) { 0 } else { writes(word) };
+        for index in (0..32).filter(|index| written & 1 << index != 0) {
+            (pages[index], slots[index]) = (is_adrp(word).then(|| adr_target(word, at)), slot);
+        }
+    }
+    slots[usize::from(rn(u32_at(code, jump.checked_sub(address)? as usize)?))]
+}
+
 pub fn scan(code: &[u8], address: u64, targets: &[u64], found: &mut dyn FnMut(Reference)) {
     // Which low bits a target's page and word have: a quick refusal of almost every instruction.
     let (mut pages, mut words) = ([false; 1 << 12], [false; 1 << 12]);

@@ -163,7 +163,11 @@ impl Elf {
     }
 
     pub(super) fn dynamic(&self, tag: i64) -> Option<u64> {
-        self.dynamic.iter().find(|entry| entry.0 == tag).map(|entry| entry.1)
+        self.dynamics(tag).next()
+    }
+
+    pub(super) fn dynamics(&self, tag: i64) -> impl Iterator<Item = u64> {
+        self.dynamic.iter().filter(move |entry| entry.0 == tag).map(|entry| entry.1)
     }
 
     pub(super) fn sections(&self) -> Option<SectionTable<'_, Header>> {

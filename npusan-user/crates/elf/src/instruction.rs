@@ -122,6 +122,15 @@ impl Arch {
         }
     }
 
+    /// The fixed address from which the jump at `jump` takes its target. `code` lies at `address`,
+    /// and runs straight to that jump.
+    pub(super) fn jump_slot(self, code: &[u8], address: u64, jump: u64) -> Option<u64> {
+        match self {
+            Self::X86_64 => x86_64::jump_slot(code, address, jump),
+            Self::Aarch64 => aarch64::jump_slot(code, address, jump),
+        }
+    }
+
     /// Reports each reference in `code` to one of `targets`, without decoding all of it.
     pub fn scan(
         self,

@@ -22,7 +22,7 @@ mod unwind;
 mod x86_64;
 
 pub use elf::{Arch, Elf};
-pub use returns::Return;
+pub use returns::{Return, Way};
 pub use symbols::Function;
 
 /// Why a file, or a function in it, cannot be analysed. Addresses are virtual.
@@ -40,8 +40,6 @@ pub enum Error {
     NoCode(u64),
     #[error("the instruction at {0:#x} cannot be decoded")]
     Undecodable(u64),
-    #[error("the jump at {0:#x} leaves through a pointer, perhaps for another library")]
-    IndirectExit(u64),
     #[error("the code at {0:#x} is too large to follow")]
     TooLarge(u64),
 }

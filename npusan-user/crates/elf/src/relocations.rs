@@ -103,6 +103,24 @@ impl<'a> Pointers<'a> {
 }
 
 impl Elf {
+    /// The symbol whose address the loader puts into the GOT's word at `address`.
+    pub(super) fn symbol_in_slot(&self, address: u64) -> Option<&str> {
+        let table = |(start, size)| {
+            let bytes = self.read(self.dynamic(start)?, self.dynamic(size)?)?;
+            pod::slice_from_all_bytes::<Rela64<LE>>(bytes).ok()
+        };
+        let tables = [(elf::DT_JMPREL, elf::DT_PLTRELSZ), (elf::DT_RELA, elf::DT_RELASZ)];
+        let entries = tables.into_iter().filter_map(table).flatten();
+        let entry = entries.take(MAX_POINTERS).find(|entry| entry.r_offset.get(LE) == address)?;
+        let kinds = match self.arch() {
+            Arch::X86_64 => [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT],
+            Arch::Aarch64 => [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_GLOB_DAT],
+        };
+        let symbol = self.dynamic_symbol(entry.r_sym(LE, false) as usize);
+        let symbol = symbol.filter(|_| kinds.contains(&entry.r_type(LE, false)))?;
+        str::from_utf8(self.dynamic_name(symbol)?).ok()
+    }
+
     /// The address in this file that the word at `address` points at once the file is loaded.
     pub fn pointer_at(&self, address: u64) -> Option<u64> {
         match Pointers::read(self).all.iter().find(|pointer| pointer.at == address) {

@@ -131,6 +131,26 @@ impl Elf {
         exports.chain(others.filter(|&(name, function)| self.function(name) != Some(function)))
     }
 
+    /// The exported functions whose names start with one of `prefixes`.
+    pub fn exports_starting_with(
+        &self,
+        prefixes: &[&str],
+    ) -> impl Iterator<Item = (&str, Function)> {
+        let wanted = move |&(_, name): &(Function, usize)| {
+            let name = self.bytes().get(name..).unwrap_or_default();
+            prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        };
+        let functions = self.functions_in(self.dynamic_table()).filter(wanted);
+        functions.filter_map(|(function, name)| Some((self.name_at(name)?, function)))
+    }
+
+    /// The file names of the libraries that the loader loads with this one.
+    pub fn needed(&self) -> impl Iterator<Item = &str> {
+        let names = self.symbols.dynamic.names.start;
+        self.dynamics(elf::DT_NEEDED)
+            .filter_map(move |at| self.name_at(names.checked_add(at as _)?))
+    }
+
     /// The name of the function that holds a file offset.
     pub fn symbol_at(&self, offset: u64) -> Option<&str> {
         self.name_at(self.function_at(offset)?.1)

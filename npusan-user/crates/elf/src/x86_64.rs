@@ -54,6 +54,24 @@ pub fn list(code: &[u8], address: u64, listing: &mut Listing) -> Result<(), u64>
     Ok(())
 }
 
+pub fn jump_slot(code: &[u8], address: u64, jump: u64) -> Option<u64> {
+    // By register: the address that it was loaded from.
+    let mut slots = [None; 16];
+    for decoded in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+        let slot = decoded.is_ip_rel_memory_operand().then(|| decoded.ip_rel_memory_address());
+        let register = number(decoded.op0_register()).map(usize::from);
+        if decoded.ip() >= jump {
+            return slot.or_else(|| slots[register?]);
+        }
+        let writes = effect(&code[(decoded.ip() - address) as usize..], decoded.ip())?.writes;
+        (0..16).filter(|index| writes & 1 << index != 0).for_each(|index| slots[index] = None);
+        if let Some(register) = register.filter(|_| decoded.code() == Code::Mov_r64_rm64) {
+            slots[register] = slot;
+        }
+    }
+    None
+}
+
 fn is_table_sum(decoded: &iced_x86::Instruction) -> bool {
     matches!(decoded.code(), Code::Add_rm64_r64 | Code::Add_r64_rm64)
         && decoded.op1_kind() == OpKind::Register

@@ -1,7 +1,7 @@
 //! Landings, returns and references. x86_64.s and aarch64.s label the expected places.
 
 use npusan_elf::instruction::Reference;
-use npusan_elf::{Arch, Error, Function};
+use npusan_elf::{Arch, Error, Function, Return, Way};
 use npusan_testing::libraries::{ARCHES, Library, library, open};
 
 /// The offsets of the labels that start with `prefix`, in order.
@@ -33,21 +33,40 @@ fn a_probe_moves_only_while_the_arguments_stand() {
 }
 
 #[test]
-fn every_return_is_found_or_the_function_is_refused() {
-    for arch in ARCHES {
-        let library = library(arch, &format!("{arch}.s"), &[]);
+fn every_way_out_is_found_or_the_function_is_refused() {
+    let import = |name: &str| Way::Import(name.into());
+    // Without binding at load, with it, and with a PLT whose entries are marked and checked.
+    for (arch, flag) in [
+        (Arch::X86_64, "-Wl,-z,lazy"),
+        (Arch::X86_64, "-Wl,-z,now,-z,ibtplt"),
+        (Arch::Aarch64, "-Wl,-z,lazy"),
+        (Arch::Aarch64, "-Wl,-z,now,-z,force-bti,-z,pac-plt"),
+    ] {
+        let library = library(arch, &format!("{arch}.s"), &[flag]);
         let elf = open(&library.stripped);
         for (name, function) in elf.functions() {
-            match (name, elf.returns(function)) {
-                ("escapes_by_plt" | "escapes_by_pointer", Err(Error::IndirectExit(_))) => {}
-                ("escapes_by_nonsense", Err(Error::Undecodable(_))) => {}
-                (_, Ok(returns)) if !name.starts_with("escapes") => {
-                    let offsets: Vec<_> = returns.iter().map(|it| it.offset).collect();
-                    assert_eq!(offsets, labelled(&library, &format!("{name}.ret")), "{name}");
-                    assert_eq!(elf.returns(Function { size: 0, ..function }).unwrap(), returns);
-                }
-                (_, result) => panic!("{name} on {arch} gave {result:?}"),
+            let found = elf.returns(function);
+            if name == "escapes_by_nonsense" {
+                assert!(matches!(found, Err(Error::Undecodable(_))));
+                continue;
             }
+            let found = found.unwrap();
+            assert_eq!(elf.returns(Function { size: 0, ..function }).unwrap(), found);
+            let (rets, jumps): (Vec<_>, Vec<_>) =
+                found.into_iter().partition(|it| matches!(it.way, Way::Ret(_)));
+            let offsets: Vec<_> = rets.iter().map(|it| it.offset).collect();
+            assert_eq!(offsets, labelled(&library, &format!("{name}.ret")), "{name}");
+            let expected = match name {
+                "escapes_by_plt" => vec![import("cheap_entry")],
+                "escapes_by_got" | "escapes_or_returns" => vec![import("elsewhere")],
+                "escapes_by_pointer" | "escapes_by_variable" => vec![Way::Pointer],
+                "changes_stack_argument" | "loops_from_cold_part" | "tail_calls" => {
+                    vec![Way::Local]
+                }
+                _ => vec![],
+            };
+            let ways: Vec<_> = jumps.into_iter().map(|it| it.way).collect();
+            assert_eq!(ways, expected, "{name} on {arch} with {flag}");
         }
     }
 }
@@ -58,7 +77,10 @@ fn the_stack_check_stands_in_for_a_return_that_only_drops_the_frame() {
     let elf = open(&library.stripped);
     assert_eq!(elf.functions().count(), 10);
     for (name, function) in elf.functions() {
-        let [found] = elf.returns(function).unwrap()[..] else { panic!("{name}") };
+        let [Return { offset, way: Way::Ret(epilogue) }] = elf.returns(function).unwrap()[..]
+        else {
+            panic!("{name}")
+        };
         let expected = match name {
             "pops" => Some((12, 0, 0x128)),
             "leaves" => Some((0, 1, 8)),
@@ -66,11 +88,11 @@ fn the_stack_check_stands_in_for_a_return_that_only_drops_the_frame() {
             "as_llvm_does" => Some((0, 0, 24)),
             _ => None,
         };
-        let summary = found.epilogue.map(|it| (it.result, it.from_frame_pointer, it.distance));
+        let summary = epilogue.map(|it| (it.result, it.from_frame_pointer, it.distance));
         assert_eq!(summary, expected, "{name}");
         match labelled(&library, &format!("{name}.check")).pop() {
-            Some(check) => assert_eq!(found.offset, check, "{name}"),
-            None => assert_eq!(library.stripped[found.offset as usize], 0xc3, "{name}"),
+            Some(check) => assert_eq!(offset, check, "{name}"),
+            None => assert_eq!(library.stripped[offset as usize], 0xc3, "{name}"),
         }
     }
 }

@@ -121,6 +121,29 @@ function escapes_by_plt
     b cheap_entry
 end escapes_by_plt
 
+function escapes_by_got
+    adrp x1, :got:elsewhere
+    ldr x1, [x1, :got_lo12:elsewhere]
+    mov x16, x1
+    br x16
+end escapes_by_got
+
+function escapes_or_returns
+    cbnz x0, 1f
+escapes_or_returns.ret: ret
+1:  b elsewhere
+end escapes_or_returns
+
+function escapes_by_variable
+    adrp x16, variable
+    ldr x16, [x16, :lo12:variable]
+    br x16
+end escapes_by_variable
+.data
+.balign 8
+variable: .quad elsewhere
+.text
+
 function escapes_by_pointer
     add x16, x0, x1
     ldr x16, [x16]

@@ -123,6 +123,25 @@ function escapes_by_plt
     jmp cheap_entry@PLT
 end escapes_by_plt
 
+function escapes_by_got
+    mov rax, [rip + elsewhere@GOTPCREL]
+    xor edi, edi
+    jmp rax
+end escapes_by_got
+
+function escapes_or_returns
+    jne 1f
+escapes_or_returns.ret: ret
+1:  jmp [rip + elsewhere@GOTPCREL]
+end escapes_or_returns
+
+function escapes_by_variable
+    jmp [rip + variable]
+end escapes_by_variable
+.data
+variable: .quad elsewhere
+.text
+
 function escapes_by_pointer
     add rax, rdi
     mov rax, [rax]

@@ -1,28 +1,29 @@
 //! The checks of this machine, and of one process on it.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use npusan_activity::{Needs, ProcessId};
-use npusan_ascend::{Library, Survey, Table};
+use npusan_ascend::{Inspection, Library, Survey, Table};
 use npusan_report::safe;
 use npusan_trace::capture::{self, Probes, Sizes, program};
 use npusan_trace::stacks::Stacks;
 use npusan_trace::target::Process;
 use serde::Serialize;
 
-use super::library::CURE;
+use super::library::{CURE, cann};
 use crate::live::{self, Libraries};
 
-const CANN_CURE: &str = "use another release of CANN, or an npusan newer than this one";
-
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct HostReport {
     pub ready: bool,
     checks: Vec<Line>,
     /// Where the process would be probed.
     probes: Vec<Probe>,
+    /// Its functions that take a stream and that npusan does not know.
+    unknown_functions: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -55,7 +56,7 @@ pub fn inspect(pid: Option<u32>) -> HostReport {
     let needs =
         Needs { checks: true, timings: true, stacks: true, ranges: true, ..Needs::default() };
     let table = Table::new(needs, false);
-    let mut report = HostReport { ready: true, checks: Vec::new(), probes: Vec::new() };
+    let mut report = HostReport { ready: true, ..HostReport::default() };
     let privileged = report
         .attempt("privileges", capture::check_privileges().map(|()| "enough to trace".into()));
     if privileged
@@ -104,12 +105,24 @@ impl HostReport {
         Ok("the kernel accepts them all".into())
     }
 
+    fn note_inspection(&mut self, inspection: Inspection) {
+        for (name, why) in inspection.unseen_returns {
+            let detail = format!("{name}: {why}, and a missed return counts as a lost record");
+            self.note("returns", Status::Limited, detail);
+        }
+        if !inspection.unknown.is_empty() {
+            let detail = cann::describe_unknown(&inspection.unknown);
+            self.note("unknown functions", Status::Limited, detail);
+        }
+        self.unknown_functions = inspection.unknown;
+    }
+
     fn survey(&mut self, pid: u32, table: &Table, mut libraries: Libraries) -> Result<String> {
         let process = Process::open(pid)?;
         let loaded = libraries.load(&process, &process.modules()?, &mut || {})?;
         let modules: Vec<_> =
             loaded.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();
-        let survey = Survey::new(table, &modules, capture::return_probes_survive_seccomp());
+        let survey = Survey::new(table, &modules);
         if !survey.has_cann {
             bail!(live::no_cann(&process, &mut libraries));
         }
@@ -123,9 +136,11 @@ impl HostReport {
         }
         for blindness in &survey.blind {
             let status = if blindness.off { Status::Failed } else { Status::Limited };
-            let cure = if blindness.why.contains("libtorch_npu") { CURE } else { CANN_CURE };
+            let cure = if blindness.why.contains("libtorch_npu") { CURE } else { cann::CURE };
             self.note("probe sites", status, format!("{}: {cure}", blindness.why));
         }
+        let files: Vec<_> = modules.iter().map(|(_, library)| *library).collect();
+        self.note_inspection(Inspection::of(table, &files));
         if let Some(blindness) = survey.other_allocator(&process, &mut None) {
             let detail = format!("{}: run it with torch_npu's own allocator", blindness.why);
             self.note("probe sites", Status::Failed, detail);

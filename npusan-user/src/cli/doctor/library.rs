@@ -1,4 +1,5 @@
-//! `npusan doctor --library`: the probe sites of one libtorch_npu.so, with no process and no root.
+//! `npusan doctor --library`: the probe sites of torch_npu's library or of one of CANN's, with no
+//! process and no root.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,21 +7,24 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use npusan_ascend::locate::pools::PoolLayout;
 use npusan_ascend::locate::{self, TorchSite, TorchSites};
 use npusan_elf::Elf;
 use serde::Serialize;
 
-/// Where the library lies in a wheel, and in site-packages.
-const PLACE: &str = "torch_npu/lib/libtorch_npu.so";
+#[path = "cann.rs"]
+pub mod cann;
+
+/// Where the libraries lie in a wheel or site-packages, and in an install of CANN.
+const PLACE: &str = "torch_npu/lib/libtorch_npu.so or CANN's lib64/libascendcl.so";
 
 /// For a library in which a site cannot be found.
 pub const CURE: &str =
     "use a released torch_npu wheel from 2.1.0.post12 to 2.14, or an npusan newer than this build";
 
 #[derive(Debug, Serialize)]
-pub struct LibraryReport {
+pub struct TorchReport {
     /// Each function's entry or, for `alloc`, the call.
     file_offsets: BTreeMap<&'static str, u64>,
     /// The offsets of the fields by which graphs' private pools are read, if there are graphs.
@@ -31,27 +35,57 @@ pub struct LibraryReport {
     build_id: Option<String>,
 }
 
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum LibraryReport {
+    Torch(TorchReport),
+    Cann(cann::CannReport),
+}
+
 pub fn inspect(path: &Path) -> Result<LibraryReport> {
     let elf = open(path)?;
-    ensure!(
-        locate::is_torch_npu(&elf),
-        "{} is not torch_npu's library; give the path of {PLACE}",
-        path.display()
-    );
-    let sites = TorchSites::find(&elf);
+    if locate::is_torch_npu(&elf) {
+        return Ok(LibraryReport::Torch(inspect_torch(&elf)));
+    }
+    cann::inspect(path, elf).map(LibraryReport::Cann).with_context(|| {
+        let name = path.display();
+        format!("{name} is not torch_npu's library or one of CANN's; give the path of {PLACE}")
+    })
+}
+
+impl LibraryReport {
+    pub fn is_complete(&self) -> bool {
+        match self {
+            Self::Torch(report) => report.is_complete(),
+            Self::Cann(report) => report.is_complete(),
+        }
+    }
+}
+
+impl fmt::Display for LibraryReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Torch(report) => report.fmt(out),
+            Self::Cann(report) => report.fmt(out),
+        }
+    }
+}
+
+fn inspect_torch(elf: &Elf) -> TorchReport {
+    let sites = TorchSites::find(elf);
     let found = |site: TorchSite| Some((site.name(), sites.get(site).ok()?));
     let failures = (TorchSite::ALL.into_iter().map(|site| sites.get(site).err()))
         .chain([sites.block_layout().err(), sites.allocator().err()])
         .chain([sites.block_pool().err(), sites.pool_layout().err()])
         .flatten()
         .filter(|missing| !missing.is_absent());
-    Ok(LibraryReport {
+    TorchReport {
         file_offsets: TorchSite::ALL.into_iter().filter_map(found).collect(),
         pool_layout: sites.pool_layout().into_iter().flat_map(PoolLayout::named_offsets).collect(),
         missing: failures.map(|missing| (missing.name(), missing.reason().to_owned())).collect(),
         arch: elf.arch().name(),
         build_id: elf.build_id(),
-    })
+    }
 }
 
 fn open(path: &Path) -> Result<Elf> {
@@ -78,14 +112,14 @@ fn is_zip(mut file: &File) -> bool {
     file.read_exact(&mut magic).is_ok() && magic == *b"PK\x03\x04"
 }
 
-impl LibraryReport {
+impl TorchReport {
     /// Whether everything that npusan needs of this version was found.
     pub fn is_complete(&self) -> bool {
         self.missing.is_empty()
     }
 }
 
-impl fmt::Display for LibraryReport {
+impl fmt::Display for TorchReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let build_id = self.build_id.as_deref().unwrap_or("none");
         writeln!(out, "libtorch_npu.so for {}, build id {build_id}", self.arch)?;

@@ -18,7 +18,12 @@ pub struct ArgsEx {
     pub arguments: usize,
     pub host_inputs: usize,
     pub size: u32,
-    pub tiling: [u32; 3],
+    pub tiling: [u32; 2],
+    pub host_input_count: u16,
+    pub has_tiling: u8,
+    /// Unless it is 0, `arguments` is device memory, which is not copied.
+    pub on_device: u8,
+    pub reserved: u32,
 }
 
 unsafe extern "C-unwind" {

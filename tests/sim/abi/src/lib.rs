@@ -4,6 +4,7 @@ mod export;
 pub mod ffi;
 pub mod handles;
 pub mod launch;
+mod layering;
 pub mod memory;
 pub mod nnopbase;
 pub mod number;

@@ -2,13 +2,16 @@
 //! input to its output, in stream order, as a kernel of its own name. Sends and receives are
 //! accepted and move nothing.
 
+mod ai_cpu;
+
+use std::ffi::CString;
 use std::sync::Mutex;
 
-use abi::ffi::{In, Out, write_text};
+use abi::ffi::{In, Out, Text, write_text};
 use abi::handles::{Handles, lock};
 use abi::launch::Stubs;
 use abi::status::{Outcome, Status, require};
-use abi::{constant, export, memory};
+use abi::{constant, export, export_behind_thunk, memory};
 
 const BAD_PARAMETER: Status = 1;
 const RUNTIME_FAILED: Status = 15;
@@ -18,6 +21,18 @@ const ROOT_INFO_BYTES: usize = 4108;
 static COMMUNICATORS: Mutex<Handles<(u32, u32)>> = Mutex::new(Handles::EMPTY);
 static STUBS: Stubs = Stubs::none();
 
+unsafe extern "C-unwind" {
+    safe fn sim_call_hook(name: Text);
+}
+
+/// Since CANN 8.5, a collective is a jump to its `…Inner` function.
+macro_rules! collectives {
+    ($(fn $name:ident $arguments:tt -> $result:ty $body:block)*) => {export_behind_thunk!($(
+        #[symbol(stringify!($name), concat!(stringify!($name), "Inner"))]
+        fn $name $arguments -> $result $body
+    )*);};
+}
+
 /// Where a call's work goes.
 struct Call(&'static str, usize, usize);
 
@@ -25,11 +40,18 @@ impl Call {
     /// Queues a copy of `count` elements, from and to an address plus an offset in elements.
     fn copy(self, from: (usize, usize), to: (usize, usize), count: usize, dtype: u32) -> Outcome {
         let Self(name, communicator, stream) = self;
+        sim_call_hook(Text::of(&CString::new(name).or(Err(BAD_PARAMETER))?));
         known(communicator)?;
         require(count == 0 || (from.0 != 0 && to.0 != 0), BAD_PARAMETER)?;
         let width = width(dtype)?;
         let words = [from.0 + from.1 * width, to.0 + to.1 * width, count * width];
-        STUBS.launch(name, Some(copy), &words, stream).or(Err(RUNTIME_FAILED))
+        let launch = |stream| STUBS.launch(name, Some(copy), &words, stream);
+        let launched = if ai_cpu::is_chosen() {
+            ai_cpu::run(communicator, stream, launch)
+        } else {
+            launch(stream)
+        };
+        launched.or(Err(RUNTIME_FAILED))
     }
 
     fn whole(self, from: usize, to: usize, count: usize, dtype: u32) -> Outcome {
@@ -102,6 +124,7 @@ export!(
     }
 
     fn HcclCommDestroy(comm: usize) -> Outcome {
+        ai_cpu::forget(comm);
         lock(&COMMUNICATORS).remove(comm).map(drop).or(Err(BAD_PARAMETER))
     }
 
@@ -120,7 +143,9 @@ export!(
     fn HcclGetCommAsyncError(_comm: usize, error: Out<Status>) -> Outcome {
         error.set(0)
     }
+);
 
+collectives!(
     fn HcclBarrier(comm: usize, stream: usize) -> Outcome {
         Call("HcclBarrier", comm, stream).whole(0, 0, 0, 0)
     }
@@ -221,6 +246,16 @@ export!(
     fn HcclBatchSendRecv(items: usize, count: u32, comm: usize, stream: usize) -> Outcome {
         require(items != 0 && count != 0, BAD_PARAMETER)?;
         Call("HcclBatchSendRecv", comm, stream).whole(0, 0, 0, 0)
+    }
+
+    fn HcclBatchPut(comm: usize, _peer: u32, items: usize, count: u32, stream: usize) -> Outcome {
+        require(items != 0 && count != 0, BAD_PARAMETER)?;
+        Call("HcclBatchPut", comm, stream).whole(0, 0, 0, 0)
+    }
+
+    fn HcclBatchGet(comm: usize, _peer: u32, items: usize, count: u32, stream: usize) -> Outcome {
+        require(items != 0 && count != 0, BAD_PARAMETER)?;
+        Call("HcclBatchGet", comm, stream).whole(0, 0, 0, 0)
     }
 
     fn HcclAlltoAll(

@@ -8,7 +8,7 @@ use std::sync::RwLock;
 
 use abi::ffi::{Out, Text};
 use abi::status::Outcome;
-use abi::{export, internal};
+use abi::{export, export_behind_thunk, internal};
 
 use crate::executor;
 
@@ -107,8 +107,10 @@ export!(
     fn size_workspace(executor: usize, size: Out<u64>) -> Outcome {
         size.set(executor::workspace(executor)?)
     }
+);
 
-    #[symbol(internal!(run_generated))]
+export_behind_thunk!(
+    #[symbol(internal!(run_generated), "NnopbaseExecutorRunWithWorkspace")]
     fn run_generated(executor: usize, stream: usize, workspace: usize, size: u64) -> Outcome {
         run(executor, workspace, size, stream)
     }

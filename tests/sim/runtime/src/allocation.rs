@@ -18,6 +18,8 @@ use crate::task::{Task, Work};
 
 /// Where an A2's device memory usually appears.
 const DEVICE_BASE: usize = 0x12c0_0000_0000;
+/// Where the driver maps the pinned memory that it allocates, for the host and the device alike.
+const PINNED_BASE: usize = 7 << 40;
 
 /// The values of `aclrtMemLocationType`.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +52,7 @@ fn all() -> MutexGuard<'static, Memory> {
     static ALL: LazyLock<Mutex<Memory>> = LazyLock::new(|| {
         Mutex::new(Memory {
             device: Arena::map(DEVICE_BASE, 4 << 40),
-            pinned: Arena::map(0, 64 << 30),
+            pinned: Arena::map(PINNED_BASE, 64 << 30),
             blocks: BTreeMap::new(),
             physical: Handles::EMPTY,
             pools: Handles::EMPTY,
@@ -89,6 +91,12 @@ pub fn location(address: usize) -> Location {
     } else {
         Location::Pageable
     }
+}
+
+/// Whether the driver allocated it, so that the device has it mapped.
+pub fn is_mapped(address: usize) -> bool {
+    let all = all();
+    all.device.range.contains(&address) || all.pinned.range.contains(&address)
 }
 
 fn current_device() -> Outcome<u32> {

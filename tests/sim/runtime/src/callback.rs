@@ -1,5 +1,5 @@
 //! Host functions, which a thread of the runtime runs, and callbacks, which the program's
-//! subscribed thread runs.
+//! subscribed thread runs. Neither thread has a context until it sets one.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Once};
@@ -7,9 +7,10 @@ use std::thread;
 use std::time::Instant;
 
 use abi::export;
-use abi::status::{INVALID_PARAM, NOT_SUBSCRIBED, Outcome, REPORT_TIMEOUT};
+use abi::status::{
+    INVALID_PARAM, NOT_SUBSCRIBED, Outcome, REPORT_TIMEOUT, THREAD_NOT_SUBSCRIBED, require,
+};
 
-use crate::context::CURRENT;
 use crate::state::{deadline, passed, sleep, state};
 use crate::stream::submit;
 use crate::task::{Callback, Point, Task};
@@ -56,9 +57,6 @@ fn process(thread: Option<u64>, deadline: Option<Instant>) -> Outcome {
         }
     };
     drop(guard);
-    if thread.is_none() {
-        CURRENT.set(callback.context);
-    }
     (callback.function)(callback.argument);
     if callback.blocks {
         let device = &mut state().device;
@@ -75,8 +73,8 @@ fn launch(
     by: Option<u64>,
     blocks: bool,
 ) -> Outcome {
-    let (function, context) = (function.ok_or(INVALID_PARAM)?, CURRENT.get());
-    submit(stream, Task::Callback(Callback { function, argument, thread: by, context, blocks }))
+    let function = function.ok_or(INVALID_PARAM)?;
+    submit(stream, Task::Callback(Callback { function, argument, thread: by, blocks }))
 }
 
 export!(
@@ -100,6 +98,9 @@ export!(
     }
 
     fn rtProcessReport(millis: i32) -> Outcome {
-        process(Some(pthread_self()), deadline(millis))
+        let thread = Some(pthread_self());
+        let subscribed = state().streams.iter().any(|(_, stream)| stream.subscriber == thread);
+        require(subscribed, THREAD_NOT_SUBSCRIBED)?;
+        process(thread, deadline(millis))
     }
 );

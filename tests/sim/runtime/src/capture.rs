@@ -1,4 +1,4 @@
-//! Graphs: capture, replay, task groups and their updates.
+//! Graphs: their capture, their task groups and the updates of those.
 
 use std::cell::Cell;
 use std::sync::{Arc, Weak};
@@ -9,14 +9,11 @@ use abi::ffi::Out;
 use abi::handles::lock;
 use abi::status::{
     CAPTURE_DEPENDENCY, CAPTURE_MODE, CAPTURE_UNMATCHED, INVALID_HANDLE, INVALID_PARAM,
-    MODEL_CAPTURED, NOT_SUPPORTED, Outcome, STREAM_CAPTURED, STREAM_NOT_CAPTURED, STREAM_UNJOINED,
-    require,
+    NOT_SUPPORTED, Outcome, STREAM_CAPTURED, STREAM_NOT_CAPTURED, STREAM_UNJOINED, require,
 };
 
-use crate::knobs::pause;
 use crate::state::{State, state};
-use crate::stream::{synchronize_stream, throttle};
-use crate::task::{Branch, Condition, Graph, LaneId, Task};
+use crate::task::{Branch, Condition, Graph, LaneId, Point, Task};
 
 const GLOBAL: u32 = 0;
 const RELAXED: u32 = 2;
@@ -26,7 +23,11 @@ thread_local! {
 }
 
 pub struct Model {
-    graph: Arc<Graph>,
+    pub graph: Arc<Graph>,
+    /// It came from a capture, and was not built from bound streams.
+    pub captured: bool,
+    /// The ends of its replays that may still be running.
+    pub replays: Vec<Point>,
     /// Present until the capture ends.
     open: Option<Open>,
     groups: Vec<Arc<Graph>>,
@@ -34,12 +35,14 @@ pub struct Model {
     pub external_records: Vec<usize>,
 }
 
-struct Open {
+pub struct Open {
     mode: u32,
     thread: ThreadId,
     /// For each stream in the capture, a vector clock of the tasks that it comes after. Branch 0
     /// is the stream that began it.
     clocks: Vec<Vec<u64>>,
+    /// The branches that were added without an event, and need no join.
+    added: Vec<usize>,
 }
 
 /// A capturing stream's branch.
@@ -65,6 +68,23 @@ pub struct Group {
 }
 
 impl Model {
+    /// A capture has a mode. A model that is built from bound streams forbids no call.
+    pub fn new(capture_mode: Option<u32>) -> Self {
+        let (mode, thread) = (capture_mode.unwrap_or(RELAXED), thread::current().id());
+        Self {
+            graph: Arc::default(),
+            captured: capture_mode.is_some(),
+            replays: Vec::new(),
+            open: Some(Open { mode, thread, clocks: Vec::new(), added: Vec::new() }),
+            groups: Vec::new(),
+            external_records: Vec::new(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
     pub fn capture(&mut self, branch: usize, task: Task) {
         let tasks = &mut lock(&self.graph)[branch].tasks;
         tasks.push(task);
@@ -88,6 +108,26 @@ impl Model {
 }
 
 impl State {
+    /// Makes the stream's work go to a new branch of the model, and gives that branch.
+    pub fn bind(&mut self, model: usize, stream: usize) -> Outcome<usize> {
+        require(self.own_stream(stream)?.capture.is_none(), STREAM_CAPTURED)?;
+        let lane = self.stream(stream)?.lane;
+        let branch = self.models.get(model)?.add_branch(lane)?;
+        self.stream(stream)?.capture = Some(Place { model, branch });
+        Ok(branch)
+    }
+
+    /// Ends the model's capture or building, and lets its streams go.
+    pub fn close(&mut self, model: usize) -> Outcome<Open> {
+        let open = self.models.get(model)?.open.take().ok_or(STREAM_NOT_CAPTURED)?;
+        let inside = |capture: Option<Place>| capture.is_some_and(|it| it.model == model);
+        let members = self.streams.iter().filter(|(_, stream)| inside(stream.capture));
+        for member in members.map(|(handle, _)| handle).collect::<Vec<_>>() {
+            self.streams.get(member)?.capture = None;
+        }
+        Ok(open)
+    }
+
     pub fn mark(&mut self, place: Place) -> Outcome<Mark> {
         let model = self.models.get(place.model)?;
         let clock = model.open()?.clocks[place.branch].clone();
@@ -120,8 +160,9 @@ impl State {
         Ok(())
     }
 
-    /// Refuses a synchronous copy or memset that an open capture forbids to this thread.
-    pub fn allow_synchronous(&self) -> Outcome {
+    /// Refuses a synchronous copy or memset if the thread has no context, or a capture forbids it.
+    pub fn allow_synchronous(&mut self) -> Outcome {
+        self.context()?;
         let forbids = |open: &Open| match THREAD_MODE.get() {
             RELAXED => false,
             _ if open.thread == thread::current().id() => open.mode != RELAXED,
@@ -132,52 +173,23 @@ impl State {
     }
 }
 
-fn replay(model: usize, stream: usize) -> Outcome {
-    pause("rtModelExecute");
-    let mut state = state();
-    let model = state.models.get(model)?;
-    require(model.open.is_none(), MODEL_CAPTURED)?;
-    let (task, events) = (Task::Graph(model.graph.clone()), model.external_records.clone());
-    if let Some(end) = state.queue(stream, task)? {
-        for event in events {
-            if let Ok(event) = state.events.get(event) {
-                event.latest = Some(end);
-            }
-        }
-        throttle(state, end);
-    }
-    Ok(())
-}
-
 export!(
     fn rtStreamBeginCapture(stream: usize, mode: u32) -> Outcome {
         let mut state = state();
         require(mode <= RELAXED, INVALID_PARAM)?;
         require(stream != 0 && stream != state.context()?.default_stream, NOT_SUPPORTED)?;
         require(state.own_stream(stream)?.capture.is_none(), STREAM_CAPTURED)?;
-        let mut model = Model {
-            graph: Arc::default(),
-            open: Some(Open { mode, thread: thread::current().id(), clocks: Vec::new() }),
-            groups: Vec::new(),
-            external_records: Vec::new(),
-        };
-        let branch = model.add_branch(state.stream(stream)?.lane)?;
-        let model = state.models.add(model);
-        state.stream(stream)?.capture = Some(Place { model, branch });
-        Ok(())
+        let model = state.models.add(Model::new(Some(mode)));
+        state.bind(model, stream).map(drop)
     }
 
     fn rtStreamEndCapture(stream: usize, model: Out<usize>) -> Outcome {
         let mut state = state();
         let place = state.stream(stream)?.capture.ok_or(STREAM_NOT_CAPTURED)?;
         require(place.branch == 0, CAPTURE_UNMATCHED)?;
-        let clocks = state.models.get(place.model)?.open.take().ok_or(STREAM_NOT_CAPTURED)?.clocks;
-        let inside = |capture: Option<Place>| capture.is_some_and(|it| it.model == place.model);
-        let members = state.streams.iter().filter(|(_, stream)| inside(stream.capture));
-        for member in members.map(|(handle, _)| handle).collect::<Vec<_>>() {
-            state.streams.get(member)?.capture = None;
-        }
-        if clocks.iter().enumerate().any(|(branch, clock)| clocks[0][branch] < clock[branch]) {
+        let Open { clocks, added, .. } = state.close(place.model)?;
+        let mut forked = clocks.iter().enumerate().filter(|(branch, _)| !added.contains(branch));
+        if forked.any(|(branch, clock)| clocks[0][branch] < clock[branch]) {
             state.models.remove(place.model)?;
             return Err(STREAM_UNJOINED);
         }
@@ -196,21 +208,15 @@ export!(
         mode.set(THREAD_MODE.replace(mode.get()?))
     }
 
-    fn rtModelExecute(model: usize, stream: usize, _flag: u32) -> Outcome {
-        replay(model, stream)
-    }
-
-    /// Runs the model on a stream of its own, and waits for it.
-    fn rtsModelExecute(model: usize, millis: i32) -> Outcome {
-        let stream = state().add_stream(crate::context::CURRENT.get(), 0);
-        let outcome = replay(model, stream).and_then(|()| synchronize_stream(stream, millis));
-        state().remove_stream(stream).and(outcome)
-    }
-
-    fn rtModelDestroy(model: usize) -> Outcome {
+    /// The stream becomes a branch that starts with the graph, and that its end waits for.
+    fn rtStreamAddToModel(stream: usize, model: usize) -> Outcome {
         let mut state = state();
-        require(state.models.get(model)?.open.is_none(), MODEL_CAPTURED)?;
-        state.models.remove(model).map(drop)
+        if state.own_stream(stream)?.capture.is_some_and(|place| place.model == model) {
+            return Ok(());
+        }
+        let branch = state.bind(model, stream)?;
+        state.models.get(model)?.open()?.added.push(branch);
+        Ok(())
     }
 
     fn rtsStreamBeginTaskGrp(stream: usize) -> Outcome {

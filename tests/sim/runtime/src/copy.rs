@@ -6,7 +6,8 @@ use abi::ffi::{In, Out};
 use abi::status::{INVALID_PARAM, NOT_SUPPORTED, Outcome, require};
 use abi::{export, memory};
 
-use crate::allocation::{Location, location};
+use crate::allocation::{Location, is_mapped, location};
+use crate::driver::{drvMemConvertAddr, knows_pageable_memory};
 use crate::knobs::pause;
 use crate::state::state;
 use crate::stream::{submit, synchronize_stream};
@@ -64,9 +65,13 @@ impl Transfer {
         if self.width == 0 || self.to.start == self.from.start {
             return Ok(());
         }
-        if [self.to, self.from].iter().any(|rows| location(rows.start) == Location::Pageable) {
+        let ends = [self.to.start, self.from.start];
+        if ends.map(location).contains(&Location::Pageable) && knows_pageable_memory() {
             require(state().stream(stream)?.capture.is_none(), NOT_SUPPORTED)?;
             return synchronize_stream(stream, -1).map(|()| self.run());
+        }
+        if !ends.into_iter().all(is_mapped) {
+            drvMemConvertAddr(self.from.start, self.to.start, self.width, 0);
         }
         queue(stream, "aclrtMemcpyAsync", move || self.run())
     }
@@ -84,11 +89,13 @@ fn queue(stream: usize, name: &str, action: impl Fn() + Send + Sync + 'static) -
 fn batch(
     columns: [In<usize>; 4],
     count: usize,
+    attributes: [usize; 3],
     failed: Out<usize>,
     each: impl Fn(Transfer) -> Outcome,
 ) -> Outcome {
     let [to, rooms, from, sizes] = columns.each_ref().map(|column| column.array(count));
     require([to, rooms, from, sizes].iter().all(|column| column.len() == count), INVALID_PARAM)?;
+    require(!attributes.contains(&0), INVALID_PARAM)?;
     // The V2 calls have nowhere to put the index.
     let report = |index| failed.set(index).unwrap_or(());
     report(usize::MAX);
@@ -96,6 +103,15 @@ fn batch(
         let transfer = Transfer::flat(to[at], rooms[at], from[at], sizes[at]);
         transfer.and_then(&each).inspect_err(|_| report(at))
     })
+}
+
+fn fill_words(to: usize, value: u32, count: usize) {
+    (0..count).for_each(|index| memory::store(to + 4 * index, value));
+}
+
+fn check_words(to: usize, room: usize, count: usize) -> Outcome {
+    let fits = count <= room / 4 && to.is_multiple_of(4);
+    require(fits && location(to) != Location::Pageable, INVALID_PARAM)
 }
 
 export!(
@@ -156,12 +172,13 @@ export!(
         from: In<usize>,
         sizes: In<usize>,
         count: usize,
-        _attributes: usize,
-        _indices: usize,
-        _attribute_count: usize,
+        attributes: usize,
+        indices: usize,
+        attribute_count: usize,
         failed: Out<usize>,
     ) -> Outcome {
-        batch([to, sizes, from, sizes], count, failed, Transfer::now)
+        let attributes = [attributes, indices, attribute_count];
+        batch([to, sizes, from, sizes], count, attributes, failed, Transfer::now)
     }
 
     fn rtsMemcpyBatchAsync(
@@ -170,13 +187,14 @@ export!(
         from: In<usize>,
         sizes: In<usize>,
         count: usize,
-        _attributes: usize,
-        _indices: usize,
-        _attribute_count: usize,
+        attributes: usize,
+        indices: usize,
+        attribute_count: usize,
         failed: Out<usize>,
         stream: usize,
     ) -> Outcome {
-        batch([to, rooms, from, sizes], count, failed, |transfer| transfer.on(stream))
+        let attributes = [attributes, indices, attribute_count];
+        batch([to, rooms, from, sizes], count, attributes, failed, |transfer| transfer.on(stream))
     }
 
     fn rtMemset(to: usize, room: usize, value: u32, size: usize) -> Outcome {
@@ -189,5 +207,40 @@ export!(
     fn rtMemsetAsync(to: usize, room: usize, value: u32, size: usize, stream: usize) -> Outcome {
         require(location(to) != Location::Pageable && size <= room, INVALID_PARAM)?;
         queue(stream, "aclrtMemsetAsync", move || memory::fill(to, value as u8, size))
+    }
+
+    fn rtMemsetD32(to: usize, room: usize, value: u32, count: usize) -> Outcome {
+        check_words(to, room, count)?;
+        state().allow_synchronous()?;
+        fill_words(to, value, count);
+        Ok(())
+    }
+
+    fn rtMemsetD32Async(to: usize, room: usize, value: u32, count: usize, on: usize) -> Outcome {
+        check_words(to, room, count)?;
+        queue(on, "aclrtMemsetD32Async", move || fill_words(to, value, count))
+    }
+
+    /// Only the sum of float32 items is simulated.
+    fn rtReduceAsync(
+        to: usize,
+        room: usize,
+        from: usize,
+        size: usize,
+        kind: u32,
+        dtype: u32,
+        stream: usize,
+    ) -> Outcome {
+        require(size <= room, INVALID_PARAM)?;
+        require((kind, dtype) == (10, 0), NOT_SUPPORTED)?;
+        let add = move |at: usize| {
+            memory::store(to + at, memory::load::<f32>(to + at) + memory::load::<f32>(from + at));
+        };
+        queue(stream, "aclrtReduceAsync", move || (0..size).step_by(4).for_each(add))
+    }
+
+    /// Nothing ever overflows.
+    fn rtGetDeviceSatStatus(to: usize, size: usize, stream: usize) -> Outcome {
+        queue(stream, "aclrtGetOverflowStatus", move || memory::fill(to, 0, size))
     }
 );

@@ -45,6 +45,8 @@ pub struct Event {
     pub latest: Option<Point>,
     /// Where in a graph the latest record was captured.
     mark: Option<Mark>,
+    /// The points after the waits for it that may not have passed.
+    waits: Vec<Point>,
 }
 
 fn create(event: Out<usize>, kind: Kind, flags: u32) -> Outcome {
@@ -52,7 +54,8 @@ fn create(event: Out<usize>, kind: Kind, flags: u32) -> Outcome {
     let mut state = state();
     state.context()?;
     let signal = Arc::default();
-    event.set(state.events.add(Event { kind, flags, signal, latest: None, mark: None }))
+    let (latest, mark, waits) = Default::default();
+    event.set(state.events.add(Event { kind, flags, signal, latest, mark, waits }))
 }
 
 fn limit(seconds: u32) -> Option<Duration> {
@@ -129,7 +132,13 @@ fn wait(stream: usize, handle: usize, seconds: u32, external: bool) -> Outcome {
         (Kind::Ex, None) => return Ok(()),
         (_, None) => return Err(INVALID_PARAM),
     };
-    state.queue(stream, Task::Wait(condition, limit(seconds))).map(drop)
+    let end = state.queue(stream, Task::Wait(condition, limit(seconds)))?;
+    let State { events, device, .. } = &mut *state;
+    let waits = &mut events.get(handle)?.waits;
+    // A stream's later wait passes after its earlier ones.
+    waits.retain(|&wait| !device.reached(wait) && end.is_none_or(|end| end.lane != wait.lane));
+    waits.extend(end);
+    Ok(())
 }
 
 fn synchronize_event(event: usize, millis: i32) -> Outcome {
@@ -213,9 +222,11 @@ export!(
         status.set(state().is_complete(event)?.into())
     }
 
-    /// 0 means done.
+    /// 0 means that every wait for the event has passed, even if there is none.
     fn rtEventQueryWaitStatus(event: usize, status: Out<u32>) -> Outcome {
-        status.set((!state().is_complete(event)?).into())
+        let mut state = state();
+        let waits = state.live_event(event)?.waits.clone();
+        status.set((!waits.into_iter().all(|wait| state.poll(wait))).into())
     }
 
     fn rtEventElapsedTime(millis: Out<f32>, start: usize, end: usize) -> Outcome {
@@ -237,6 +248,11 @@ export!(
     }
 
     fn rtsNotifyRecord(notify: usize, stream: usize) -> Outcome {
+        submit(stream, Task::Set(notify_signal(notify)?))
+    }
+
+    /// Stands for an AI CPU kernel that records a notify, which takes no call on the host.
+    fn sim_record_on_device(notify: usize, stream: usize) -> Outcome {
         submit(stream, Task::Set(notify_signal(notify)?))
     }
 

@@ -83,8 +83,9 @@ fn launch(kernel: Kernel, blocks: u32, arguments: Arguments, stream: usize) -> O
 }
 
 fn launch_ex(kernel: Kernel, blocks: u32, arguments: In<ArgsEx>, stream: usize) -> Outcome {
-    let ArgsEx { arguments, size, .. } = arguments.get()?;
-    launch(kernel, blocks, Arguments::Host(arguments, size as usize), stream)
+    let ArgsEx { arguments, size, on_device, .. } = arguments.get()?;
+    let place = if on_device == 0 { Arguments::Host } else { Arguments::Device };
+    launch(kernel, blocks, place(arguments, size as usize), stream)
 }
 
 fn add_binary(handle: Out<usize>, name: &str) -> Outcome {
@@ -242,6 +243,35 @@ export!(
         stream: usize,
         _config: usize,
         _arguments: usize,
+    ) -> Outcome {
+        launch(Kernel::Function(function), blocks, Arguments::Host(0, 0), stream)
+    }
+
+    /// The grid and the block each take two words, and the grid's x comes first.
+    fn rtLaunchSIMTKernelWithHostArgs(
+        function: usize,
+        blocks: u32,
+        _grid_z: u32,
+        _block_xy: usize,
+        _block_z: u32,
+        _room: usize,
+        stream: usize,
+        _config: usize,
+        arguments: usize,
+        size: u32,
+    ) -> Outcome {
+        let arguments = Arguments::Host(arguments, size as usize);
+        launch(Kernel::Function(function), blocks, arguments, stream)
+    }
+
+    fn rtLaunchSIMTKernelWithArgsArray(
+        function: usize,
+        blocks: u32,
+        _grid_z: u32,
+        _block_xy: usize,
+        _block_z: u32,
+        _room: usize,
+        stream: usize,
     ) -> Outcome {
         launch(Kernel::Function(function), blocks, Arguments::Host(0, 0), stream)
     }

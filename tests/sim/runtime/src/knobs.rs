@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, RwLock};
 use std::time::Duration;
 use std::{env, process, thread};
 
@@ -115,6 +115,10 @@ static HOST_DELAYS: LazyLock<Mutex<Delays>> = LazyLock::new(|| {
 static HOST_DELAYED: LazyLock<AtomicBool> =
     LazyLock::new(|| (!lock(&HOST_DELAYS).0.is_empty()).into());
 
+type Hook = Option<extern "C-unwind" fn(name: Text)>;
+
+static CALL_HOOK: RwLock<Hook> = RwLock::new(None);
+
 /// Sleeps for the host delay planted under `name`. `…WithTimeout` counts as the plain call.
 pub fn pause(name: &str) {
     if HOST_DELAYED.load(Relaxed) {
@@ -163,7 +167,21 @@ export!(
         WORKSPACE.load(Relaxed)
     }
 
+    /// The hook is called at the start of each ACL call and each collective, and may throw.
+    fn sim_set_call_hook(hook: Hook) {
+        if let Ok(mut slot) = CALL_HOOK.write() {
+            *slot = hook;
+        }
+    }
+
+    fn sim_call_hook(name: Text) {
+        if let Some(hook) = CALL_HOOK.read().ok().and_then(|hook| *hook) {
+            hook(name);
+        }
+    }
+
     fn sim_pause(name: Text) {
+        sim_call_hook(name);
         if HOST_DELAYED.load(Relaxed) {
             pause(name.read());
         }

@@ -1,10 +1,13 @@
 //! Streams: their life, their syncs, and where a task given to one goes.
 
+use std::sync::Mutex;
+
 use abi::export;
 use abi::ffi::Out;
+use abi::handles::lock;
 use abi::status::{
     INVALID_PARAM, Outcome, STREAM_ABORTED, STREAM_CAPTURED, STREAM_NOT_COMPLETE,
-    STREAM_NOT_IN_CONTEXT, STREAM_SYNC_TIMEOUT, require,
+    STREAM_NOT_IN_CONTEXT, STREAM_SYNC_TIMEOUT, TASK_NOT_SUPPORTED, require,
 };
 
 use crate::capture::{Group, Place};
@@ -18,6 +21,15 @@ const NEVER_AWAITED: u32 = 0x4 | 0x10 | 0x20;
 
 /// A thread that gets this far ahead of its stream waits until half of it has run.
 const DEPTH: u64 = 1 << 16;
+
+/// The values of `aclrtStreamState`.
+const CREATED: u32 = 1;
+const TO_BE_DESTROYED: u32 = 2;
+
+/// It is the program's own code, so it may throw.
+type StateCallback = Option<extern "C-unwind" fn(stream: usize, state: u32, argument: usize)>;
+
+static STATE_CALLBACK: Mutex<(StateCallback, usize)> = Mutex::new((None, 0));
 
 pub struct Stream {
     pub lane: LaneId,
@@ -70,6 +82,7 @@ impl State {
         let stream = self.own_stream(handle)?;
         let lane = stream.lane;
         if let Some(group) = &mut stream.group {
+            require(matches!(&task, Task::Work(work) if work.is_kernel), TASK_NOT_SUPPORTED)?;
             group.tasks.push(task);
         } else if let Some(place) = stream.capture {
             self.models.get(place.model)?.capture(place.branch, task);
@@ -108,12 +121,27 @@ pub fn synchronize_stream(stream: usize, millis: i32) -> Outcome {
 }
 
 fn create(stream: Out<usize>, flags: u32) -> Outcome {
-    let mut state = state();
-    state.context()?;
-    stream.set(state.add_stream(CURRENT.get(), flags))
+    state().context()?;
+    let handle = state().add_stream(CURRENT.get(), flags);
+    stream.set(handle)?;
+    announce(handle, CREATED);
+    Ok(())
+}
+
+fn announce(stream: usize, state: u32) {
+    let registered = *lock(&STATE_CALLBACK);
+    if let (Some(function), argument) = registered {
+        function(stream, state, argument);
+    }
 }
 
 export!(
+    /// One callback is kept, whatever its name.
+    fn rtsRegStreamStateCallback(_name: usize, function: StateCallback, data: usize) -> Outcome {
+        *lock(&STATE_CALLBACK) = (function, data);
+        Ok(())
+    }
+
     fn rtStreamCreate(stream: Out<usize>, _priority: i32) -> Outcome {
         create(stream, 0)
     }
@@ -124,6 +152,7 @@ export!(
 
     fn rtStreamDestroy(stream: usize) -> Outcome {
         require(stream != 0, INVALID_PARAM)?;
+        announce(stream, TO_BE_DESTROYED);
         let mut state = state();
         if let Some(end) = state.end_of(stream)? {
             state = wait(state, end, None);
@@ -132,6 +161,7 @@ export!(
     }
 
     fn rtStreamDestroyForce(stream: usize) -> Outcome {
+        announce(stream, TO_BE_DESTROYED);
         state().remove_stream(stream)
     }
 

@@ -82,7 +82,6 @@ pub struct Callback {
     pub argument: usize,
     /// The subscribed thread that must run it; none for the runtime's own.
     pub thread: Option<u64>,
-    pub context: usize,
     pub blocks: bool,
 }
 

@@ -57,8 +57,7 @@ pub fn sites(table: &mut Table) {
         (RUN, Run { workspace: 0, size: 1, executor: 2, stream: 3 }),
         ("NnopbaseRunWithWorkspace", Run { executor: 0, stream: 1, workspace: 2, size: 3 }),
     ] {
-        let site =
-            Site::cann(name, 4).owns_work().may_throw().with(STACK | FRAME).stake(Stake::Timing);
+        let site = Site::cann(name, 4).owns_work().with(STACK | FRAME).stake(Stake::Timing);
         let site = site.on_entry(move |cx, call| ran(cx, call, run));
         table.add(site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
     }
@@ -99,8 +98,7 @@ fn hand_written_sites(table: &mut Table) {
     }
 
     // A first phase ends with an executor from the cache, or with a new one that it adds there.
-    let mut found =
-        Site::export("_ZN2op8internal12GetFromCacheEPP13aclOpExecutorPm", 1).may_throw();
+    let mut found = Site::export("_ZN2op8internal12GetFromCacheEPP13aclOpExecutorPm", 1);
     let executor = found.at_return().read(Read::new(arg(0), 8));
     table.check(found.on_return(move |cx, _, exit| {
         if let Some(executor) = exit.u64(executor, 0).filter(|_| exit.result() as u8 != 0) {
@@ -114,7 +112,7 @@ fn hand_written_sites(table: &mut Table) {
 }
 
 fn generated_sites(table: &mut Table) {
-    let mut begin = Site::export("NnopbaseGetExecutor", 2).may_throw();
+    let mut begin = Site::export("NnopbaseGetExecutor", 2);
     let name = begin.entry.text(arg(1));
     let begin = begin.on_entry(move |cx, call| {
         let name = cx.text(call, name, call.arg(1)).unwrap_or_default();

@@ -13,7 +13,7 @@ use super::models::{self, Sides};
 use crate::context::Cx;
 use crate::operands::Tensor;
 use crate::program::{Handles, Origin};
-use crate::site::{Site, Table};
+use crate::site::{Inside, Site, Table};
 
 const EXECUTE: &str = "_ZN3atb13OperationBase7ExecuteERKNS_11VariantPackEPhmPNS_7ContextE";
 
@@ -58,7 +58,7 @@ struct Vector {
 }
 
 pub fn sites(table: &mut Table) {
-    let mut execute = Site::cann(EXECUTE, 2).owns_work().may_throw().with(STACK);
+    let mut execute = Site::cann(EXECUTE, 2).owns_work().inside(Inside::Ordering).with(STACK);
     let reads = &mut execute.entry;
     let vectors = read_pack(reads);
     // The operation's class, by its run-time type information.

@@ -20,7 +20,7 @@ use super::syncs;
 use crate::context::{Cx, Shared};
 use crate::order::Ticket;
 use crate::program::{Origin, Program};
-use crate::site::{Place, Site, Table};
+use crate::site::{Inside, Place, Site, Table};
 
 const MAX_FUNCTIONS: usize = 64;
 /// Launches and replays that wait for their callbacks. Each can have two queries open.
@@ -126,7 +126,7 @@ impl State {
 pub fn sites(table: &mut Table) {
     // The positions of the function, which its argument follows, and of the stream.
     for (name, function, stream) in [("aclrtLaunchHostFunc", 1, 0), ("aclrtLaunchCallback", 0, 3)] {
-        let mut site = Site::export(name, 4).with(STACK);
+        let mut site = Site::export(name, 4).with(STACK).encloses();
         if table.can_hold {
             site.entry.hold_unless_probed(arg(function));
         }
@@ -140,10 +140,12 @@ pub fn sites(table: &mut Table) {
     }
     table.check(Site::export("a host callback", 1).at(Place::Callback).on_entry(started));
     // A thread of the program's own runs callbacks only inside this call.
-    table.check(Site::export("aclrtProcessReport", 0).may_throw().on_return(|cx, _, _| {
-        end_running(cx);
-        cx.thread.runs_callbacks = false;
-    }));
+    table.check(Site::export("aclrtProcessReport", 0).inside(Inside::Program).on_return(
+        |cx, _, _| {
+            end_running(cx);
+            cx.thread.runs_callbacks = false;
+        },
+    ));
 }
 
 fn launched(cx: &mut Cx, kind: LaunchKind, call: Call, stream: StreamId) {

@@ -1,6 +1,7 @@
-//! Copies and fills, blocking and not.
+//! Copies, blocking and not.
 
-use std::hash::Hasher;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use npusan_activity::{
     Access, Accesses, Dim, Download, Dtype, Extent, Gap, Kind, LaunchKind, Metric, Mode, Piece,
@@ -9,16 +10,19 @@ use npusan_activity::{
 use npusan_common::plan::{FRAME, STACK};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 
-use super::{callbacks, syncs};
+use super::{callbacks, syncs, unknown};
 use crate::context::{Cx, Work};
 use crate::program::Note;
 use crate::site::{Site, Table};
+use crate::survey::Stake;
 use crate::torch::queue;
 
 const UPLOAD: u32 = 1;
 const DOWNLOAD: u32 = 2;
 const DEVICE_TO_DEVICE: u32 = 3;
 const BY_ADDRESS: u32 = 4;
+/// libruntime's number for it.
+const RT_BY_ADDRESS: u32 = 8;
 
 /// Of an upload's source, this much of the start is sampled; then a window in the middle and one
 /// at the end.
@@ -81,7 +85,7 @@ impl Copy {
     }
 }
 
-fn exact(mode: Mode, region: Region) -> Access {
+pub(super) fn exact(mode: Mode, region: Region) -> Access {
     Access { mode, extent: Extent::Exact, region }
 }
 
@@ -103,10 +107,11 @@ pub fn sample(reads: &mut Reads, source: Number, len: Number, kind: Number) -> S
 }
 
 fn pieces(hit: &Hit, Sampled([head, middle, tail]): Sampled, source: Span) -> Box<[Piece]> {
-    let piece = |start: u64, bytes: &[u8]| {
-        let mut hasher = rustc_hash::FxHasher::default();
-        hasher.write(bytes);
-        Piece { span: Span { start, len: bytes.len() as u64 }, digest: hasher.finish() }
+    // The key is in no output, so a recording's digests cannot be turned back into the data.
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let piece = |start: u64, bytes: &[u8]| Piece {
+        span: Span { start, len: bytes.len() as u64 },
+        digest: KEY.hash_one(bytes),
     };
     let chunk = |chunk| hit.chunk(chunk).unwrap_or_default();
     // Prefixes, so that uploads of different lengths from one buffer have pieces in common.
@@ -121,7 +126,6 @@ fn pieces(hit: &Hit, Sampled([head, middle, tail]): Sampled, source: Span) -> Bo
 }
 
 pub fn sites(table: &mut Table) {
-    // A return probe is needed anyway, to see that the call worked.
     let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
     type Shape = fn(&Hit) -> Copy;
 
@@ -144,17 +148,13 @@ pub fn sites(table: &mut Table) {
             cx.time(Metric::Copy, call, exit);
         }));
     }
-    table.add(site("aclrtMemset", 4).on_success(|cx, call, exit| {
-        on_host(cx, "aclrtMemset", fill(call), None);
-        cx.time(Metric::Copy, call, exit);
-    }));
 
     for (name, shape, stream) in [
         ("aclrtMemcpyAsync", Copy::linear as Shape, 5),
         ("aclrtMemcpyAsyncWithCondition", Copy::linear, 5),
         ("aclrtMemcpy2dAsync", Copy::pitched, 7),
     ] {
-        let mut site = site(name, stream + 1).with(FRAME);
+        let mut site = site(name, stream + 1).with(FRAME).on_entry(begin);
         let sampled = (table.needs.checks && stream == 5)
             .then(|| sample(&mut site.entry, arg(2), arg(3), arg(4).narrow()));
         table.add(site.on_success(move |cx, call, exit| {
@@ -164,11 +164,38 @@ pub fn sites(table: &mut Table) {
             }
         }));
     }
-    table.add(site("aclrtMemsetAsync", 5).on_success(|cx, call, exit| {
-        on_stream(cx, LaunchKind::Fill, "aclrtMemsetAsync", call.arg(4), fill(call));
-        cx.time(Metric::Copy, call, exit);
-    }));
+    direct_sites(table);
+    // The driver prepares a DMA transfer only for a copy that is queued.
+    let prepare = Site::export("drvMemConvertAddr", 0).stake(Stake::Work);
+    table.check(prepare.on_entry(|cx, _| cx.thread.prepared_transfers += 1));
     batch_sites(table);
+}
+
+/// libruntime's forms. Every ACL copy passes through one, so they are taken at their entry.
+fn direct_sites(table: &mut Table) {
+    for name in [
+        "rtMemcpyAsync",
+        "rtMemcpyAsyncEx",
+        "rtMemcpyAsyncWithCfg",
+        "rtMemcpyAsyncWithCfgV2",
+        "rtMemcpyAsyncWithoutCheckKind",
+    ] {
+        let site = Site::export(name, 6).stake(Stake::Work).with(STACK | FRAME).direct_only();
+        table.check(site.on_entry(move |cx, call| {
+            begin(cx, call);
+            if matches!(call.arg32(4), UPLOAD | DOWNLOAD | DEVICE_TO_DEVICE | RT_BY_ADDRESS) {
+                direct(cx, call, &Copy::linear(call), call.arg(5), None);
+            } else {
+                // The other kinds stage the data, or read their addresses from the device.
+                let name = cx.name(name);
+                unknown::launch(cx, name, call.arg(5));
+            }
+        }));
+    }
+}
+
+fn begin(cx: &mut Cx, _: &Hit) {
+    cx.thread.prepared_transfers = 0;
 }
 
 fn batch_sites(table: &mut Table) {
@@ -178,7 +205,10 @@ fn batch_sites(table: &mut Table) {
         ("aclrtMemcpyBatchAsync", Some(9)),
         ("aclrtMemcpyBatchAsyncV2", Some(8)),
     ] {
-        let mut site = Site::cann(name, stream.unwrap_or(4) + 1).owns_work().with(STACK | FRAME);
+        let mut site = Site::cann(name, stream.unwrap_or(4) + 1)
+            .owns_work()
+            .with(STACK | FRAME)
+            .on_entry(begin);
         let arrays = [0, 2, 3]
             .map(|array| site.entry.read(Read::new(arg(array), arg(4).times(8)).at_most(2560)));
         table.add(site.on_success(move |cx, call, exit| {
@@ -193,19 +223,13 @@ fn batch_sites(table: &mut Table) {
                 None => on_host(cx, name, work, None),
                 Some(stream) => on_stream(cx, LaunchKind::Copy, name, call.arg(stream), work),
             }
-            let blocks = !copies.iter().all(|copy| is_asynchronous(cx, call, copy));
+            let blocks = !are_asynchronous(cx, call, &copies);
             if let Some(stream) = cx.note.stream.filter(|_| blocks) {
                 blocked(cx, stream);
             }
             cx.time(Metric::Copy, call, exit);
         }));
     }
-}
-
-fn fill(call: &Hit) -> Work {
-    let span = Span { start: call.arg(0), len: call.arg(3) };
-    let accesses = [exact(Mode::Write, Region::bytes(span))].into_iter().collect();
-    Work { accesses, bytes: span.len, ..Work::default() }
 }
 
 /// As many of a batch's copies as were read.
@@ -218,14 +242,14 @@ fn batch(call: &Hit, arrays: [Chunk; 3]) -> Vec<Copy> {
     to.zip(from).zip(lens).map(|((to, from), len)| Copy::plain(to, from, len, BY_ADDRESS)).collect()
 }
 
-fn on_stream(cx: &mut Cx, kind: LaunchKind, name: &str, stream: u64, work: Work) {
+pub(super) fn on_stream(cx: &mut Cx, kind: LaunchKind, name: &str, stream: u64, work: Work) {
     if !cx.enclosed {
         let (name, stream) = (cx.name(name), cx.stream(stream));
         cx.launch(kind, name, stream, work);
     }
 }
 
-fn on_host(cx: &mut Cx, name: &str, work: Work, download: Option<Download>) {
+pub(super) fn on_host(cx: &mut Cx, name: &str, work: Work, download: Option<Download>) {
     if cx.enclosed {
         return;
     }
@@ -250,18 +274,24 @@ fn direct(cx: &mut Cx, call: &Hit, copy: &Copy, handle: u64, sampled: Option<Sam
         cx.note = Note { name: cx.name(ASYNC), launch, stream: Some(stream), bytes: copy.bytes() };
         return;
     }
-    let asynchronous = is_asynchronous(cx, call, copy);
-    launch(cx, copy, stream, sampled.filter(|_| asynchronous).map(|sampled| (call, sampled)));
+    let asynchronous = are_asynchronous(cx, call, std::slice::from_ref(copy));
+    let is_pinned = asynchronous && copy.is_asynchronous(cx) != Some(false);
+    launch(cx, copy, stream, sampled.filter(|_| is_pinned).map(|sampled| (call, sampled)));
     if !asynchronous {
         blocked(cx, stream);
     }
 }
 
-/// With pageable memory the runtime syncs the stream and copies at once. Memory of unknown kind is
-/// taken for pageable, which can only hide a finding; but torch_npu does such a sync itself, and
-/// its pinned blocks are cached, so most are older than an attach.
-fn is_asynchronous(cx: &Cx, call: &Hit, copy: &Copy) -> bool {
-    copy.is_asynchronous(cx).unwrap_or(cx.program.torch.contains(&call.return_address()))
+/// With pageable memory the runtime syncs the stream and copies at once, unless the driver is too
+/// old to tell it the kind of memory. The transfers that the driver prepared show what happened.
+///
+/// Failing those, memory of unknown kind is taken for pageable, which can only hide a finding; but
+/// torch_npu does such a sync itself, and its pinned blocks are cached, so most are older than an
+/// attach.
+fn are_asynchronous(cx: &Cx, call: &Hit, copies: &[Copy]) -> bool {
+    let from_torch = cx.program.torch.contains(&call.return_address());
+    let pageable = copies.iter().filter(|copy| !copy.is_asynchronous(cx).unwrap_or(from_torch));
+    pageable.count() <= cx.thread.prepared_transfers
 }
 
 /// A copy with pageable memory has waited for its stream. A capture refuses such a copy.

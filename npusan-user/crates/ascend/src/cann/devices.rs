@@ -61,8 +61,13 @@ pub fn sites(table: &mut Table) {
             }
         }));
     }
-    for (name, waits) in [("aclrtDestroyStream", true), ("aclrtDestroyStreamForce", false)] {
-        table.add(site(name, 1).on_success(move |cx, call, _| {
+    for (destroy, waits) in [
+        (site("aclrtDestroyStream", 1), true),
+        (site("aclrtDestroyStreamForce", 1), false),
+        (site("rtStreamDestroy", 1).direct_only(), true),
+        (site("rtStreamDestroyForce", 1).direct_only(), false),
+    ] {
+        table.add(destroy.on_success(move |cx, call, _| {
             if waits {
                 let stream = cx.stream(call.arg(0));
                 syncs::completed(cx, Scope::Stream(stream));

@@ -5,9 +5,11 @@ use npusan_activity::Kind;
 use crate::context::Cx;
 use crate::site::{Site, Table};
 
+pub const CATCH: &str = "__cxa_begin_catch";
+
 pub fn sites(table: &mut Table) {
-    // A call that an exception has left would otherwise seem to enclose the thread's later ones.
-    table.add(Site::export("__cxa_begin_catch", 0).on_entry(|cx, catch| {
+    // The calls that an exception has left have not returned, and nothing of them is missing.
+    table.add(Site::export(CATCH, 0).on_entry(|cx, catch| {
         cx.thread.open.retain(|open| open.frame > catch.frame());
         cx.thread.prologue = None;
     }));
@@ -24,6 +26,7 @@ fn meaning(code: i32) -> &'static str {
         107001 => "invalid device id",
         107002 => "the thread has no context",
         107003 => "the stream is not in the current context",
+        107012 => "the thread has not subscribed to a stream",
         107019 => "a wait timed out",
         107020 => "a task timed out",
         107023 => "the stream was aborted",
@@ -34,6 +37,7 @@ fn meaning(code: i32) -> &'static str {
         107030 => "the capture mode forbids this call",
         200000 | 207001 => "out of memory",
         207000 => "not supported",
+        507009 => "a task group takes only kernels",
         507011 => "a model failed",
         507014 => "an AI Core kernel timed out",
         507015 => "an AI Core kernel faulted",

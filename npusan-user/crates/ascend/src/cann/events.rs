@@ -16,17 +16,19 @@ const FLAG_EXTERNAL: u32 = 0x20;
 type KindOf = fn(u32) -> EventKind;
 
 /// Each with the argument that gives its handle, and its kind by argument 1, its flags.
-const CREATORS: [(&str, usize, KindOf); 6] = [
+const CREATORS: [(&str, usize, KindOf); 7] = [
     ("aclrtCreateEvent", 0, |_| EventKind::Latest),
     ("aclrtCreateEventExWithFlag", 0, |_| EventKind::Latest),
-    ("aclrtCreateEventWithFlag", 0, |flags| match flags & (FLAG_SYNC | FLAG_EXTERNAL) {
-        0 => EventKind::Latest,
-        _ => EventKind::Flag,
-    }),
+    ("aclrtCreateEventWithFlag", 0, by_flags),
+    ("rtEventCreateWithFlag", 0, by_flags),
     ("aclrtIpcOpenEventHandle", HANDLE_AFTER_IPC_KEY, |_| EventKind::Shared),
     ("aclrtCreateNotify", 0, |_| EventKind::Notify),
     ("aclrtNotifyImportByKey", 0, |_| EventKind::Shared),
 ];
+
+fn by_flags(flags: u32) -> EventKind {
+    if flags & (FLAG_SYNC | FLAG_EXTERNAL) == 0 { EventKind::Latest } else { EventKind::Flag }
+}
 
 /// The 64-byte key goes by value: on the stack on x86_64, and by its address on aarch64.
 const HANDLE_AFTER_IPC_KEY: usize = if cfg!(target_arch = "x86_64") { 0 } else { 1 };
@@ -34,12 +36,15 @@ const HANDLE_AFTER_IPC_KEY: usize = if cfg!(target_arch = "x86_64") { 0 } else {
 type Step = fn(EventId, StreamId) -> Kind;
 const RECORD: Step = |event, stream| Kind::Record { event, stream };
 const WAIT: Step = |event, stream| Kind::Wait { event, stream };
+const RESET: Step = |event, stream| Kind::Reset { event, stream };
 
-/// Each with the places of its event and its stream.
-const STEPS: [(&str, usize, usize, Step); 10] = [
+/// A function with the places of its event and its stream, and what it does.
+type StepCall = (&'static str, usize, usize, Step);
+
+const STEPS: [StepCall; 10] = [
     ("aclrtRecordEvent", 0, 1, RECORD),
     ("aclrtRecordEventWithFlag", 0, 1, RECORD),
-    ("aclrtResetEvent", 0, 1, |event, stream| Kind::Reset { event, stream }),
+    ("aclrtResetEvent", 0, 1, RESET),
     ("aclrtStreamWaitEvent", 1, 0, WAIT),
     ("aclrtStreamWaitEventWithTimeout", 1, 0, WAIT),
     ("aclrtStreamWaitEventWithFlag", 1, 0, WAIT),
@@ -49,14 +54,29 @@ const STEPS: [(&str, usize, usize, Step); 10] = [
     ("aclrtCntNotifyWaitWithTimeout", 0, 1, WAIT),
 ];
 
+/// libruntime's forms, by which GE orders its streams.
+const DIRECT_STEPS: [StepCall; 7] = [
+    ("rtEventRecord", 0, 1, RECORD),
+    ("rtEventRecordWithFlag", 0, 1, RECORD),
+    ("rtEventReset", 0, 1, RESET),
+    ("rtStreamWaitEvent", 1, 0, WAIT),
+    ("rtStreamWaitEventWithTimeout", 1, 0, WAIT),
+    ("rtStreamWaitEventWithFlag", 1, 0, WAIT),
+    ("rtsEventWait", 1, 0, WAIT),
+];
+
 /// What a call shows about an event whose creation was not seen, or did not tell.
 fn implied_kind(name: &str, call: &Hit) -> Option<EventKind> {
     match name {
         "aclrtRecordNotify" | "aclrtWaitAndResetNotify" => Some(EventKind::Notify),
         // Which record ends a wait depends on a count, or on when a graph runs.
         "aclrtCntNotifyRecord" | "aclrtCntNotifyWaitWithTimeout" => Some(EventKind::Shared),
-        "aclrtRecordEventWithFlag" if call.arg32(2) != 0 => Some(EventKind::Shared),
-        "aclrtStreamWaitEventWithFlag" if call.arg32(3) != 0 => Some(EventKind::Shared),
+        "aclrtRecordEventWithFlag" | "rtEventRecordWithFlag" if call.arg32(2) != 0 => {
+            Some(EventKind::Shared)
+        }
+        "aclrtStreamWaitEventWithFlag" | "rtStreamWaitEventWithFlag" if call.arg32(3) != 0 => {
+            Some(EventKind::Shared)
+        }
         _ => None,
     }
 }
@@ -65,6 +85,7 @@ pub fn sites(table: &mut Table) {
     let site = |name, arguments| Site::cann(name, arguments).stake(Stake::Ordering);
     for (name, handle, kind_of) in CREATORS {
         let mut create = site(name, 2);
+        create.direct_only = name.starts_with("rt");
         let handle = create.at_return().read(Read::new(arg(handle), 8));
         table.check(create.on_success(move |cx, call, exit| match exit.u64(handle, 0) {
             Some(handle) => created(cx, EventId(handle), kind_of(call.arg32(1))),
@@ -87,21 +108,15 @@ pub fn sites(table: &mut Table) {
         }));
     }
     for (name, event, stream, step) in STEPS {
-        table.check(site(name, 4).with(STACK).on_success(move |cx, call, _| {
-            let Some(stream) = own_stream(cx, call, event, stream) else { return };
-            let event = EventId(call.arg(event));
-            if let Some(kind) = implied_kind(name, call)
-                && cx.program.notifies.get(&event.0).is_none()
-            {
-                created(cx, event, kind);
-            }
-            let kind = step(event, stream);
-            let records = matches!(kind, Kind::Record { .. });
-            cx.emit(kind);
-            if records {
-                allocator::event_recorded(cx, stream);
-            }
-        }));
+        let site = site(name, 4).with(STACK);
+        table.check(
+            site.on_success(move |cx, call, _| stepped(cx, call, (name, event, stream, step))),
+        );
+    }
+    // Every ACL call passes through one of these, so they get one probe and count as successful.
+    for (name, event, stream, step) in DIRECT_STEPS {
+        let site = site(name, 4).with(STACK).direct_only();
+        table.check(site.on_entry(move |cx, call| stepped(cx, call, (name, event, stream, step))));
     }
 
     table.check(site("aclrtValueWrite", 4).with(STACK).on_success(|cx, call, _| {
@@ -118,6 +133,26 @@ pub fn sites(table: &mut Table) {
     }));
 }
 
+fn stepped(cx: &mut Cx, call: &Hit, (name, event_at, stream_at, step): StepCall) {
+    let event = EventId(call.arg(event_at));
+    match step(event, StreamId(0)) {
+        Kind::Wait { .. } => cx.program.awaited.insert(event.0, ()),
+        _ => _ = cx.program.awaited.remove(&event.0),
+    }
+    let Some(stream) = own_stream(cx, call, event_at, stream_at) else { return };
+    if let Some(kind) = implied_kind(name, call)
+        && cx.program.notifies.get(&event.0).is_none()
+    {
+        created(cx, event, kind);
+    }
+    let kind = step(event, stream);
+    let records = matches!(kind, Kind::Record { .. });
+    cx.emit(kind);
+    if records {
+        allocator::event_recorded(cx, stream);
+    }
+}
+
 fn created(cx: &mut Cx, event: EventId, kind: EventKind) {
     if kind == EventKind::Latest {
         cx.program.notifies.remove(&event.0);
@@ -127,10 +162,17 @@ fn created(cx: &mut Cx, event: EventId, kind: EventKind) {
     cx.emit(Kind::EventCreated { event, kind });
 }
 
-/// The call's stream, unless the call only carries out a queued task.
+/// The call's stream, unless the call only carries out a queued task or serves another call.
+///
+/// A collective or an operator forks to streams of its own and joins them, often by a notify that
+/// only a kernel records. It is checked as one piece of work on its caller's stream. Those streams
+/// serve every caller, and a program cannot rely on the order that they happen to give.
 fn own_stream(cx: &mut Cx, call: &Hit, subject: usize, stream: usize) -> Option<StreamId> {
     let handle = call.arg(stream);
     cx.thread.drives_streams = true;
+    if cx.orders_privately() {
+        return None;
+    }
     if cx.enclosed {
         atb::ordered(cx);
     }

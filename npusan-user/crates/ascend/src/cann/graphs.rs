@@ -7,7 +7,7 @@ use npusan_activity::{GraphId, GroupId, Kind, LaunchKind, Metric, Replay, Scope,
 use npusan_common::plan::{ALWAYS, STACK};
 use npusan_trace::capture::{Hit, Read, arg};
 
-use super::{atb, callbacks};
+use super::{atb, building, callbacks, syncs};
 use crate::context::{Cx, Work};
 use crate::program::Note;
 use crate::site::{Site, Table};
@@ -17,8 +17,6 @@ use crate::survey::Stake;
 pub struct State {
     /// The streams on which a capture began.
     capturing: Vec<StreamId>,
-    /// The streams that are bound to a model that is being built.
-    bound: Vec<(GraphId, StreamId)>,
     captures: u64,
     replays: u64,
 }
@@ -32,8 +30,12 @@ impl State {
         self.capturing.contains(&stream)
     }
 
+    /// The stream on which the capture began, if exactly one is under way.
+    pub fn only_capture(&self) -> Option<StreamId> {
+        if let [stream] = self.capturing[..] { Some(stream) } else { None }
+    }
+
     pub fn forget_captures(&mut self) {
-        self.bound.clear();
         self.capturing.clear();
     }
 
@@ -61,6 +63,7 @@ pub fn sites(table: &mut Table) {
         let stream = cx.stream(call.arg(0));
         let graph = exit.u64(model, 0).filter(|_| exit.status() == 0).map(GraphId);
         cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
+        building::join_added(cx, stream);
         callbacks::captured(cx, graph);
         match graph {
             // Its handle may be that of an older graph.
@@ -68,21 +71,25 @@ pub fn sites(table: &mut Table) {
             _ => awake(cx, Kind::CaptureEnd { stream, graph }),
         }
     }));
-    // The second applies edits that were not seen, so the graph is opaque from then on.
-    for name in ["aclmdlRIDestroy", "aclmdlRIUpdate"] {
-        table.check(site(name).on_entry(|cx, call| {
+    for destroy in [site("aclmdlRIDestroy"), site("rtModelDestroy").direct_only()] {
+        table.check(destroy.on_success(|cx, call, _| {
             let graph = GraphId(call.arg(0));
-            cx.program.callbacks.forget_graph(graph);
-            cx.emit(Kind::GraphDestroyed { graph });
+            // It waits for the replays that are running, and fails if they take too long.
+            if !cx.program.dozing {
+                syncs::completed(cx, Scope::Graph(graph));
+            }
+            building::end(cx, graph);
+            forget(cx, graph);
         }));
     }
+    // It applies edits that were not seen, so the graph is opaque from then on.
+    table.check(site("aclmdlRIUpdate").on_entry(|cx, call| forget(cx, GraphId(call.arg(0)))));
     // Its parameters are too large for registers: x86_64 passes them apart, aarch64 by address.
     let stream = usize::from(cfg!(target_arch = "aarch64"));
     table.check(Site::cann("aclmdlRIAddCondTask", 2).with(STACK).on_success(move |cx, call, _| {
         let (name, stream) = (cx.name("(conditional node)"), cx.stream(call.arg(stream)));
         cx.launch(LaunchKind::Model, name, stream, Work::unseen());
     }));
-    building_sites(table);
 
     let grouping = |name| Site::cann(name, 2).stake(Stake::Ordering);
     table.check(grouping("aclmdlRICaptureTaskGrpBegin").on_success(|cx, call, _| {
@@ -124,6 +131,14 @@ pub fn sites(table: &mut Table) {
             })
             .on_return(|cx, call, exit| cx.time(Metric::Replay, call, exit)),
     );
+    // GE runs its models by these. They are taken at their entry, which costs a replay one hit.
+    for name in ["rtModelExecute", "rtModelExecuteSync", "rtsModelExecuteAsync"] {
+        let site = Site::export(name, 2).stake(Stake::Work).with(STACK).direct_only();
+        table.check(site.on_entry(|cx, call| {
+            let stream = cx.stream(call.arg(1));
+            replayed(cx, call, stream);
+        }));
+    }
     // It runs on a stream of the runtime's own, and returns when that is done.
     table.add(
         replay("aclmdlRIExecute")
@@ -133,34 +148,20 @@ pub fn sites(table: &mut Table) {
             })
             .on_return(|cx, call, exit| {
                 if let Some(stream) = cx.note.stream.filter(|_| exit.status() == 0) {
-                    super::syncs::completed(cx, Scope::Stream(stream));
+                    syncs::completed(cx, Scope::Stream(stream));
                 }
                 cx.time(Metric::Replay, call, exit);
             }),
     );
 }
 
-/// Work given to a stream that is bound to a model does not run. The model itself stays opaque.
-fn building_sites(table: &mut Table) {
-    let site = |name| Site::cann(name, 2).stake(Stake::Ordering);
-    table.check(site("aclmdlRIBindStream").on_success(|cx, call, _| {
-        let stream = cx.stream(call.arg(1));
-        let bound = &mut cx.program.graphs.bound;
-        bound.retain(|(_, known)| *known != stream);
-        bound.push((GraphId(call.arg(0)), stream));
-        cx.emit(Kind::CaptureBegin { stream });
-    }));
-    table.check(site("aclmdlRIBuildEnd").on_entry(|cx, call| {
-        let built = |(graph, _): &mut (GraphId, StreamId)| graph.0 == call.arg(0);
-        let ended: Vec<_> = cx.program.graphs.bound.extract_if(.., built).collect();
-        for (_, stream) in ended {
-            cx.emit(Kind::CaptureEnd { stream, graph: None });
-        }
-    }));
-}
-
 /// No real stream has this handle.
 const BLOCKING_REPLAY_STREAM: u64 = 1;
+
+fn forget(cx: &mut Cx, graph: GraphId) {
+    cx.program.callbacks.forget_graph(graph);
+    cx.emit(Kind::GraphDestroyed { graph });
+}
 
 fn awake(cx: &mut Cx, kind: Kind) {
     if !cx.program.dozing {

@@ -94,8 +94,7 @@ const CREATORS: [(&str, usize, usize, usize); 3] = [
 ];
 
 pub fn sites(table: &mut Table) {
-    let site =
-        |name, arguments| Site::cann(name, arguments).owns_work().may_throw().with(STACK | FRAME);
+    let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK | FRAME);
     let timed =
         |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Collective, call, exit));
     for (name, communicator, buffers) in CALLS {
@@ -121,21 +120,33 @@ pub fn sites(table: &mut Table) {
             launch(cx, name, call.arg(communicator + 1), work);
         })));
     }
-    let mut batch = site("HcclBatchSendRecv", 4);
-    let items = batch.entry.read(Read::new(arg(0), arg(1).narrow().times(BATCH_ITEM as i16)));
-    table.add(timed(batch.on_entry(move |cx, call| {
-        let mut work = Work::default();
-        if (0..call.arg32(1) as usize)
-            .try_for_each(|item| add_item(&mut work, call, items, item))
-            .is_none()
-        {
-            work.miss(Gap::UnreadableTensor);
-        }
-        launch(cx, "HcclBatchSendRecv", call.arg(3), work);
-    })));
+    // Each with the position of its items, which their count follows, and of its stream.
+    type Item = fn(&Hit, Chunk, usize) -> Option<(Mode, Region)>;
+    for (name, items_at, stream, item) in [
+        ("HcclBatchSendRecv", 0, 3, two_sided as Item),
+        ("HcclBatchPut", 2, 4, |call, items, at| Some((Mode::Read, buffer(call, items, at, 0)?))),
+        ("HcclBatchGet", 2, 4, |call, items, at| Some((Mode::Write, buffer(call, items, at, 0)?))),
+    ] {
+        let mut batch = site(name, stream + 1);
+        let len = arg(items_at + 1).narrow().times(BATCH_ITEM as i16);
+        let items = batch.entry.read(Read::new(arg(items_at), len));
+        table.add(timed(batch.on_entry(move |cx, call| {
+            let mut work = Work::default();
+            for index in 0..call.arg32(items_at + 1) as usize {
+                let Some((mode, region)) = item(call, items, index * BATCH_ITEM) else {
+                    work.miss(Gap::UnreadableTensor);
+                    break;
+                };
+                push(&mut work, mode, region);
+            }
+            launch(cx, name, call.arg(stream), work);
+        })));
+    }
+    // The calls of a group have been counted, and this is where HCCL queues their tasks.
+    table.check(Site::export("HcclGroupEnd", 0).owns_work().encloses());
 
     for (name, size, rank, result) in CREATORS {
-        let mut create = Site::cann(name, result + 1).may_throw();
+        let mut create = Site::cann(name, result + 1);
         let handle = create.at_return().read(Read::new(arg(result), 8));
         table.check(create.on_success(move |cx, call, exit| {
             let known =
@@ -151,7 +162,7 @@ pub fn sites(table: &mut Table) {
         ("HcclGetRankSize", (|known, size| known.size = Some(size.into())) as Learn),
         ("HcclGetRankId", |known, rank| known.rank = Some(rank)),
     ] {
-        let mut get = Site::cann(name, 2).may_throw();
+        let mut get = Site::cann(name, 2);
         let answer = get.at_return().read(Read::new(arg(1), 4));
         table.check(get.on_success(move |cx, call, exit| {
             let communicators = &mut cx.program.hccl.communicators;
@@ -231,12 +242,16 @@ fn add(
     }
 }
 
-fn add_item(work: &mut Work, call: &Hit, items: Chunk, item: usize) -> Option<()> {
-    let at = item * BATCH_ITEM;
+/// The `HcclSendRecvItem` at offset `at`.
+fn two_sided(call: &Hit, items: Chunk, at: usize) -> Option<(Mode, Region)> {
     let mode = if call.u32(items, at)? == 0 { Mode::Read } else { Mode::Write };
+    Some((mode, buffer(call, items, at, 8)?))
+}
+
+/// Items of either kind have their count and their type at the same offsets.
+fn buffer(call: &Hit, items: Chunk, at: usize, address_at: usize) -> Option<Region> {
     let dtype = dtypes::hccl(call.u32(items, at + 24)?)?;
-    push(work, mode, dtypes::items(call.u64(items, at + 8)?, call.u64(items, at + 16)?, dtype));
-    Some(())
+    Some(dtypes::items(call.u64(items, at + address_at)?, call.u64(items, at + 16)?, dtype))
 }
 
 fn push(work: &mut Work, mode: Mode, region: Region) {

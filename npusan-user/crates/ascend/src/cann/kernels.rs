@@ -43,12 +43,15 @@ enum Arguments {
 }
 
 /// Each with the places of its block count and its stream. The kernel is argument 0.
-const LAUNCHES: [(&str, usize, usize, Arguments); 16] = [
-    ("aclrtLaunchKernel", 1, 4, Arguments::Block(2)),
+const LAUNCHES: [(&str, usize, usize, Arguments); 18] = [
+    ("aclrtLaunchKernel", 1, 4, Arguments::Unseen),
     ("aclrtLaunchKernelV2", 1, 5, Arguments::Unseen),
     ("aclrtLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
     ("aclrtLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
     ("aclrtLaunchKernelWithArgsArray", 1, 2, Arguments::Unseen),
+    // The grid and the block each go by value in two words, on either architecture.
+    ("aclrtLaunchSIMTKernelWithHostArgs", 1, 6, Arguments::Block(8)),
+    ("aclrtLaunchSIMTKernelWithArgsArray", 1, 6, Arguments::Unseen),
     ("rtsLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
     ("rtsLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
     ("rtsLaunchKernelWithDevArgs", 1, 2, Arguments::Unseen),
@@ -64,7 +67,8 @@ const LAUNCHES: [(&str, usize, usize, Arguments); 16] = [
 
 pub fn sites(table: &mut Table) {
     for (name, blocks, stream, arguments) in LAUNCHES {
-        let mut site = Site::cann(name, 6).owns_work().with(STACK);
+        let count = if stream < 6 { 6 } else { 10 };
+        let mut site = Site::cann(name, count).owns_work().with(STACK);
         // Every aclnn operator passes through both of these. The inner one sees all that the
         // outer one does, and saves it two hits.
         if name == "aclrtLaunchKernelWithHostArgs" {
@@ -77,7 +81,9 @@ pub fn sites(table: &mut Table) {
             }
             Arguments::Ex(at) => {
                 let header = reads.read(Read::new(arg(at), 32));
-                (Some(header), Some(reads.read(Read::new(header.u64(0), header.u32(16)))))
+                // The last of its four flag bytes says that the block is already on the device.
+                let block = Read::new(header.u64(0), header.u32(16));
+                (Some(header), Some(reads.read(block.when(header.u32(28), 0..=0xff_ffff))))
             }
             Arguments::Appended(_) | Arguments::Unseen => (None, None),
         };
@@ -220,6 +226,9 @@ fn is_operator(cx: &mut Cx, stream: u64) -> bool {
 /// The block's words, up to any tiling data.
 fn block_words(call: &Hit, header: Option<Chunk>, block: Chunk) -> Option<Vec<u64>> {
     let mut bytes = call.chunk(block)?;
+    if header.is_some_and(|header| call.chunk(header).and_then(|it| it.get(31)) != Some(&0)) {
+        return None;
+    }
     if let Some(header) = header
         && *call.chunk(header)?.get(30)? != 0
     {

@@ -24,7 +24,7 @@ pub struct State {
 }
 
 pub fn sites(table: &mut Table) {
-    let site = |name, arguments| Site::cann(name, arguments).owns_work().may_throw().with(STACK);
+    let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
     let timed = |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit));
     buffer_sites(table);
 

@@ -31,14 +31,21 @@ const QUERIES: [(&str, Subject, u32); 4] = [
     ("aclrtStreamQuery", Subject::Stream, 0),
     ("aclrtQueryEventStatus", Subject::Event, 1),
     ("aclrtQueryEvent", Subject::Event, 0),
-    // The waits for the event are over, so its record is too.
-    ("aclrtQueryEventWaitStatus", Subject::Event, 0),
+    ("rtEventQueryStatus", Subject::Event, 1),
 ];
 
-/// Launchers that call libruntime for their kernels, as Triton's does, also sync there. torch_npu
-/// never reaches these.
-const DIRECT_SYNCS: [(&str, Subject); 2] =
-    [("rtStreamSynchronize", Subject::Stream), ("rtDeviceSynchronize", Subject::Device)];
+/// libruntime's forms, which GE and Triton's launcher call. Each has succeeded, or has found the
+/// work done, if it gives 0.
+const DIRECT_SYNCS: [(&str, Subject); 8] = [
+    ("rtStreamSynchronize", Subject::Stream),
+    ("rtStreamSynchronizeWithTimeout", Subject::Stream),
+    ("rtStreamQuery", Subject::Stream),
+    ("rtEventSynchronize", Subject::Event),
+    ("rtEventSynchronizeWithTimeout", Subject::Event),
+    ("rtEventQuery", Subject::Event),
+    ("rtDeviceSynchronize", Subject::Device),
+    ("rtDeviceSynchronizeWithTimeout", Subject::Device),
+];
 
 pub fn sites(table: &mut Table) {
     for (name, subject) in SYNCS {
@@ -51,21 +58,15 @@ pub fn sites(table: &mut Table) {
         }));
     }
     for (name, subject) in DIRECT_SYNCS {
-        let site = Site::export(name, 1).stake(Stake::Ordering);
-        let is_direct = |cx: &Cx| cx.thread.open.is_empty();
-        let site = site.on_entry(move |cx, call| {
-            if is_direct(cx) {
-                begin(cx, subject, call);
-            }
-        });
-        table.check(site.on_return(move |cx, call, exit| {
-            if is_direct(cx) {
-                end(cx, subject, call, exit.status() == 0);
-            }
-        }));
+        let site = Site::export(name, 1).stake(Stake::Ordering).direct_only();
+        let site = site.on_entry(move |cx, call| begin(cx, subject, call));
+        table.check(
+            site.on_return(move |cx, call, exit| end(cx, subject, call, exit.status() == 0)),
+        );
     }
     for (name, subject, done) in QUERIES {
         let mut site = Site::cann(name, 2).stake(Stake::Ordering);
+        site.direct_only = name.starts_with("rt");
         let status = site.at_return().read(Read::new(arg(1), 4));
         let site = site.on_entry(move |cx, call| begin(cx, subject, call));
         table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
@@ -73,6 +74,19 @@ pub fn sites(table: &mut Table) {
             status => end(cx, subject, call, exit.status() == 0 && status == Some(done)),
         }));
     }
+
+    // It tells whether the waits for an event have passed, and says so too if there are none. A
+    // wait that has passed proves the record before it.
+    let mut site = Site::cann("aclrtQueryEventWaitStatus", 2).stake(Stake::Ordering);
+    let status = site.at_return().read(Read::new(arg(1), 4));
+    let site = site.on_entry(|cx, call| begin(cx, Subject::Event, call));
+    table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
+        None if exit.status() == 0 => cx.lose(),
+        status => {
+            let awaited = cx.program.awaited.get(&call.arg(0)).is_some();
+            end(cx, Subject::Event, call, exit.status() == 0 && status == Some(0) && awaited);
+        }
+    }));
 }
 
 pub fn current_context(cx: &Cx) -> Scope {

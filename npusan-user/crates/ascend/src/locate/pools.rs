@@ -7,7 +7,7 @@
 use npusan_elf::code::Body;
 use npusan_elf::fields::{self, FieldUse};
 use npusan_elf::instruction::Flow;
-use npusan_elf::{Elf, Function};
+use npusan_elf::{Elf, Function, Way};
 
 use super::evidence::{Clue, Evidence};
 use super::{BlockLayout, Why, only};
@@ -96,9 +96,12 @@ pub(super) fn new_block(elf: &Elf, report: u64) -> Result<u64, Why> {
     let entry = elf.offset_of(entry_of(elf, report)?).ok_or(NO_BOUNDS)?;
     let returns = elf.returns(Function { offset: entry, size: 0 });
     let returns = returns.map_err(|why| format!("in alloc_found_block, {why}"))?;
+    if !returns.iter().all(|it| matches!(it.way, Way::Ret(_))) {
+        return Err("alloc_found_block ends in a tail call".into());
+    }
     let offset = only(returns.iter().map(|it| it.offset), "return from alloc_found_block")?;
     let mut address = elf.address_of(offset).ok_or(NO_BOUNDS)?;
-    if returns[0].epilogue.is_some_and(|rest| rest.result != RAX) {
+    if matches!(returns[0].way, Way::Ret(Some(rest)) if rest.result != RAX) {
         while let Some(effect) = elf.effect(address).filter(|it| it.flow != Flow::Return) {
             address += effect.length;
         }

@@ -9,14 +9,13 @@ mod reads;
 
 pub use hit::{Hit, Record};
 pub use links::{Link, Reaper, Removals};
-pub use preflight::{check_kernel, check_privileges, return_probes_survive_seccomp};
+pub use preflight::{check_kernel, check_privileges};
 pub use probes::{Probes, Seat, Sizes};
 pub use reads::{Chunk, Number, Read, Reads, arg};
 
 /// The probes' programs, as `npusan-ebpf` names them.
 pub mod program {
     pub const ENTER: &str = "enter";
-    pub const LEAVE: &str = "leave";
     pub const LEAVE_AT_RET: &str = "leave_at_ret";
-    pub const ALL: [&str; 4] = [ENTER, LEAVE, LEAVE_AT_RET, "code_freed"];
+    pub const ALL: [&str; 3] = [ENTER, LEAVE_AT_RET, "code_freed"];
 }

@@ -78,6 +78,7 @@ impl Probes {
     pub fn load(sizes: Sizes, allow_multi: bool) -> Result<Self> {
         let mut ebpf = EbpfLoader::new()
             .btf(None)
+            .map_max_entries("PLANS", 1024)
             .map_max_entries("RING", sizes.ring_bytes)
             .map_max_entries("THREADS", sizes.threads)
             .load(OBJECT)
@@ -150,8 +151,7 @@ impl Probes {
         offsets: &[u64],
         pid: Option<u32>,
     ) -> Result<Link> {
-        let stand_in = if program == super::program::LEAVE { "empty_return" } else { "empty" };
-        let program = if self.empty { stand_in } else { program };
+        let program = if self.empty { "empty" } else { program };
         self.prepare(program)?;
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if let Some((_, loaded)) = &self.multi {

@@ -1,9 +1,14 @@
 //! The `aclrt*` and `aclmdlRI*` calls, each beside the call that it makes in libruntime.
+//!
+//! libascendcl and libacl_rt_impl both compile this file, each with its own `acl_calls!`.
+#![allow(dead_code, unused_imports, reason = "one of the two libraries drops the bodies")]
 
+use abi::c_name;
 use abi::ffi::{Out, Text};
 use abi::launch::{ArgsEx, sim_pause};
 use abi::status::{EVENT_NOT_COMPLETE, Outcome, STREAM_NOT_COMPLETE, Status, outcome};
-use abi::{c_name, export};
+
+use crate::acl_calls;
 
 /// The module that CANN's accounting gives to applications.
 const APP: usize = 33;
@@ -11,7 +16,7 @@ const APP: usize = 33;
 /// Every argument is an integer or a pointer, so each is passed on as the machine word it came in.
 macro_rules! forward {
     (@word $any:tt) => { usize };
-    ($($name:ident($($argument:ident),*) => $target:ident($($passed:tt),*);)*) => {export!($(
+    ($($name:ident($($argument:ident),*) => $target:ident($($passed:tt),*);)*) => {acl_calls!($(
         fn $name($($argument: usize),*) -> Status {
             unsafe extern "C-unwind" {
                 safe fn $target($(_: forward!(@word $passed)),*) -> Status;
@@ -86,7 +91,15 @@ forward! {
         => rtsMemcpyBatchAsync(to, rooms, from, sizes, count, attrs, indices, n, 0, stream);
     aclrtMemset(to, room, value, size) => rtMemset(to, room, value, size);
     aclrtMemsetAsync(to, room, value, size, stream) => rtMemsetAsync(to, room, value, size, stream);
+    aclrtMemsetD32(to, room, value, count) => rtMemsetD32(to, room, value, count);
+    aclrtMemsetD32Async(to, room, value, count, stream)
+        => rtMemsetD32Async(to, room, value, count, stream);
+    aclrtReduceAsync(to, from, size, kind, dtype, stream, _reserved)
+        => rtReduceAsync(to, size, from, size, kind, dtype, stream);
+    aclrtGetOverflowStatus(to, size, stream) => rtGetDeviceSatStatus(to, size, stream);
 
+    aclrtRegStreamStateCallback(name, function, data)
+        => rtsRegStreamStateCallback(name, function, data);
     aclrtCreateStream(stream) => rtStreamCreate(stream, 0);
     aclrtCreateStreamWithConfig(stream, priority, flags)
         => rtStreamCreateWithFlags(stream, priority, flags);
@@ -154,7 +167,15 @@ forward! {
         => rtsLaunchKernelWithHostArgs(function, blocks, stream, cfg, arguments, size, holders, n);
     aclrtLaunchKernelWithArgsArray(function, blocks, stream, cfg, arguments)
         => rtLaunchKernelWithArgsArray(function, blocks, stream, cfg, arguments);
+    // A `dim3` goes by value, in two words.
+    aclrtLaunchSIMTKernelWithHostArgs(f, xy, z, _xy, _z, _room, stream, _cfg, arguments, size)
+        => rtLaunchSIMTKernelWithHostArgs(f, xy, z, 1, 1, 0, stream, 0, arguments, size);
+    aclrtLaunchSIMTKernelWithArgsArray(f, xy, z, _xy, _z, _room, stream)
+        => rtLaunchSIMTKernelWithArgsArray(f, xy, z, 1, 1, 0, stream);
 
+    aclmdlRIBuildBegin(model, flag) => rtModelCreate(model, flag);
+    aclmdlRIBindStream(model, stream, flag) => rtsModelBindStream(model, stream, flag);
+    aclmdlRIBuildEnd(model, _reserved) => rtModelLoadComplete(model);
     aclmdlRICaptureBegin(stream, mode) => rtStreamBeginCapture(stream, mode);
     aclmdlRICaptureEnd(stream, model) => rtStreamEndCapture(stream, model);
     aclmdlRICaptureGetInfo(stream, status, model) => rtStreamGetCaptureInfo(stream, status, model);
@@ -188,12 +209,14 @@ fn answer(answer: Status, not_yet: Status, status: Out<u32>) -> Outcome {
     status.set((answer == not_yet).into())
 }
 
-export!(
+acl_calls!(
     fn aclrtStreamQuery(stream: usize, status: Out<u32>) -> Outcome {
+        sim_pause(Text::of(c"aclrtStreamQuery"));
         answer(rtStreamQuery(stream), STREAM_NOT_COMPLETE, status)
     }
 
     fn aclrtQueryEvent(event: usize, status: Out<u32>) -> Outcome {
+        sim_pause(Text::of(c"aclrtQueryEvent"));
         answer(rtEventQuery(event), EVENT_NOT_COMPLETE, status)
     }
 
@@ -204,7 +227,8 @@ export!(
         size: usize,
         stream: usize,
     ) -> Status {
-        let arguments = ArgsEx { arguments, size: size as u32, ..ArgsEx::default() };
+        sim_pause(Text::of(c"aclrtLaunchKernel"));
+        let arguments = ArgsEx { arguments, size: size as u32, on_device: 1, ..ArgsEx::default() };
         rtLaunchKernelByFuncHandleV3(function, blocks, &arguments, stream, 0)
     }
 );
