@@ -68,6 +68,8 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30
+            # Placing probes on an old kernel can keep the ring from being read for a while.
+            failureThreshold: 6
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 256Mi}
