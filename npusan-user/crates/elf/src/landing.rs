@@ -27,7 +27,7 @@ impl Elf {
     }
 
     /// As `landing`, with the stack and the return address also as at `entry`, which stack
-    /// arguments and return probes need.
+    /// arguments need, and by which a return is paired with its call.
     pub fn landing_with_frame(&self, entry: u64) -> u64 {
         let convention = self.arch().convention();
         let registers = convention.arguments | convention.frame;
