@@ -27,6 +27,7 @@ IN_EVERY_MODE = [
     "a_race_gives_wrong_numbers_and_its_fix_right_ones",
     "a_second_device_computes",
     "memory_runs_out",
+    "pyacl_copies_from_the_device",
     "atb_operators_reach_the_device",
 ]
 # torch_npu refuses to capture in queue mode 2.

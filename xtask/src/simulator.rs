@@ -21,8 +21,8 @@ const LIBRARIES: [&str; 10] = [
     "runtime",
 ];
 
-/// torch_npu is linked to these, and calls nothing in them.
-const EMPTY: [&str; 3] = ["acl_tdt_channel", "ge_runner", "graph"];
+/// torch_npu is linked to these, or its profiler opens them, and it needs no function of theirs.
+const EMPTY: [&str; 5] = ["acl_tdt_channel", "ascend_hal", "ge_runner", "graph", "msprofiler"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {

@@ -9,6 +9,7 @@ import tempfile
 import traceback
 from contextlib import contextmanager
 
+import acl
 import pytest
 import torch
 import torch.distributed as dist
@@ -206,6 +207,13 @@ def a_training_step_changes_the_weights():
             optimizer.zero_grad()
         assert not torch.equal(weights.detach().cpu(), before)
         dist.destroy_process_group()
+
+
+def pyacl_copies_from_the_device():
+    device_to_host, x, host = 2, torch.arange(4.0).npu(), torch.zeros(4)
+    npu.synchronize()
+    assert acl.rt.memcpy(host.data_ptr(), 16, x.data_ptr(), 16, device_to_host) == 0
+    assert host.tolist() == [0, 1, 2, 3]
 
 
 def a_fault_surfaces_at_the_next_sync():
