@@ -4,17 +4,17 @@ mod accesses;
 mod phase;
 
 pub use accesses::work;
-use npusan_activity::{Gap, NameId, Region, limit};
+use npusan_activity::{Dtype, Gap, NameId, Region, limit};
 pub use phase::{FirstPhase, Parameter, Side};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::context::{Shared, Work};
-use super::operators::{READ, Roles};
+use super::operators::{Argument, Items, READ, Roles};
 
 limit!(OPERANDS = "operands": 16384, "tensors of one operator",
     Refuses("The rest are not seen, and the launch is not checked"));
-limit!(CACHED_ROLES = "cached_roles": 16384, "combinations of an operator and its absent tensors",
+limit!(CACHED_ROLES = "cached_roles": 16384, "combinations of an operator and kinds of arguments",
     Detail("Their roles are worked out anew"));
 
 /// An operator that starts this soon after a cut may have started before it.
@@ -27,6 +27,25 @@ pub enum Tensor {
     Host,
     Unreadable,
     Device(Region),
+}
+
+impl Tensor {
+    fn as_argument(&self) -> Argument {
+        let dtype = match self {
+            Tensor::Absent => return Argument::Absent,
+            // An empty tensor can stand for an absent one, whatever its type.
+            Tensor::Device(region) if region.hull().len > 0 => region.dtype,
+            _ => Dtype::Unknown,
+        };
+        match dtype {
+            Dtype::Unknown => Argument::Untyped,
+            Dtype::Int32 | Dtype::Int64 => Argument::Of(Items::Indices),
+            Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64 => {
+                Argument::Of(Items::Floats)
+            }
+            _ => Argument::Of(Items::Other),
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -120,12 +139,12 @@ impl Operands {
     }
 
     fn resolve_arguments(self, name: NameId, shared: &mut Shared) -> Work {
-        let present: Present = self.arguments.iter().map(|it| *it != Tensor::Absent).collect();
-        let cut_short = self.maybe_partial && could_be_longer(shared, name, present.clone());
-        if cut_short || OPERANDS.is_reached(present.len()) {
+        let pattern: Pattern = self.arguments.iter().map(Tensor::as_argument).collect();
+        let cut_short = self.maybe_partial && could_be_longer(shared, name, pattern.clone());
+        if cut_short || OPERANDS.is_reached(pattern.len()) {
             return reads(self.arguments, Gap::UnseenTensors);
         }
-        let known = roles(shared, name, &present);
+        let known = roles(shared, name, &pattern);
         if let Some(known) = known.filter(|known| known.complete) {
             return work(self.arguments.into_iter().zip(known.roles.iter().copied()), None);
         }
@@ -151,25 +170,25 @@ fn reads(tensors: impl IntoIterator<Item = Tensor>, gap: Gap) -> Work {
 }
 
 /// Whether the arguments would also fit the operator with a few more before them.
-fn could_be_longer(shared: &mut Shared, name: NameId, mut present: Present) -> bool {
+fn could_be_longer(shared: &mut Shared, name: NameId, mut pattern: Pattern) -> bool {
     (0..4).any(|_| {
-        present.insert(0, true);
-        roles(shared, name, &present).is_some_and(|roles| roles.complete)
+        pattern.insert(0, Argument::Untyped);
+        roles(shared, name, &pattern).is_some_and(|roles| roles.complete)
     })
 }
 
-/// Whether each argument is present.
-type Present = SmallVec<[bool; 16]>;
+/// All that the roles of an operator's arguments depend on.
+type Pattern = SmallVec<[Argument; 16]>;
 
-/// The operator table's answers, by operator and by which arguments were present.
+/// The operator table's answers, by operator and by the pattern of its arguments.
 #[derive(Default)]
-pub struct RoleCache(FxHashMap<(NameId, Present), Option<Roles>>);
+pub struct RoleCache(FxHashMap<(NameId, Pattern), Option<Roles>>);
 
-fn roles<'a>(shared: &'a mut Shared, name: NameId, present: &[bool]) -> Option<&'a Roles> {
+fn roles<'a>(shared: &'a mut Shared, name: NameId, pattern: &[Argument]) -> Option<&'a Roles> {
     let cache = &mut shared.roles.0;
     if CACHED_ROLES.is_reached(cache.len()) {
         cache.clear();
     }
-    let look_up = || shared.operators.by_arguments(shared.names.text(name), present);
-    cache.entry((name, SmallVec::from_slice(present))).or_insert_with(look_up).as_ref()
+    let look_up = || shared.operators.by_arguments(shared.names.text(name), pattern);
+    cache.entry((name, SmallVec::from_slice(pattern))).or_insert_with(look_up).as_ref()
 }

@@ -9,38 +9,57 @@
 use std::ops::RangeInclusive;
 
 use super::Roles;
-use super::signature::{Agreement, Length, Parameter, Signature, UNTOUCHED};
+use super::signature::{Agreement, Items, Length, Parameter, Signature, UNTOUCHED};
 
-pub fn resolve(signature: &Signature, present: &[bool]) -> Roles {
-    let mut agreements = vec![Agreement::default(); present.len()];
+/// As much of one tensor as tells parameters apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Argument {
+    Absent,
+    /// It is present, and its type says nothing.
+    Untyped,
+    Of(Items),
+}
+
+impl Argument {
+    /// For a tensor of which only its presence is known.
+    pub fn untyped(present: bool) -> Argument {
+        if present { Argument::Untyped } else { Argument::Absent }
+    }
+}
+
+pub fn resolve(signature: &Signature, hits: &[Argument]) -> Roles {
+    let mut agreements = vec![Agreement::default(); hits.len()];
     let mut fitted = false;
     for form in [&signature.parameters].into_iter().chain(&signature.variants) {
-        fitted |= propose(form, present, &mut agreements);
+        fitted |= propose(form, hits, &mut agreements);
     }
     if !fitted {
-        return signature.unresolved(present.len());
+        return signature.unresolved(hits.len());
     }
-    for (agreement, _) in agreements.iter_mut().zip(present).filter(|(_, present)| !**present) {
+    for (agreement, _) in
+        agreements.iter_mut().zip(hits).filter(|(_, hit)| **hit == Argument::Absent)
+    {
         *agreement = Agreement::settled(UNTOUCHED);
     }
     Agreement::roles(&agreements)
 }
 
 /// Proposes each parameter of `form` for every hit that it can take. False if nothing fits.
-pub fn propose(form: &[Parameter], present: &[bool], agreements: &mut [Agreement]) -> bool {
-    let next_absent = next_absent(present);
+pub fn propose(form: &[Parameter], hits: &[Argument], agreements: &mut [Agreement]) -> bool {
+    let next_absent = next_absent(hits);
     let mut fitted = false;
-    for shared in shared_lengths(form, present.len()) {
-        fitted |= Fit { form, shared, next_absent: &next_absent }.propose(agreements);
+    for shared in shared_lengths(form, hits.len()) {
+        fitted |=
+            Fit { form, shared, arguments: hits, next_absent: &next_absent }.propose(agreements);
     }
     fitted
 }
 
 /// For each position up to and including the end, where the next absent hit or the end is.
-fn next_absent(present: &[bool]) -> Vec<usize> {
-    let mut next = vec![present.len(); present.len() + 1];
-    for hit in (0..present.len()).rev() {
-        next[hit] = if present[hit] { next[hit + 1] } else { hit };
+fn next_absent(hits: &[Argument]) -> Vec<usize> {
+    let mut next = vec![hits.len(); hits.len() + 1];
+    for hit in (0..hits.len()).rev() {
+        next[hit] = if hits[hit] == Argument::Absent { hit } else { next[hit + 1] };
     }
     next
 }
@@ -62,19 +81,25 @@ fn shared_lengths(form: &[Parameter], hits: usize) -> RangeInclusive<usize> {
 struct Fit<'a> {
     form: &'a [Parameter],
     shared: usize,
+    arguments: &'a [Argument],
     next_absent: &'a [usize],
 }
 
 impl Fit<'_> {
     fn hits(&self) -> usize {
-        self.next_absent.len() - 1
+        self.arguments.len()
     }
 
     /// Where a parameter that takes the hit at `start` can end. Both bounds grow with `start`.
     fn ends(&self, parameter: &Parameter, start: usize) -> RangeInclusive<usize> {
         // CANN refuses a list with a null member, so an absent hit ends a list.
         let list_end = self.next_absent[start];
+        let wrong_type = matches!(
+            (parameter.items, self.arguments.get(start)),
+            (Some(wanted), Some(Argument::Of(found))) if wanted != *found
+        );
         match parameter.length {
+            Length::One if wrong_type => start + 1..=start,
             Length::One => start + 1..=self.hits().min(start + 1),
             Length::Any => start + 1..=list_end,
             Length::Shared => start + self.shared..=list_end.min(start + self.shared),

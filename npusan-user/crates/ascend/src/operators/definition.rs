@@ -7,7 +7,7 @@
 //! inputs and outputs that this version leaves null.
 
 use super::signature::{Agreement, Parameter, READ, Signature, UNTOUCHED, WRITE};
-use super::{Effect, Role, Roles, arguments};
+use super::{Argument, Effect, Role, Roles, arguments};
 
 /// The inputs and outputs of one launch. A tensor list counts as one.
 pub struct Definition {
@@ -96,8 +96,9 @@ fn fit(
 /// Matches one side of the definition, which may end in more nulls than `form` has parameters.
 fn one_side(form: &[Parameter], present: &[bool]) -> Option<Vec<Agreement>> {
     let (taken, surplus) = present.split_at(present.len().min(form.len()));
+    let taken: Vec<_> = taken.iter().copied().map(Argument::untyped).collect();
     let mut agreements = vec![Agreement::default(); present.len()];
-    let fits = !surplus.contains(&true) && arguments::propose(form, taken, &mut agreements);
+    let fits = !surplus.contains(&true) && arguments::propose(form, &taken, &mut agreements);
     fits.then_some(agreements)
 }
 

@@ -16,12 +16,13 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::Result;
+pub use arguments::Argument;
 use definition::Author;
 pub use definition::{Definition, Output};
 use npusan_activity::Mode;
 pub use parameters::Listing;
-pub use signature::READ;
 use signature::Signature;
+pub use signature::{Items, READ};
 use table::Table;
 use user_file::UserFile;
 
@@ -93,9 +94,9 @@ impl Operators {
     }
 
     /// A role for each tensor that torch_npu hashed for its executor cache, in that order.
-    /// `present` is false for an undefined tensor. `None` means that the operator is unknown.
-    pub fn by_arguments(&self, name: &str, present: &[bool]) -> Option<Roles> {
-        self.signature([name]).map(|(signature, _)| arguments::resolve(&signature, present))
+    /// `None` means that the operator is unknown.
+    pub fn by_arguments(&self, name: &str, hits: &[Argument]) -> Option<Roles> {
+        self.signature([name]).map(|(signature, _)| arguments::resolve(&signature, hits))
     }
 
     /// A role for each entry that a hand-written operator gave to libnnopbase.

@@ -3,7 +3,7 @@
 //! differ between releases of CANN.
 
 use super::signature::{Agreement, Declared, Parameter, READ, Signature, UNTOUCHED};
-use super::{Effect, Role, Roles, arguments};
+use super::{Argument, Effect, Role, Roles, arguments};
 
 /// What an operator handed to libnnopbase.
 pub struct Listing {
@@ -79,9 +79,10 @@ fn by_call_order(form: &[Parameter], present: &[bool]) -> Option<Roles> {
         let optional = parameter.optional || at > 0 && !parameter.role.effect.writes();
         Parameter { optional, ..parameter }
     });
+    let hits: Vec<_> = present.iter().copied().map(Argument::untyped).collect();
     [strict.clone(), lenient.collect()].into_iter().find_map(|form: Order| {
         let mut agreements = vec![Agreement::default(); present.len()];
-        arguments::propose(&form, present, &mut agreements)
+        arguments::propose(&form, &hits, &mut agreements)
             .then(|| roles_of_present(agreements, present))
     })
 }

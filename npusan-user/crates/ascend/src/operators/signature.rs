@@ -31,6 +31,8 @@ pub struct Parameter {
     pub length: Length,
     /// It may leave no trace at all: an empty `optional`, a `nullptr` or an empty list.
     pub optional: bool,
+    /// What a single tensor must hold, where the table says so.
+    pub items: Option<Items>,
     pub role: Role,
     /// False for a read that may really be a write.
     pub certain: bool,
@@ -47,10 +49,28 @@ pub enum Length {
     Empty,
 }
 
+/// The kinds of element that tell one parameter from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Items {
+    /// Integers of 32 or 64 bits.
+    Indices,
+    /// Floating-point numbers of 16 bits or more.
+    Floats,
+    Other,
+}
+
 impl Parameter {
     /// One tensor, which is always passed.
     pub fn new(position: usize, role: Role) -> Parameter {
-        Parameter { name: "", position, length: Length::One, optional: false, role, certain: true }
+        Parameter {
+            name: "",
+            position,
+            length: Length::One,
+            optional: false,
+            items: None,
+            role,
+            certain: true,
+        }
     }
 
     /// The parameter as libnnopbase gets it, where a whole list is one entry.

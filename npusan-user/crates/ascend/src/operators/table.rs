@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::sides::Sides;
-use super::signature::{Declared, Length, Parameter, Signature};
+use super::signature::{Declared, Items, Length, Parameter, Signature};
 use super::{Effect, Role};
 
 pub struct Table {
@@ -118,14 +118,20 @@ fn correct(signature: &mut Signature, word: &'static str) -> Result<()> {
     if word.contains(['[', '?', '!']) {
         (old.length, old.optional) = (new.length, new.optional);
     }
+    old.items = new.items.or(old.items);
     if word.contains(':') {
         (old.role, old.certain) = (new.role, new.certain);
     }
     Ok(())
 }
 
-/// One word, such as `self`, `bias?` or `out[n]:w`.
+/// One word, such as `self`, `bias?`, `#index` or `out[n]:w`.
 fn parameter(position: usize, word: &'static str) -> Result<Parameter> {
+    let (items, word) = match word.split_at_checked(1) {
+        Some(("#", rest)) => (Some(Items::Indices), rest),
+        Some(("%", rest)) => (Some(Items::Floats), rest),
+        _ => (None, word),
+    };
     let (shape, role) = word.split_once(':').unwrap_or((word, "r"));
     let (shape, optional) = shape.strip_suffix('?').map_or((shape, false), |shape| (shape, true));
     let (name, length) = shape.split_at(shape.find(['[', '!']).unwrap_or(shape.len()));
@@ -146,5 +152,5 @@ fn parameter(position: usize, word: &'static str) -> Result<Parameter> {
     };
     let length = length.with_context(|| format!("`{word}` has an unknown length"))?;
     let role = Role { effect, indexed: role.ends_with('i') };
-    Ok(Parameter { name, position, length, optional, role, certain })
+    Ok(Parameter { name, position, length, optional, items, role, certain })
 }

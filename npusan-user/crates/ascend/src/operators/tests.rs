@@ -52,7 +52,8 @@ fn defined(operators: &Operators, name: &str, launch: &str) -> String {
 fn check_arguments(cases: &[(&str, &str)]) {
     let operators = Operators::load(None).unwrap();
     for &(name, expected) in cases {
-        let found = operators.by_arguments(&format!("aclnn{name}"), &presence(expected));
+        let hits: Vec<_> = presence(expected).into_iter().map(Argument::untyped).collect();
+        let found = operators.by_arguments(&format!("aclnn{name}"), &hits);
         assert_eq!(spelled(found), expected, "{name}");
     }
 }
@@ -145,12 +146,42 @@ fn doubt_is_a_read_and_not_complete() {
         // Three parameters with no momentum, or two with it.
         ("FusedSgd", "wwrrrrr?"),
     ]);
-    assert_eq!(Operators::load(None).unwrap().by_arguments("aclnnNoSuchThing", &[true]), None);
+    assert_eq!(
+        Operators::load(None).unwrap().by_arguments("aclnnNoSuchThing", &[Argument::Untyped]),
+        None
+    );
+}
+
+#[test]
+fn the_types_of_the_tensors_tell_readings_apart() {
+    let operators = Operators::load(None).unwrap();
+    for (name, types, expected) in [
+        // One quantised product with a bias, and two plain ones.
+        ("aclnnGroupedMatmulV5", "fffffif", "rRRRRrw"),
+        ("aclnnGroupedMatmulV5", "ffff-ff", "rrRR-ww"),
+        // One tensor with a mask, and two without.
+        ("aclnnScatterList", "fiff", "Wrrr"),
+        ("aclnnScatterList", "ffif", "WWrr"),
+        // With a smoothing scale, and with an offset for a result.
+        ("aclnnDynamicQuantV2", "ffbf", "rrww"),
+        ("aclnnDynamicQuantV2", "fbff", "rwww"),
+    ] {
+        let hit = |letter| match letter {
+            'f' => Argument::Of(Items::Floats),
+            'i' => Argument::Of(Items::Indices),
+            'b' => Argument::Of(Items::Other),
+            _ => Argument::Absent,
+        };
+        let hits: Vec<_> = types.chars().map(hit).collect();
+        assert_eq!(spelled(operators.by_arguments(name, &hits)), expected, "{name} {types}");
+    }
 }
 
 #[test]
 fn a_tensor_passed_for_its_shape_is_untouched() {
-    let roles = Operators::load(None).unwrap().by_arguments("aclnnAvgPool2dBackward", &[true; 3]);
+    let roles = Operators::load(None)
+        .unwrap()
+        .by_arguments("aclnnAvgPool2dBackward", &[Argument::Untyped; 3]);
     assert_eq!(spelled(roles), "r-w");
 }
 
@@ -304,9 +335,9 @@ fn the_manuals_example_adds_and_replaces() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, example).unwrap();
     let operators = Operators::load(Some(file.path())).unwrap();
-    assert_eq!(spelled(operators.by_arguments("aclnnMyRope", &[true; 3])), "rWw");
-    assert_eq!(spelled(operators.by_arguments("aclnnMyAxpy", &[true; 4])), "rrww");
-    assert_eq!(spelled(operators.by_arguments("aclnnEmbedding", &[true; 3])), "rrw");
+    assert_eq!(spelled(operators.by_arguments("aclnnMyRope", &[Argument::Untyped; 3])), "rWw");
+    assert_eq!(spelled(operators.by_arguments("aclnnMyAxpy", &[Argument::Untyped; 4])), "rrww");
+    assert_eq!(spelled(operators.by_arguments("aclnnEmbedding", &[Argument::Untyped; 3])), "rrw");
     assert_eq!(defined(&operators, "MyRope", "x-x > 2o"), "r-W-w");
     let sizes: Vec<_> = operators.kernel("triton_add_7").unwrap().iter().map(|a| a.bytes).collect();
     assert_eq!(sizes, [None, None, Some(4096)]);

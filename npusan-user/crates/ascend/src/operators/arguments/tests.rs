@@ -42,7 +42,8 @@ fn the_sweeps_agree_with_listing_every_assignment() {
         let present: Vec<_> = (0..rng.usize(..9)).map(|_| rng.u8(..8) != 0).collect();
         let all: Vec<_> = (1..=8).flat_map(|n| assignments(&form, &present, n)).collect();
         let signature = Signature::new(form);
-        let found = resolve(&signature, &present);
+        let hits: Vec<_> = present.iter().copied().map(Argument::untyped).collect();
+        let found = resolve(&signature, &hits);
         if all.is_empty() {
             assert_eq!(found, signature.unresolved(present.len()), "{signature:?} {present:?}");
             continue;
