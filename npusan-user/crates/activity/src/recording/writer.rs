@@ -14,8 +14,9 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W, contents: Contents) -> io::Result<Self> {
-        output.write_all(&MAGIC)?;
-        output.write_all(&seal([VERSION, contents.latency_only.into(), 0]))?;
+        // In one write, so that an output which fails in the background never fails this call.
+        output
+            .write_all(&[&MAGIC[..], &seal([VERSION, contents.latency_only.into(), 0])].concat())?;
         Ok(Self { output, block: Vec::new(), previous_time: 0 })
     }
 
