@@ -131,7 +131,7 @@ impl Watched {
             let info = tools.identify(&self.process, sink);
             tools.decoder.announce(self.id, Kind::Process(Box::new(info)));
         }
-        tools.decoder.describe(self.id, &self.survey);
+        tools.decoder.describe(self.id, &self.process, &self.survey);
         for blindness in std::mem::take(&mut self.survey.blind) {
             self.tell(tools, blindness);
         }

@@ -6,16 +6,8 @@ import threading
 import torch
 import torch.distributed as dist
 import torch_npu
-from runner import FREED, MISSING, RACE, REFILL, S2, M, S, case, main, npu, on, settled, sim
+from runner import FREED, MISSING, RACE, REFILL, S2, M, S, captured, case, main, npu, on, settled, sim
 from tensors import weak
-
-
-def captured(work, **options):
-    graph = npu.NPUGraph()
-    with npu.graph(graph, **options):
-        result = work()
-    npu.synchronize()
-    return graph, result
 
 
 # A replay against other work
@@ -458,6 +450,22 @@ def graphs_on_two_streams_share_a_generator(fixed):
     with on(S):
         second.replay()
     npu.synchronize()
+
+
+@case("")
+def graphs_that_draw_nothing_run_beside_each_other(_):
+    """Up to torch_npu 2.9 both replays fill the state that the third graph draws from."""
+    x = settled()
+    drawing, _ = captured(lambda: torch.rand_like(x))
+    first, _ = captured(lambda: x * 2)
+    second, _ = captured(lambda: x * 3)
+    for _ in range(2):
+        drawing.replay()
+        npu.synchronize()
+        first.replay()
+        with on(S):
+            second.replay()
+        npu.synchronize()
 
 
 @case(RACE)

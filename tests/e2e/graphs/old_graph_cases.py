@@ -1,14 +1,14 @@
 """Graphs that are captured when the program starts, and so are opaque to `attach`."""
 
-from graph_cases import captured, updatable
-from runner import RACE, S2, M, S, case, main, npu, on, settled
+from graph_cases import updatable
+from runner import RACE, S2, M, S, captured, case, main, npu, on, settled
 
 static, lengths = settled(), settled()
 old_graph, old_output = captured(lambda: static * 2)
 gated_graph, gate, update = updatable(lambda: static.add_(lengths))
 
 
-@case(RACE, attached="")
+@case(RACE)
 def output_is_read_too_early(fixed):
     old_graph.replay()
     if fixed:

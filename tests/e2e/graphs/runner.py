@@ -41,6 +41,14 @@ def settled(*shape):
     return tensor
 
 
+def captured(work, **options):
+    graph = npu.NPUGraph()
+    with npu.graph(graph, **options):
+        result = work()
+    npu.synchronize()
+    return graph, result
+
+
 def main():
     global late
     twin, *words = sys.argv[1:]

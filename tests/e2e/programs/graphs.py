@@ -108,6 +108,31 @@ def two_graphs_share_a_pool():
     z.cpu()
 
 
+def two_graphs_of_one_pool_run_at_once():
+    x, y, first, second = idle(), idle(), npu.NPUGraph(), npu.NPUGraph()
+    with npu.graph(first):
+        x.neg()  # data_race: aclnnNeg writes
+    with npu.graph(second, pool=first.pool()):
+        y.abs()  # data_race: aclnnAbs writes
+    first.replay()
+    with on(side):
+        second.replay()
+    sync()
+
+
+def two_graphs_of_one_pool_take_turns():
+    x, y, first, second = idle(), idle(), npu.NPUGraph(), npu.NPUGraph()
+    with npu.graph(first):
+        x.neg()
+    with npu.graph(second, pool=first.pool()):
+        y.abs()
+    first.replay()
+    side.wait_stream(main)
+    with on(side):
+        second.replay()
+    sync()
+
+
 def a_captured_input_is_freed():
     x, graph = idle(), npu.NPUGraph()
     with npu.graph(graph):

@@ -11,7 +11,7 @@ use super::cann::errors;
 use super::context::Cx;
 use super::program::Open;
 use super::site::{Inside, Place, Table};
-use super::torch::allocator;
+use super::torch::{allocator, downloads, pools};
 
 limit!(OPEN_CALLS = "open calls": 16, "probed calls that one thread is inside",
     Refuses("A further one counts as a lost record"));
@@ -70,6 +70,8 @@ pub fn enter(table: &Table, cx: &mut Cx, hit: &Hit, spare_records: &mut Vec<Vec<
         cx.thread.operands.seal();
     }
     allocator::interrupt(cx, site);
+    downloads::interrupt(cx, site);
+    pools::poll(cx);
     if let Some(handle) = &site.on_entry {
         handle(cx, hit);
     }

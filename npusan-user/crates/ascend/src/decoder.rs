@@ -6,6 +6,7 @@ use nix::time::{ClockId, clock_gettime};
 use npusan_activity::{Cut, Kind, ProcessId, Sink, StackId};
 use npusan_trace::capture::{Hit, Record};
 use npusan_trace::stacks::Stacks;
+use npusan_trace::target::Process;
 use rustc_hash::FxHashMap;
 
 use super::calls;
@@ -15,7 +16,7 @@ use super::operators::Operators;
 use super::program::{Note, Origin, Program, Thread};
 use super::site::{Site, Table};
 use super::survey::Survey;
-use super::torch::{allocator, queue};
+use super::torch::{allocator, downloads, pools, queue};
 
 /// Activities of one process that can wait for an earlier one. A full task queue needs half.
 const MAX_HELD: usize = 49152;
@@ -129,10 +130,12 @@ impl Decoder {
         self.shared.out.push(activity);
     }
 
-    pub fn describe(&mut self, id: ProcessId, survey: &Survey) {
+    pub fn describe(&mut self, id: ProcessId, process: &Process, survey: &Survey) {
         if let Some(watched) = self.watched.get_mut(&id.0) {
             watched.program.torch = survey.torch.clone();
             watched.program.sees_runs = survey.sees_runs;
+            watched.program.sees_pageable = survey.sees_pageable;
+            watched.program.pools.describe(process, survey.pools);
             watched.steps_of.clone_from(&survey.steps);
             watched.tail_calls.clone_from(&survey.tail_calls);
             watched.announced = true;
@@ -143,6 +146,7 @@ impl Decoder {
     pub fn attached(&mut self, id: ProcessId) {
         if let Some(watched) = self.watched.get_mut(&id.0) {
             watched.cut(&mut self.shared, Cut::Attach, now());
+            pools::start_reading(&mut watched.program);
         }
     }
 
@@ -209,6 +213,8 @@ impl Decoder {
         for watched in self.watched.values_mut() {
             watched.each_thread(&mut self.shared, time, |cx| {
                 queue::expire(cx);
+                downloads::expire(cx);
+                pools::poll(cx);
                 callbacks::expire_running(cx);
             });
             callbacks::expire_awaited(&mut watched.program, &mut self.shared, time);
@@ -344,6 +350,8 @@ impl Watched {
         self.each_thread(shared, time, |cx| {
             queue::abandon(cx);
             allocator::finish_free(cx);
+            downloads::finish(cx);
+            pools::finish(cx);
         });
         callbacks::expire_awaited(&mut self.program, shared, u64::MAX);
         self.program.order.close_all(&mut shared.out);

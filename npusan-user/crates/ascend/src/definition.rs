@@ -4,7 +4,6 @@ use npusan_elf::Elf;
 
 use super::exits::{Exits, Location};
 use super::site::{Place, Site};
-use crate::locate::TorchSite;
 
 /// One library's function for a site.
 pub struct Definition<'a> {
@@ -18,7 +17,7 @@ pub struct Definition<'a> {
 impl Definition<'_> {
     pub fn landing(&self, elf: &Elf) -> Location {
         let offset = match self.site.place {
-            Place::Torch(TorchSite::Alloc) => self.entry.offset,
+            Place::Torch(which) if !which.is_entry() => self.entry.offset,
             Place::Torch(_) => elf.landing(self.entry.offset),
             // Frames tell which of CANN's calls are inside which.
             _ => elf.landing_with_frame(self.entry.offset),

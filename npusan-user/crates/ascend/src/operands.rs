@@ -27,6 +27,9 @@ pub enum Tensor {
     Host,
     Unreadable,
     Device(Region),
+    /// The address of a word that is written with a value that may already be there. Such writes
+    /// do not conflict with each other, and a conflict with any other write cannot be proved.
+    Refilled(u64),
 }
 
 impl Tensor {

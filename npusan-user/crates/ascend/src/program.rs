@@ -11,7 +11,7 @@ use super::operands::Operands;
 use super::order::Order;
 use super::site::Inside;
 use super::streams::{Context, Streams};
-use super::torch::{allocator, captures, groups, queue, tensors};
+use super::torch::{allocator, captures, downloads, generator, groups, pools, queue, tensors};
 
 /// Who asked for something, and when.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +37,8 @@ pub struct Program {
     pub torch: Range<u64>,
     /// Whether libnnopbase's run functions are probed.
     pub sees_runs: bool,
+    /// Whether torch_npu is seen to look up the host memory of each download.
+    pub sees_pageable: bool,
     pub told: Vec<&'static str>,
     pub symbols: Handles<u64, NameId>,
     /// The events that the checker has been told are no ordinary ones.
@@ -49,6 +51,8 @@ pub struct Program {
     pub queue: queue::State,
     pub allocator: allocator::State,
     pub captures: captures::State,
+    pub generators: generator::State,
+    pub pools: pools::State,
     pub layouts: tensors::Layouts,
     pub aclnn: aclnn::State,
     pub building: building::State,
@@ -68,7 +72,9 @@ impl Program {
         self.handles = Default::default();
         self.notifies = Default::default();
         self.models = Default::default();
+        self.captures = Default::default();
         self.allocator.forget_blocks();
+        self.pools.cut();
         self.kernels.forget_arguments();
     }
 }
@@ -93,6 +99,7 @@ pub struct Thread {
     /// The name of the last task that it took, even one that was queued before the cut.
     pub dequeued: NameId,
     pub freeing: Option<allocator::Freeing>,
+    pub download: Option<downloads::Pending>,
     pub prologue: Option<captures::Prologue>,
     pub runs_callbacks: bool,
     pub callback: Option<callbacks::Running>,

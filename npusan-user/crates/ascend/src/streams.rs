@@ -66,6 +66,11 @@ impl Cx<'_> {
         }
     }
 
+    pub fn device_of(&self, stream: StreamId) -> Option<u16> {
+        let mut known = self.program.streams.by_handle.values();
+        known.find(|(id, _)| *id == stream)?.1.device
+    }
+
     /// A stream that the thread has just created.
     pub fn created_stream(&mut self, handle: u64, unsynced: bool) {
         self.new_stream(StreamInfo { unsynced, ..self.in_current_context(handle) });

@@ -14,8 +14,8 @@ use super::cann::aclnn;
 use super::definition::Definition;
 use super::exits::{Exits, Location};
 use super::site::{Place, Site, Table};
-use super::torch::allocator;
-use crate::locate::{Allocator, TorchSites};
+use super::torch::{block, pools};
+use crate::locate::{Allocator, TorchSite, TorchSites};
 
 pub const OTHER_ALLOCATOR: &str = "tensors do not come from torch_npu's caching allocator (a \
     pluggable one, or PYTORCH_NO_NPU_MEMORY_CACHING), so missing record_stream calls and the reuse \
@@ -76,6 +76,9 @@ pub struct Survey {
     pub tail_calls: Vec<(u16, u16)>,
     /// Where libtorch_npu.so is mapped.
     pub torch: Range<u64>,
+    pub(super) pools: pools::Support,
+    /// Whether torch_npu is seen to look up the host memory of each download.
+    pub(super) sees_pageable: bool,
     /// With the addresses that it has in the process.
     allocator: Option<Allocator>,
 }
@@ -157,7 +160,7 @@ impl Survey {
             return false;
         }
         let why = match sites.block_layout() {
-            Ok(layout) if layout == allocator::BLOCK => None,
+            Ok(layout) if layout == block::LAYOUT => None,
             Ok(_) => Some(
                 "libtorch_npu.so lays out its blocks in a way that npusan does not know".into(),
             ),
@@ -170,6 +173,8 @@ impl Survey {
                 global: global.wrapping_add(base),
                 native_vtable: native_vtable.wrapping_add(base),
             });
+        self.pools = pools::Support::of(sites, self.allocator.filter(|_| lifetimes));
+        self.sees_pageable = sites.get(TorchSite::PageableCopy).is_ok();
         lifetimes
     }
 

@@ -5,6 +5,7 @@
 //   RENAMED       several sites have lost their clue
 //   GRAPHS        there are graphs, and private pools for them
 //   PADDING=n     n more words lie before each field that releases have moved
+//   UNSYNCED_DOWNLOADS  the pinned allocator is that of the releases for CANN 8.3
 //   POOL_MOVED    a block's pool is no longer where the probes read it
 
 #define API __attribute__((visibility("default")))
@@ -194,6 +195,25 @@ struct Repository {
   virtual void Enqueue(void *) { LOG("[PTA]:Task queue is not initialized, shouldn't call Enqueue(). !!"); }
 } repository;
 } // namespace c10_npu
+
+#ifdef UNSYNCED_DOWNLOADS
+enum aclrtMemcpyKind { UPLOAD = 1, DOWNLOAD };
+namespace c10_npu { struct NPUStream { long id; }; }
+namespace at_npu::native {
+KEEP void look_for_function() { LOG("Successfully to find function aclrtMemcpyAsyncWithCondition"); }
+KEEP bool condition_exist() {
+  look_for_function();
+  return true;
+}
+KEEP bool is_pinned(void *pointer) { return pointer; }
+KEEP void recordEvent(void *pointer, aclrtMemcpyKind kind) {
+  if (!is_pinned(pointer) && !(condition_exist() && kind == DOWNLOAD)) LOG("syncing");
+}
+API void CachingHostAllocator_recordEvent(void *pointer, aclrtMemcpyKind kind, c10_npu::NPUStream) {
+  recordEvent(pointer, kind);
+}
+} // namespace at_npu::native
+#endif
 
 KEEP int ExecFunc(long *task) {
   LOG("running");

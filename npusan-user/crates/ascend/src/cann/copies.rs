@@ -15,6 +15,7 @@ use crate::context::{Cx, Work};
 use crate::program::Note;
 use crate::site::{Site, Table};
 use crate::survey::Stake;
+use crate::torch::downloads::{self, IfPageable};
 use crate::torch::queue;
 
 const UPLOAD: u32 = 1;
@@ -274,6 +275,12 @@ fn direct(cx: &mut Cx, call: &Hit, copy: &Copy, handle: u64, sampled: Option<Sam
         cx.note = Note { name: cx.name(ASYNC), launch, stream: Some(stream), bytes: copy.bytes() };
         return;
     }
+    if will_be_looked_up(cx, copy) && cx.program.torch.contains(&call.return_address()) {
+        let was_queued = cx.thread.prepared_transfers > 0 || cx.program.graphs.is_captured(stream);
+        let if_pageable = if was_queued { IfPageable::Queues } else { IfPageable::SyncsItsStream };
+        let name = cx.name(ASYNC);
+        return downloads::launch(cx, name, stream, copy.work(cx), if_pageable);
+    }
     let asynchronous = are_asynchronous(cx, call, std::slice::from_ref(copy));
     let is_pinned = asynchronous && copy.is_asynchronous(cx) != Some(false);
     launch(cx, copy, stream, sampled.filter(|_| is_pinned).map(|sampled| (call, sampled)));
@@ -303,8 +310,18 @@ fn blocked(cx: &mut Cx, stream: StreamId) {
 
 const ASYNC: &str = "aclrtMemcpyAsync";
 
-/// A copy in torch_npu's queue. If its memory is pageable, torch_npu syncs next.
+/// Whether a copy of torch_npu's is a download whose kind of memory will show at its next step.
+fn will_be_looked_up(cx: &Cx, copy: &Copy) -> bool {
+    let is_unknown = copy.kind == DOWNLOAD && copy.is_asynchronous(cx).is_none();
+    cx.program.sees_pageable && is_unknown && !cx.on_queue
+}
+
+/// A copy in torch_npu's queue. If its memory is pageable, most releases sync next.
 pub fn queued(cx: &mut Cx, copy: &Copy, stream: StreamId, sample: Option<(&Hit, Sampled)>) {
+    if will_be_looked_up(cx, copy) {
+        let name = cx.name(ASYNC);
+        return downloads::launch(cx, name, stream, copy.work(cx), IfPageable::Queues);
+    }
     let sample = sample.filter(|_| copy.is_asynchronous(cx) != Some(false));
     launch(cx, copy, stream, sample);
 }

@@ -12,6 +12,7 @@ use crate::context::{Cx, Work};
 use crate::program::Note;
 use crate::site::{Site, Table};
 use crate::survey::Stake;
+use crate::torch::captures;
 
 #[derive(Default)]
 pub struct State {
@@ -48,9 +49,13 @@ pub fn sites(table: &mut Table) {
     let site = |name| Site::cann(name, 2).stake(Stake::Ordering).with(ALWAYS | STACK);
     // The second captures the body of a conditional node, which is never replayed by itself.
     for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
-        let begin = site(name).on_entry(|cx, _| cx.thread.prologue = None);
-        table.check(begin.on_success(|cx, call, _| {
+        table.check(site(name).on_return(|cx, call, exit| {
+            let prologue = cx.thread.prologue.take();
+            if exit.status() != 0 {
+                return;
+            }
             let stream = cx.stream(call.arg(0));
+            captures::begun(cx, stream, prologue);
             cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
             cx.program.graphs.capturing.push(stream);
             cx.program.graphs.captures += 1;
@@ -70,6 +75,7 @@ pub fn sites(table: &mut Table) {
             Some(graph) if cx.program.dozing => cx.emit(Kind::GraphDestroyed { graph }),
             _ => awake(cx, Kind::CaptureEnd { stream, graph }),
         }
+        captures::ended(cx, stream, graph);
     }));
     for destroy in [site("aclmdlRIDestroy"), site("rtModelDestroy").direct_only()] {
         table.check(destroy.on_success(|cx, call, _| {
@@ -160,6 +166,7 @@ const BLOCKING_REPLAY_STREAM: u64 = 1;
 
 fn forget(cx: &mut Cx, graph: GraphId) {
     cx.program.callbacks.forget_graph(graph);
+    captures::forget(cx, graph);
     cx.emit(Kind::GraphDestroyed { graph });
 }
 
@@ -172,7 +179,7 @@ fn awake(cx: &mut Cx, kind: Kind) {
 fn replayed(cx: &mut Cx, call: &Hit, stream: StreamId) {
     let (id, graph) = (cx.next_launch(), GraphId(call.arg(0)));
     cx.program.graphs.replays += 1;
-    cx.thread.prologue = None;
+    captures::replaying(cx, graph, stream);
     cx.note =
         Note { name: cx.name("aclmdlRIExecuteAsync"), launch: id, stream: Some(stream), bytes: 0 };
     if cx.shared.needs.checks {

@@ -21,7 +21,7 @@ pub mod kernels;
 pub mod memory;
 pub mod models;
 mod mstx;
-mod syncs;
+pub mod syncs;
 mod text;
 pub mod unknown;
 

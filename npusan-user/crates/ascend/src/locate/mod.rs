@@ -8,6 +8,7 @@ mod allocator;
 mod evidence;
 #[cfg(test)]
 mod fuzz;
+mod pinned;
 pub mod pools;
 mod queue;
 mod tensors;
@@ -45,10 +46,13 @@ pub enum TorchSite {
     /// The return from `alloc_found_block`, whose result is the block. It is probed in place of
     /// `Alloc` wherever a block's pool can be read, and counts as absent elsewhere.
     NewBlock,
+    /// A call that the pinned allocator makes only after a copy with pageable memory. Only the
+    /// releases that do not sync after such a download have it.
+    PageableCopy,
 }
 
 impl TorchSite {
-    /// The sites that `doctor` lists. `NewBlock` is only another place for the probe of `Alloc`.
+    /// The sites whose offsets `doctor` lists. The last two only refine what these show.
     pub const ALL: [Self; 10] = [
         Self::Alloc,
         Self::Free,
@@ -61,6 +65,11 @@ impl TorchSite {
         Self::TensorWrapper,
         Self::TensorV2,
     ];
+
+    /// Whether the site is a function, and not one instruction inside a function.
+    pub fn is_entry(self) -> bool {
+        !matches!(self, Self::Alloc | Self::NewBlock | Self::PageableCopy)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -75,6 +84,7 @@ impl TorchSite {
             Self::TensorWrapper => "tensor_wrapper",
             Self::TensorV2 => "tensor_v2",
             Self::NewBlock => "new_block",
+            Self::PageableCopy => "pageable_copy",
         }
     }
 }
@@ -148,6 +158,7 @@ pub struct TorchSites {
     block_layout: Result<BlockLayout, Missing>,
     allocator: Result<Allocator, Missing>,
     new_block: Result<u64, Missing>,
+    pageable_copy: Result<u64, Missing>,
     pool_layout: Result<PoolLayout, Missing>,
 }
 
@@ -171,6 +182,7 @@ impl TorchSites {
             TorchSite::Tensor => tensors::tensor(&evidence),
             TorchSite::TensorWrapper => tensors::wrapper(&evidence),
             TorchSite::TensorV2 => tensors::v2(&evidence),
+            TorchSite::PageableCopy => pinned::pageable_copy(elf),
             TorchSite::NewBlock => {
                 with_graphs()?;
                 pools::confirm_block_pool(&evidence, block_layout.clone()?)?;
@@ -189,6 +201,7 @@ impl TorchSites {
         };
         Self {
             new_block: named("block_pool", offset(TorchSite::NewBlock)),
+            pageable_copy: named("pageable_copy", offset(TorchSite::PageableCopy)),
             pool_layout: named("pool_layout", pool_layout()),
             sites: TorchSite::ALL.map(|site| named(site.name(), offset(site))),
             block_layout: named("block_layout", block_layout),
@@ -196,11 +209,12 @@ impl TorchSites {
         }
     }
 
-    /// The file offset of the function's entry or, for `Alloc` and `NewBlock`, of the instruction.
+    /// The file offset of the function's entry or of the instruction that the site is.
     pub fn get(&self, site: TorchSite) -> Result<u64, &Missing> {
         static ABSENT: Missing = Missing { name: "new_block", why: Why::Absent };
         match site {
             TorchSite::NewBlock => self.block_pool().map_err(|_| &ABSENT),
+            TorchSite::PageableCopy => self.pageable_copy.as_ref().copied(),
             _ => self.sites[site as usize].as_ref().copied(),
         }
     }

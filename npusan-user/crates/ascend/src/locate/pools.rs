@@ -95,7 +95,9 @@ pub(super) fn confirm_block_pool(evidence: &Evidence, block: BlockLayout) -> Res
 pub(super) fn new_block(elf: &Elf, report: u64) -> Result<u64, Why> {
     let entry = elf.offset_of(entry_of(elf, report)?).ok_or(NO_BOUNDS)?;
     let returns = elf.returns(Function { offset: entry, size: 0 });
-    let returns = returns.map_err(|why| format!("in alloc_found_block, {why}"))?;
+    let mut returns = returns.map_err(|why| format!("in alloc_found_block, {why}"))?;
+    // A jump to a cold part is no way out.
+    returns.retain(|it| it.way != Way::Local);
     if !returns.iter().all(|it| matches!(it.way, Way::Ret(_))) {
         return Err("alloc_found_block ends in a tail call".into());
     }

@@ -46,7 +46,7 @@ fn check(library: &Library, stripped: &[u8], missing: &[TorchSite]) -> TorchSite
             TorchSite::Tensor => "_Z16add_param_to_bufRKN2at6TensorE",
             TorchSite::TensorWrapper => "_Z16add_param_to_bufRK13TensorWrapper",
             TorchSite::TensorV2 => "_Z19add_param_to_buf_v2St10shared_ptrI12TensorStructE",
-            TorchSite::NewBlock => unreachable!("it is not among them all"),
+            TorchSite::NewBlock | TorchSite::PageableCopy => unreachable!("they are not listed"),
         };
         assert_eq!(found, library.offset(symbol), "{} on {}", site.name(), elf.arch());
     }
@@ -152,7 +152,7 @@ fn finds_the_pools_wherever_a_release_has_moved_their_fields() {
             assert_eq!(sites.pool_layout(), Ok(expected), "{arch}");
 
             let (elf, function) = (open(&library.stripped), library.function(ALLOC_FOUND_BLOCK));
-            let place = sites.get(TorchSite::NewBlock).unwrap();
+            let place = sites.block_pool().unwrap_or_else(|why| panic!("{arch}: {why}"));
             let report = sites.get(TorchSite::Alloc).unwrap();
             assert!((report..function.offset + function.size).contains(&place));
             let flow = elf.effect(elf.address_of(place).unwrap()).unwrap().flow;
@@ -173,6 +173,23 @@ fn a_pool_is_not_read_from_a_field_that_was_not_confirmed() {
         let without_graphs = TorchSites::find(&open(&miniature(arch, &[]).stripped));
         assert!(without_graphs.block_pool().unwrap_err().is_absent());
         assert!(without_graphs.pool_layout().unwrap_err().is_absent());
+    }
+}
+
+#[test]
+fn finds_the_call_that_follows_a_pageable_copy_in_the_releases_that_have_it() {
+    for arch in ARCHES {
+        let library = miniature(arch, &["-DUNSYNCED_DOWNLOADS"]);
+        let elf = open(&library.stripped);
+        let call = TorchSites::find(&elf).get(TorchSite::PageableCopy).unwrap();
+        let method = library.function("_ZN6at_npu6native11recordEventEPv15aclrtMemcpyKind");
+        assert!((method.offset..method.offset + method.size).contains(&call));
+        let exists = library.address("_ZN6at_npu6native15condition_existEv");
+        let flow = elf.effect(elf.address_of(call).unwrap()).unwrap().flow;
+        assert_eq!(flow, Flow::Call(Some(exists)));
+
+        let newer = TorchSites::find(&open(&miniature(arch, &[]).stripped));
+        assert!(newer.get(TorchSite::PageableCopy).unwrap_err().is_absent());
     }
 }
 

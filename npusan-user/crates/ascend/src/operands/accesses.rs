@@ -1,6 +1,6 @@
 //! Turns tensors and their roles into a launch's accesses.
 
-use npusan_activity::{Access, Dtype, Extent, Gap, Mode};
+use npusan_activity::{Access, Dtype, Extent, Gap, Mode, Region, Span};
 
 use super::Tensor;
 use crate::context::Work;
@@ -16,6 +16,11 @@ pub fn work(tensors: impl IntoIterator<Item = (Tensor, Role)>, gap: Option<Gap>)
             Tensor::Absent | Tensor::Host => {}
             Tensor::Unreadable => work.miss(Gap::UnreadableTensor),
             Tensor::Device(region) => work.accesses.push(Access { mode, extent, region }),
+            // A read through a bare pointer conflicts in just that way.
+            Tensor::Refilled(start) => {
+                let region = Region::bytes(Span { start, len: 1 });
+                work.accesses.push(Access { mode: Mode::Read, extent: Extent::Pointer, region });
+            }
         }
     }
     // A launch has one gap. This one leaves no tensor unknown, so it must not hide another.

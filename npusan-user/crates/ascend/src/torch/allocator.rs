@@ -7,23 +7,23 @@
 //! While a capture or a `MemPool` is active, the allocator puts those records off. Its own are told
 //! from the program's by what it does first, which is to ask for the current context.
 
-use npusan_activity::{Block, Guards, Kind, Origin as Source, Span, StreamId};
-use npusan_common::plan::STACK;
-use npusan_trace::capture::{Chunk, Hit, Read, arg};
+use npusan_activity::{Block, Guards, Kind, Origin as Source, PoolId, Span, StreamId, limit};
+use npusan_common::plan::{RESULT, STACK};
+use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 use smallvec::SmallVec;
 
+use super::block::{self, RawBlock};
+use super::captures;
 use crate::context::Cx;
-use crate::locate::{BlockLayout, TorchSite};
+use crate::locate::TorchSite;
+use crate::locate::pools::{BLOCK_POOL, POOL_OWNER};
 use crate::order::Ticket;
 use crate::program::{Handles, Origin};
 use crate::site::{Place, Site, Table};
 use crate::survey::Stake;
 
-/// What `Free` reads a block with. The survey checks it against the library's own getters.
-pub const BLOCK: BlockLayout = BlockLayout { size: 0x30, ptr: 0x48 };
-const BLOCK_RECORDED_STREAMS: usize = 0x28;
-/// More than a process has streams: a larger count is not a count.
-const MAX_GUARDS: u64 = 4096;
+limit!(GUARDS = "recorded streams": 4096, "streams that one block was recorded on",
+    Refuses("No process has so many, so the free counts as a lost record"));
 
 /// An `NPUStream`, which names a stream by its device and an id rather than by its handle.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,15 +63,28 @@ pub fn sites(table: &mut Table) {
     let lifetime =
         |site, arguments| Site::torch(site, arguments).stake(Stake::Lifetimes).with(STACK);
 
-    let mut alloc = lifetime(TorchSite::Alloc, 1);
+    let mut new_block = lifetime(TorchSite::NewBlock, 1).with(RESULT);
+    let chunks = BlockChunks::read(&mut new_block.entry, arg(0));
+    table.check(new_block.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
+        Some((block, _)) => allocated(cx, block),
+        None => cx.lose(),
+    }));
+
+    // The report to the profiler describes a new block too, but does not name its pool.
+    let mut alloc = lifetime(TorchSite::Alloc, 1)
+        .instead_of(TorchSite::NewBlock.name(), TorchSite::Alloc.name());
     let report = alloc.entry.read(Read::new(arg(0), 56));
-    table.check(
-        alloc.on_entry(move |cx, hit| allocated(cx, hit, report).unwrap_or_else(|| cx.lose())),
-    );
+    table.check(alloc.on_entry(move |cx, hit| match reported(cx, hit, report) {
+        Some(block) => allocated(cx, block),
+        None => cx.lose(),
+    }));
 
     let mut free = lifetime(TorchSite::Free, 2);
-    let block = free.entry.read(Read::new(arg(1), BLOCK.ptr as i32 + 8));
-    table.check(free.on_entry(move |cx, hit| freed(cx, hit, block).unwrap_or_else(|| cx.lose())));
+    let chunks = BlockChunks::read(&mut free.entry, arg(1));
+    table.check(free.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
+        Some((block, guards)) if !GUARDS.is_passed(guards) => freed(cx, block, guards as usize),
+        _ => cx.lose(),
+    }));
 
     for which in [TorchSite::RecordStream, TorchSite::EraseStream] {
         let mut site = Site::torch(which, 3).with(STACK);
@@ -103,39 +116,68 @@ fn torch_stream(hit: &Hit, chunk: Chunk) -> Option<TorchStream> {
     Some(TorchStream { device: *hit.chunk(chunk)?.get(1)?, id: hit.u64(chunk, 8)? })
 }
 
-fn allocated(cx: &mut Cx, hit: &Hit, report: Chunk) -> Option<()> {
+/// What a probe copies of a `Block`, and of the pool that it lies in.
+#[derive(Clone, Copy)]
+struct BlockChunks {
+    block: Chunk,
+    private_pool: Chunk,
+}
+
+impl BlockChunks {
+    fn read(reads: &mut Reads, address: Number) -> Self {
+        let block = reads.read(Read::new(address, block::LEN as i32));
+        let owner = block.u64(BLOCK_POOL as u16).plus(POOL_OWNER as i32);
+        Self { block, private_pool: reads.read(Read::new(owner, 8)) }
+    }
+
+    /// The block, and how many streams it is recorded on.
+    fn decode(self, cx: &mut Cx, hit: &Hit) -> Option<(Block, u64)> {
+        let RawBlock { device, stream, recorded_streams, span } =
+            RawBlock::parse(hit.chunk(self.block)?)?;
+        let device = u16::try_from(device).ok()?;
+        let owner = cx.stream_on(stream, device);
+        let origin = if cx.program.pools.support.names_pools {
+            let pool = hit.u64(self.private_pool, 0)?;
+            Source::KnownPool { owner, private: (pool != 0).then_some(PoolId(pool)) }
+        } else {
+            Source::Pool { owner }
+        };
+        Some((Block { span, origin, device: Some(device) }, recorded_streams))
+    }
+}
+
+fn reported(cx: &mut Cx, hit: &Hit, report: Chunk) -> Option<Block> {
     let device = u16::from(*hit.chunk(report)?.get(1)?);
     let span = Span { start: hit.u64(report, 8)?, len: hit.u64(report, 16)? };
     let owner = cx.stream_on(hit.u64(report, 48)?, device);
-    current_stream_is(cx, owner);
-    cx.program.allocator.allocates = true;
-    cx.program.memory.note_device_address(span.start);
-    cx.emit_now(Kind::Alloc(Block { span, origin: Source::Pool { owner }, device: Some(device) }));
-    Some(())
+    Some(Block { span, origin: Source::Pool { owner }, device: Some(device) })
 }
 
-fn freed(cx: &mut Cx, hit: &Hit, block: Chunk) -> Option<()> {
-    let device = u16::try_from(hit.u32(block, 0)?).ok()?;
-    let span = Span {
-        start: hit.u64(block, BLOCK.ptr as usize)?,
-        len: hit.u64(block, BLOCK.size as usize)?,
-    };
-    let expected =
-        hit.u64(block, BLOCK_RECORDED_STREAMS).filter(|count| *count <= MAX_GUARDS)? as usize;
-    let owner = cx.stream_on(hit.u64(block, 8)?, device);
-    let block = Block { span, origin: Source::Pool { owner }, device: Some(device) };
+fn allocated(cx: &mut Cx, block: Block) {
+    if let Some(owner) = block.origin.owner() {
+        current_stream_is(cx, owner);
+    }
+    if let Source::KnownPool { owner, private: Some(pool) } = block.origin {
+        captures::allocated(cx, pool, owner);
+    }
+    cx.program.allocator.allocates = true;
+    cx.program.memory.note_device_address(block.span.start);
+    cx.emit_now(Kind::Alloc(block));
+}
+
+/// The allocator will record an event on each of `expected` streams.
+fn freed(cx: &mut Cx, block: Block, expected: usize) {
     // During a capture the records are put off. A queue thread's records cannot be told from the
     // ones that it was asked to make.
     if expected > 0 && !cx.program.graphs.capturing() && !cx.on_queue {
         let (ticket, origin) = (cx.program.order.reserve(), cx.origin);
         let (recording, guards) = Default::default();
         cx.thread.freeing = Some(Freeing { ticket, origin, block, expected, recording, guards });
-        return Some(());
+        return;
     }
-    cx.program.allocator.recorded.remove(&span.start);
+    cx.program.allocator.recorded.remove(&block.span.start);
     let guards = if expected == 0 { Guards::Known(SmallVec::new()) } else { Guards::Unknown };
     cx.emit_now(Kind::Free { block, guards });
-    Some(())
 }
 
 fn recorded(cx: &mut Cx, which: TorchSite, address: u64, named: TorchStream) {

@@ -1,8 +1,12 @@
 //! The sites in torch_npu and torch. All are entry probes: these functions throw.
 
 pub mod allocator;
+pub mod block;
 pub mod captures;
+pub mod downloads;
+pub mod generator;
 pub mod groups;
+pub mod pools;
 pub mod queue;
 mod ranges;
 pub mod tensors;
@@ -14,6 +18,7 @@ use super::site::Table;
 pub fn sites(table: &mut Table) {
     allocator::sites(table);
     captures::sites(table);
+    downloads::sites(table);
     groups::sites(table);
     queue::sites(table);
     ranges::sites(table);

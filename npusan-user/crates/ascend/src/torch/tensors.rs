@@ -7,7 +7,7 @@ use bytemuck::pod_read_unaligned;
 use npusan_activity::{Check, Dim, Dtype, Region, Span};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 
-use super::captures;
+use super::generator;
 use crate::cann::dtypes;
 use crate::context::Cx;
 use crate::locate::TorchSite;
@@ -80,8 +80,7 @@ fn read_tensor(reads: &mut Reads, tensor: Number) -> Chunks {
 }
 
 fn seen(cx: &mut Cx, tensor: Option<Tensor>) {
-    let idle = captures::is_idle_fill(cx, tensor.as_ref());
-    let tensor = if idle { Some(Tensor::Host) } else { tensor };
+    let tensor = tensor.map(|tensor| generator::judge(cx, tensor));
     let has_memory = matches!(&tensor, Some(Tensor::Device(region)) if region.start != 0);
     if has_memory && !cx.program.allocator.allocates && cx.program.cut_at.is_none() {
         cx.blind(Check::Lifetimes, true, OTHER_ALLOCATOR);

@@ -1,0 +1,138 @@
+"""Graphs that are captured before `attach`, and so are known only by their private pools.
+
+Under `run` the same cases are judged by the graphs' own nodes.
+"""
+
+import os
+import select
+import sys
+
+import runner
+import torch
+from runner import DOUBT, RACE, M, S, captured, case, main, npu, on, settled
+from tensors import weak
+
+static = settled()
+
+
+def forward():
+    return (static + 1) * 2
+
+
+alone, output = captured(forward)
+weakly, weak_output = captured(lambda: weak(forward()))
+sharing, shared_output = captured(forward)
+sibling, sibling_output = captured(forward, pool=sharing.pool())
+named, named_output = captured(forward, pool=npu.graph_pool_handle())
+joined, joined_output = captured(forward)
+later_siblings = []
+
+mem_pool = npu.MemPool()
+with npu.use_mem_pool(mem_pool):
+    in_mem_pool = settled()
+beside_mem_pool, _ = captured(lambda: in_mem_pool * 2)
+
+graph_mem_pool = npu.MemPool()
+with npu.use_mem_pool(graph_mem_pool):
+    pooled_input = settled()
+in_graph_mem_pool, _ = captured(lambda: pooled_input * 2, pool=graph_mem_pool.id)
+
+
+def read_after(graph, tensor, fixed):
+    graph.replay()
+    if fixed:
+        S.wait_stream(M)
+    with on(S):
+        tensor + 1
+
+
+@case(RACE)
+def output_is_read_early(fixed):
+    read_after(alone, output, fixed)
+
+
+@case(RACE)
+def output_is_still_read_when_the_replay_starts(fixed):
+    with on(S):
+        output[4:8].sum()
+    if fixed:
+        M.wait_stream(S)
+    alone.replay()
+
+
+@case(RACE, attached=DOUBT)
+def output_is_held_weakly(fixed):
+    read_after(weakly, weak_output, fixed)
+
+
+@case(RACE, attached=DOUBT)
+def output_lies_in_a_shared_pool(fixed):
+    read_after(sharing, shared_output, fixed)
+
+
+@case(RACE, attached=DOUBT)
+def output_lies_in_a_pool_that_the_program_named(fixed):
+    read_after(named, named_output, fixed)
+
+
+@case(RACE, attached=DOUBT)
+def pool_gains_a_graph_after_the_attach(fixed):
+    joined.replay()
+    npu.synchronize()
+    if runner.late:
+        later_siblings.append(captured(forward, pool=joined.pool()))
+    read_after(joined, joined_output, fixed)
+
+
+@case(RACE, attached=DOUBT)
+def static_input_is_written_late(fixed):
+    with on(S):
+        static.fill_(1)
+    if fixed:
+        M.wait_stream(S)
+    alone.replay()
+
+
+@case("")
+def static_input_is_only_read(_):
+    read_after(alone, static, fixed=False)
+
+
+@case("")
+def output_of_another_graph_is_read(_):
+    read_after(alone, named_output, fixed=False)
+
+
+@case("")
+def tensor_of_a_mem_pool_is_read(_):
+    read_after(beside_mem_pool, in_mem_pool, fixed=False)
+
+
+@case("", attached=DOUBT)
+def input_in_the_graph_s_mem_pool_is_read(fixed):
+    read_after(in_graph_mem_pool, pooled_input, fixed)
+
+
+def exit_at_once():
+    """The process is gone long before npusan decodes its replay."""
+    read_after(alone, output, fixed=True)
+    npu.synchronize()
+    print("ready", flush=True)
+    sys.stdin.readline()
+    read_after(alone, output, fixed=False)
+    npu.synchronize()
+    os._exit(0)
+
+
+def serve():
+    """Keeps the common pool changing, and reads the output early once it has got a line."""
+    kept = [torch.empty(16, device="npu") for _ in range(5000)]
+    print("ready", flush=True)
+    while True:
+        read_after(alone, output, fixed=not select.select([sys.stdin], [], [], 0.005)[0])
+        npu.synchronize()
+        kept = [*kept[8:], *(torch.empty(16, device="npu") for _ in range(8))]
+
+
+if __name__ == "__main__":
+    {"exit": exit_at_once, "serve": serve}.get(sys.argv[1], main)()
