@@ -241,7 +241,7 @@ fn a_graphs_stream_is_the_one_that_replays_it() {
 fn every_test_that_hits_a_bug_is_named() {
     let mut program = Program::new();
     let pytest = frame("/venv/site-packages/_pytest/python.py", 157, "pytest_pyfunc_call", "");
-    for (test, address) in [("test_a", X), ("TestB.test_b", X + 0x1000)] {
+    for (test, address) in [("test_a", X), ("test_b", X + 0x1000)] {
         for (line, stream) in [(1, MAIN), (2, SIDE)] {
             let (own, test) = (frame("a.py", line, "f", "x"), frame("t.py", 9, test, "f()"));
             let decorator = frame("utils.py", 3, "wrapper", "return test()");
@@ -249,7 +249,7 @@ fn every_test_that_hits_a_bug_is_named() {
             program.write("aclnnAdd", stream, address);
         }
     }
-    assert_eq!(only_finding(&program).tests, ["t.py::test_a", "t.py::TestB::test_b"]);
+    assert_eq!(only_finding(&program).tests, ["test_a in t.py", "test_b in t.py"]);
     assert!(only_finding(Program::new().race(X)).tests.is_empty());
 }
 

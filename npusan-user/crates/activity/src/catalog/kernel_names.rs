@@ -13,11 +13,12 @@ pub fn bare_handle(name: &str) -> Option<&str> {
 /// `stack` is that of a launch, with its innermost frame first.
 pub fn from_stack<'a>(stack: impl Iterator<Item = &'a Frame>, handle: &str) -> Option<String> {
     let is_tritons = |frame: &Frame| frame.file.contains("-packages/triton/");
-    // The program may wrap the launch in one helper of its own.
-    let own: Vec<_> = stack.filter(|it| !it.is_library() && !is_tritons(it)).take(2).collect();
-    Some(match own.iter().find_map(|frame| launched_by(frame)) {
+    let own: Vec<_> = stack.filter(|it| !it.is_library() && !is_tritons(it)).collect();
+    // The innermost file may be a launcher of the program's own, so its caller counts too.
+    let launcher = own.chunk_by(|a, b| a.file == b.file).next()?.len();
+    Some(match own.iter().take(launcher + 1).find_map(|frame| launched_by(frame)) {
         Some(name) => format!("{name} ({handle})"),
-        None => format!("kernel of {} ({handle})", own.first()?.function),
+        None => format!("kernel of {} ({handle})", own[0].function),
     })
 }
 

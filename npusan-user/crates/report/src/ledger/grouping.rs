@@ -151,10 +151,11 @@ impl Grouping {
         match (group.leader, remedy) {
             _ if group.wait_place == WaitPlace::AfterFirst => false,
             (Remedy::Wait(leader), Remedy::Wait(wait) | Remedy::WaitOrRecordStream(wait)) => {
-                let mut enough = [wait].into_iter().chain(wait.by_way_of(&facts.waits));
-                (leader.covers(wait) && is_same_line(leader.needed, wait.needed, glossary))
-                    || enough
-                        .any(|it| leader.covers(it) && self.ran_in_time(group, leader.waiter, it))
+                let enough = [wait].into_iter().chain(wait.by_way_of(&facts.waits));
+                enough.filter(|&wait| leader.covers(wait)).any(|wait| {
+                    is_same_line(leader.needed, wait.needed, glossary)
+                        || self.ran_in_time(group, leader.waiter, wait)
+                })
             }
             (Remedy::WaitForUpload(leader), Remedy::WaitForUpload(wait)) => {
                 leader.awaited == wait.awaited && self.ran_in_time(group, Some(wait.awaited), wait)
