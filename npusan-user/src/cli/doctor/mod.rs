@@ -2,7 +2,9 @@
 
 mod host;
 mod library;
+mod self_test;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use npusan_files::user::User;
 use serde::Serialize;
 
 use super::outputs::{Claims, Input};
+use crate::live::notice;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,13 +25,20 @@ pub struct Args {
     /// Only find the probe sites in this libtorch_npu.so, of either architecture (needs no root)
     #[arg(long, value_name = "FILE")]
     library: Option<PathBuf>,
-    /// Write the result as JSON; - is standard output
+    /// Run planted bugs and their fixes on the NPU, and check what npusan says of them
+    #[arg(long, conflicts_with_all = ["pid", "library"])]
+    self_test: bool,
+    /// The Python that has torch_npu
+    #[arg(long, value_name = "COMMAND", default_value = "python3", requires = "self_test")]
+    python: OsString,
+    /// Write the result as JSON; - is standard output [with --self-test: npusan-self-test.json]
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let healthy = match &args.library {
+        None if args.self_test => run_self_test(&args)?,
         Some(path) => {
             let report = library::inspect(path)?;
             write(&report, args.json.as_deref(), &[("--library", path.clone())])?;
@@ -41,6 +51,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     };
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn run_self_test(args: &Args) -> Result<bool> {
+    let path = args.json.as_deref().unwrap_or(Path::new(self_test::DEFAULT_REPORT));
+    // A file that cannot be written is refused now, rather than after minutes of testing.
+    Claims::new(User::invoking(), &[]).output("--json", path)?;
+    let report = self_test::run(&args.python)?;
+    write(&report, Some(path), &[])?;
+    if path != Path::new("-") {
+        notice(format_args!(
+            "wrote {}, which is the file to attach to a bug report",
+            path.display()
+        ));
+    }
+    Ok(report.passed)
 }
 
 fn write(report: &(impl Display + Serialize), json: Option<&Path>, inputs: &[Input]) -> Result<()> {
