@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::shell::{self, Run};
 
-const LIBRARIES: [&str; 10] = [
+const LIBRARIES: [&str; 11] = [
     "acl_op_compiler",
     "acl_rt_impl",
     "ascendcl",
@@ -18,11 +18,16 @@ const LIBRARIES: [&str; 10] = [
     "ms_tools_ext",
     "nnopbase",
     "opapi",
+    "platform",
     "runtime",
 ];
 
 /// torch_npu is linked to these, or its profiler opens them, and it needs no function of theirs.
 const EMPTY: [&str; 5] = ["acl_tdt_channel", "ascend_hal", "ge_runner", "graph", "msprofiler"];
+
+/// A library of Ascend C kernels is linked to these, and finds what it calls in libplatform.
+const EMPTY_FOR_KERNELS: &str =
+    "ascend_dump ascendalog c_sec error_manager ge_common_base mmpa profapi register unified_dlog";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
@@ -77,9 +82,14 @@ pub fn build_with(mut cargo: Command, triple: Option<&str>, variant: Variant) ->
     fs::create_dir_all(&installed)?;
     let file = |name| format!("lib{name}.so");
     let copies = LIBRARIES.map(|name| (name, name)).into_iter();
-    for (from, to) in copies.chain(EMPTY.map(|name| ("empty", name))) {
+    let empty = EMPTY.into_iter().chain(EMPTY_FOR_KERNELS.split(' '));
+    for (from, to) in copies.chain(empty.map(|name| ("empty", name))) {
         install(&built.join(file(from)), &installed.join(file(to)))?;
     }
+    // This makes the directory a package of custom operators, for ASCEND_CUSTOM_OPP_PATH.
+    let package = installed.join("op_api/lib");
+    fs::create_dir_all(&package)?;
+    install(&built.join(file("cust_opapi")), &package.join(file("cust_opapi")))?;
     Ok(installed)
 }
 

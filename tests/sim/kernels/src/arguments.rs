@@ -25,7 +25,7 @@ pub struct Parameter(pub u8);
 
 impl Parameter {
     pub fn is_tensor(self) -> bool {
-        b"toOrRw".contains(&self.0)
+        b"toOrRw_".contains(&self.0)
     }
 
     pub fn is_list(self) -> bool {
@@ -33,7 +33,7 @@ impl Parameter {
     }
 
     pub fn is_const(self) -> bool {
-        b"tORlMK".contains(&self.0)
+        b"tORlMK_".contains(&self.0)
     }
 
     pub fn is_input(self) -> bool {
@@ -91,7 +91,11 @@ impl<'a> Reader<'a> {
     pub fn by_signature(mut self, signature: &str) -> Outcome<Arguments> {
         let mut list = Vec::new();
         for letter in signature.bytes() {
-            let word = if b"df".contains(&letter) { self.float() as usize } else { self.word() };
+            let word = match letter {
+                b'd' | b'f' => self.float() as usize,
+                b'_' => 0,
+                _ => self.word(),
+            };
             let value = match letter {
                 b'd' => Value::Number(Number::Real(f64::from_bits(word as u64))),
                 b'f' => Value::Number(Number::Real(f32::from_bits(word as u32).into())),

@@ -8,7 +8,8 @@
 //! | tensor list: input, output, both | `l` `M` `K` | `m` |
 //!
 //! `s` is a scalar, an array or a scalar list; `i`, `n` and `b` are integers of 64, 32 and 8 bits;
-//! `d` and `f` are a double and a float; `x` is a string.
+//! `d` and `f` are a double and a float; `x` is a string. `_` is no parameter, but a null input
+//! that the operator passes on to the one that it wraps.
 
 use std::ffi::CString;
 
@@ -18,7 +19,7 @@ use crate::call::Kernel::{self, Each, Nothing, Whole};
 use crate::elementwise::{self, clamp, compare, divide, erf, gelu, larger, power, smaller};
 use crate::operator::Description;
 use crate::reductions::{self, ALL, ANY, ARG_MAX, ARG_MIN, MAX, MEAN, MIN, PRODUCT, SUM, reduce};
-use crate::{indexing, layers, random};
+use crate::{attention, indexing, layers, random};
 
 const WORKSPACE_BYTES: u64 = 4096;
 const NEED_WORKSPACE: &str = "Matmul Mm BatchMatMul Addmm ReduceSum Cumsum Sort Topk TopkV2 \
@@ -29,7 +30,7 @@ const RESHAPE: &str = "Nonzero NonzeroV2 MaskedSelect";
 const FOREACH_BY_HAND: &str = "AddList AddListV2 AddScalarV2 AddcdivScalar AddcdivScalarList \
     AddcdivScalarV2 AddcmulScalarV2 Copy DivList DivScalar DivScalarV2 LerpList LerpScalar \
     MaximumScalarV2 MinimumScalarV2 MulList MulScalarV2 PowScalarV2 Sqrt SubListV2 SubScalarV2";
-const OTHERS_GENERATED: &str = "IsInf RmsNorm";
+const OTHERS_GENERATED: &str = "IsInf MoeGatingTopK MoeTokenUnpermute RmsNorm";
 
 /// The in-place forms that have a phase 1 of their own. The rest call the plain form's.
 const INPLACE_BY_THEMSELVES: &str = "BitwiseOrScalar BitwiseOrTensor BitwiseXorScalar \
@@ -50,6 +51,10 @@ fn among(names: &str, name: &str) -> bool {
 
 pub fn describe(name: &str) -> Option<Description> {
     let name = name.strip_prefix("aclnn")?;
+    attention::describe(name).or_else(|| describe_plain(name))
+}
+
+fn describe_plain(name: &str) -> Option<Description> {
     let (mut forwards_to, mut base) = (None, name);
     let (signature, kernel) = match (listed(name), name.strip_prefix("Inplace")) {
         (Some((signature, kernel)), _) => (signature.to_owned(), kernel),
@@ -241,6 +246,9 @@ fn structured(name: &str) -> Option<(&'static str, Kernel)> {
         "LayerNorm" => ("tsttdooo", Whole(layers::layer_norm)),
         "RmsNorm" => ("ttdOO", Whole(layers::rms_norm)),
         "FlashAttentionScore" => ("tttttttsddiiixiiOOOO", Nothing),
+        "ApplyAdamWV2" => ("wwwwttfffffbb", Nothing),
+        "MoeGatingTopK" => ("ttiiiiiibddOOO", Nothing),
+        "MoeTokenUnpermute" => ("tttbsO", Nothing),
         "Cat" => ("lio", Whole(|call| indexing::join(call, false))),
         "Stack" => ("lio", Whole(|call| indexing::join(call, true))),
         "Embedding" => ("ttO", Whole(indexing::embedding)),

@@ -2,6 +2,7 @@
 //! libcust_opapi are both made of this.
 
 mod arguments;
+mod attention;
 pub mod call;
 pub mod catalogue;
 mod elementwise;

@@ -21,9 +21,26 @@ pub struct Description {
     pub generated: bool,
     pub workspace: u64,
     pub reshapes: bool,
-    /// For an in-place operator whose phase 1 calls that of another, with its first tensor as
-    /// the output too: that operator.
+    /// The name under which phase 1 reports itself, if it calls that of another operator. An
+    /// in-place operator passes that one its first tensor as the output too.
     pub forwards_to: Option<CString>,
+}
+
+impl Description {
+    pub fn hand_written(signature: &str, kernel: Kernel) -> Self {
+        Self {
+            signature: signature.to_owned(),
+            kernel,
+            generated: false,
+            workspace: 0,
+            reshapes: false,
+            forwards_to: None,
+        }
+    }
+
+    pub fn generated(signature: &str, kernel: Kernel) -> Self {
+        Self { generated: true, ..Self::hand_written(signature, kernel) }
+    }
 }
 
 pub struct Operator {
@@ -44,6 +61,10 @@ impl Operator {
 
     fn is_generated(&self) -> bool {
         self.description().is_some_and(|description| description.generated)
+    }
+
+    fn forwards_to(&self) -> Option<&CStr> {
+        self.description()?.forwards_to.as_deref()
     }
 
     #[inline(never)]
@@ -75,7 +96,7 @@ impl Operator {
     }
 
     fn hand_written(&self, arguments: &Arguments, plan: Plan, tensors: &[&Tensor]) -> Outcome {
-        let forwards_to = self.description().and_then(|it| it.forwards_to.as_deref());
+        let forwards_to = self.forwards_to();
         base::begin_phase_one(Text::of(forwards_to.unwrap_or(self.name)), arguments.executor);
         for output in [false, true] {
             for &Argument { parameter, word, .. } in &arguments.list {
@@ -110,7 +131,7 @@ impl Operator {
         let (inputs, outputs): (Vec<u8>, Vec<u8>) = (kinds(false), kinds(true));
         let executor = base::get_executor(
             &raw const *self as usize,
-            Text::of(&self.name["aclnn".len()..]),
+            Text::of(self.forwards_to().unwrap_or(&self.name["aclnn".len()..])),
             inputs.as_ptr() as usize,
             inputs.len() as u32,
             outputs.as_ptr() as usize,
