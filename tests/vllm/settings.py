@@ -17,6 +17,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("model", choices=["dense", "moe"])
     parser.add_argument("mode", choices=["eager", *GRAPH_MODES])
     parser.add_argument("--edit", action="append", default=[], help="a name from edits.py")
+    parser.add_argument("--one-graph", action="store_true", help="capture one batch size, not two")
     parser.add_argument("--offload", action="store_true", help="prefetch weights from the host")
     parser.add_argument("--async-exponential", action="store_true", help="draw the noise early")
     return parser
@@ -45,7 +46,7 @@ def engine_arguments(options: argparse.Namespace) -> dict[str, Any]:
     else:
         arguments["compilation_config"] = {
             "cudagraph_mode": GRAPH_MODES[options.mode],
-            "cudagraph_capture_sizes": [1, 4],
+            "cudagraph_capture_sizes": [4] if options.one_graph else [1, 4],
         }
     if options.offload:
         arguments |= {"offload_group_size": 1, "offload_num_in_group": 1}
