@@ -37,6 +37,12 @@ with npu.use_mem_pool(graph_mem_pool):
     pooled_input = settled()
 in_graph_mem_pool, _ = captured(lambda: pooled_input * 2, pool=graph_mem_pool.id)
 
+dropped_mem_pool = npu.MemPool()
+with npu.use_mem_pool(dropped_mem_pool):
+    left_behind = settled()
+in_dropped_mem_pool, _ = captured(lambda: left_behind * 2, pool=dropped_mem_pool.id)
+del dropped_mem_pool
+
 
 def read_after(graph, tensor, fixed):
     graph.replay()
@@ -70,7 +76,7 @@ def output_lies_in_a_shared_pool(fixed):
     read_after(sharing, shared_output, fixed)
 
 
-@case(RACE, attached=DOUBT)
+@case(RACE)
 def output_lies_in_a_pool_that_the_program_named(fixed):
     read_after(named, named_output, fixed)
 
@@ -111,6 +117,11 @@ def tensor_of_a_mem_pool_is_read(_):
 @case("", attached=DOUBT)
 def input_in_the_graph_s_mem_pool_is_read(fixed):
     read_after(in_graph_mem_pool, pooled_input, fixed)
+
+
+@case("", attached=DOUBT)
+def input_that_a_mem_pool_has_left_behind_is_read(fixed):
+    read_after(in_dropped_mem_pool, left_behind, fixed)
 
 
 def exit_at_once():

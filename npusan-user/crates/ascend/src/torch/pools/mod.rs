@@ -14,7 +14,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use background::Background;
-use npusan_activity::{Check, GraphId, Kind, PoolContents, StackId, StreamId, limit};
+use npusan_activity::{Check, GraphId, Kind, PoolContents, PoolId, StackId, StreamId, limit};
 use npusan_trace::target::Process;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -46,6 +46,12 @@ const UNREADABLE: &str = "torch_npu's allocator could not be read in time, or ke
 /// and the second those that the program asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MempoolId(pub u64, pub u64);
+
+impl MempoolId {
+    fn is_made_by_a_capture(self) -> bool {
+        self.0 != 0
+    }
+}
 
 /// What one libtorch_npu.so allows, with the addresses that it has in the process.
 #[derive(Clone, Copy, Default)]
@@ -87,8 +93,14 @@ enum Progress {
         since: Instant,
         replays: Vec<Replayed>,
     },
-    /// The pools, without their blocks. Each device can have one under the same id.
-    Read(FxHashMap<MempoolId, SmallVec<[Pool; 1]>>),
+    /// Each device can have a pool under the same id.
+    Read(FxHashMap<MempoolId, SmallVec<[Found; 1]>>),
+}
+
+struct Found {
+    address: PoolId,
+    device: u16,
+    serves_one_graph: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -116,7 +128,7 @@ impl State {
             twins => twins.into_iter().flatten().find(|twin| Some(twin.device) == device),
         };
         let Some(found) = found else { return SmallVec::new() };
-        self.users.assign(graph, found.address, pool.0 != 0 && found.users == 1)
+        self.users.assign(graph, found.address, found.serves_one_graph)
     }
 }
 
@@ -194,7 +206,9 @@ fn conclude(cx: &mut Cx, pools: Option<Vec<Pool>>) {
         let mut by_id: FxHashMap<_, SmallVec<_>> = FxHashMap::default();
         for pool in pools {
             kinds.push(Kind::PoolContents(Box::new(contents(cx, &pool))));
-            by_id.entry(pool.id).or_default().push(Pool { blocks: Vec::new(), ..pool });
+            let (Pool { address, device, .. }, serves_one_graph) = (&pool, pool.serves_one_graph());
+            let found = Found { address: *address, device: *device, serves_one_graph };
+            by_id.entry(pool.id).or_default().push(found);
         }
         cx.program.pools.progress = Progress::Read(by_id);
         kinds.extend(replays.into_iter().flat_map(|replayed| cx.program.pools.assign(replayed)));

@@ -57,6 +57,14 @@ pub struct PoolBlock {
 }
 
 impl Pool {
+    /// Whether all its blocks are taken to be one graph's. Graph trees and a `MemPool` count as users
+    /// too. A pool that the program named may also hold what a `MemPool` has left behind, which
+    /// shows as blocks of another stream than the capture's.
+    pub fn serves_one_graph(&self) -> bool {
+        let has_one_stream = self.blocks.windows(2).all(|pair| pair[0].stream == pair[1].stream);
+        self.users == 1 && (self.id.is_made_by_a_capture() || has_one_stream)
+    }
+
     /// Its memory, with adjacent blocks joined.
     pub fn segments(&self) -> Vec<Span> {
         let runs = self.blocks.chunk_by(|one, next| one.span.end() == next.span.start);

@@ -1,8 +1,7 @@
 //! Which graph uses which private pool, and whether it is the pool's only user.
 //!
-//! Only a pool that a capture made for itself can have a sole user. One that the program named, with
-//! `graph_pool_handle`, a `MemPool` or graph trees, may hold blocks that no replay writes. A pool
-//! that has been shared stays so, since the blocks of a graph outlive it.
+//! A pool that has been shared stays so, since blocks outlive the graph or the `MemPool` that they
+//! were allocated for.
 
 use npusan_activity::{GraphId, Kind, PoolId};
 use smallvec::SmallVec;

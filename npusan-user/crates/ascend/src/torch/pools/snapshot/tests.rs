@@ -105,6 +105,18 @@ fn a_pool_is_read_with_its_allocated_and_its_free_blocks() {
 }
 
 #[test]
+fn a_pool_serves_one_graph_unless_anything_shows_another_user() {
+    let alone = at_rest().pools().unwrap().remove(0);
+    let named = Pool { id: MempoolId(0, 1), ..alone.clone() };
+    assert!(alone.serves_one_graph() && named.serves_one_graph());
+    assert!(!Pool { users: 2, ..alone.clone() }.serves_one_graph());
+    let mut blocks = alone.blocks.clone();
+    blocks[2].stream += 1;
+    assert!(Pool { blocks: blocks.clone(), ..alone }.serves_one_graph());
+    assert!(!Pool { blocks, ..named }.serves_one_graph());
+}
+
+#[test]
 fn a_released_pool_is_left_out_and_another_allocator_is_not_read() {
     let model = at_rest();
     model.set(model.pool, &[(LAYOUT.use_count, 0)]);
