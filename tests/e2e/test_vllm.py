@@ -19,8 +19,8 @@ from vllm_harness import (
     doubts,
 )
 
-#: The device works only when the host waits for it. Otherwise it is so quick that torch's queries of
-#: its own events often succeed, which orders the work by luck.
+#: The device works only when the host waits for it. Otherwise it is so quick that torch's queries
+#: of its own events often succeed, which orders the work by luck.
 LATE_DEVICE = {"NPUSAN_SIM_MODE": "at-sync"}
 BATCHES = 2
 #: Of a batch's 8 steps the first reads the prompts, and is too large for any graph.
