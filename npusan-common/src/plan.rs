@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-pub const MAX_PLANS: u32 = 512;
+pub const MAX_PLANS: u32 = 1024;
 pub const MAX_STEPS: usize = 11;
 /// The most that one step reads.
 pub const MAX_READ: u16 = 4088;
@@ -34,7 +34,9 @@ pub struct Plan {
     pub flags: u8,
     /// How many of the call's words are sent.
     pub words: u8,
-    pub step_count: u16,
+    pub step_count: u8,
+    /// Not 0 if a Python stack is to start with the native frames that are nearest to the call.
+    pub native_callees: u8,
     pub hold: Field,
     pub bulk: Step,
     pub steps: [Step; MAX_STEPS],

@@ -7,6 +7,8 @@ pub const MAX_PYTHON_FRAMES: usize = 64;
 pub const MAX_NATIVE_FRAMES: usize = 32;
 /// How far above the stack pointer native frames are followed.
 pub const NATIVE_SPAN: u64 = 16 << 10;
+/// The same, for the native frames that come before a Python stack.
+pub const CALLEE_SPAN: u64 = 2 << 10;
 /// The least that either architecture maps at once: an aligned piece is readable whole or not at all.
 pub const PAGE: usize = 4096;
 /// Enough of a `PyThreadState` for every field that is read, and no more than the smallest has.
@@ -110,6 +112,12 @@ pub struct PythonFrame {
     pub code: u64,
     /// `f_lasti`, or the low half of the instruction pointer.
     pub position: u64,
+}
+
+impl PythonFrame {
+    /// The `code` of a first frame whose `position` is the key of a native stack, which was sent
+    /// before. It holds the innermost of the functions that the Python line has called.
+    pub const CALLEES: u64 = 0;
 }
 
 /// Enough pages for [`NATIVE_SPAN`], wherever in the first one the stack pointer is.

@@ -56,10 +56,9 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     }
     begin(thread, process, ENTRY, site as u16, plan.words);
     if plan.flags & plan::STACK != 0 && thread.serves_queue == 0 && process.state == ARMED {
-        let generation = process.window.into();
-        let (state, config) = (&mut thread.stack, &process.stack);
+        let (state, callees) = (&mut thread.stack, plan.native_callees != 0);
         thread.chunks.call.header.stack =
-            stack::capture(context, state, config, process.id, thread.inner_tid, generation);
+            stack::capture(context, state, process, thread.inner_tid, callees);
     }
     follow(thread, plan);
     send(thread);

@@ -111,3 +111,21 @@ def test_any_number_of_annotations_hides_nothing(npusan, start_torch):
         ("aclnnNeg", "decode"),
     ]
     assert result.report["doubts"] == []
+
+
+def test_a_kernel_from_before_the_attach_has_a_name(npusan, start_torch):
+    report = npusan.attach(start_torch(FOLDER / "old_kernel.py")).report
+    [kernel] = report["coverage"]["unchecked"]
+    assert re.fullmatch(r"scale_kernel \(0x\w+\)", kernel["name"])
+    assert kernel["name"] in [row["name"] for row in report["latency"]]
+
+
+def test_a_free_in_a_librarys_cpp_shows_its_native_frame(npusan, start_torch):
+    result = npusan.attach(start_torch(FOLDER / "static_tensor.py"))
+    [finding] = result.report["findings"]
+    freed = finding["allocations"][0]["freed"]
+    native, line = freed["stack"][0], freed["stack"][freed["culprit"]]
+    assert Path(native["file"]).name == "libop_plugin_atb.so", result.text
+    assert (native["function"], line["function"]) == ("atb::_npu_rotary_embedding", "rotate")
+    assert f"in {native['function']} of {native['file']}" in result.text
+    assert native["function"] in finding["fix"]["message"]

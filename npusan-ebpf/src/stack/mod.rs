@@ -13,8 +13,11 @@ mod thread_state;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::ProbeContext;
+use npusan_common::process::Process;
 use npusan_common::record::{self, Header};
-use npusan_common::stack::{Config, Cursor, MAX_PYTHON_FRAMES, Prefix, PythonFrame};
+use npusan_common::stack::{
+    CALLEE_SPAN, Cursor, MAX_PYTHON_FRAMES, NATIVE_SPAN, Prefix, PythonFrame,
+};
 
 pub use self::code::freed as code_freed;
 use self::memory::Memory;
@@ -33,6 +36,9 @@ pub struct ThreadState {
     depth: u64,
     /// The Python frame to look at next.
     frame: u64,
+    /// How far above the stack pointer native frames are followed, and the key that they gave.
+    native_span: u64,
+    native_key: u64,
     cursor: Cursor,
     /// The name, file and line table of the code object being sent.
     parts: [u64; 3],
@@ -50,27 +56,39 @@ struct Record<T> {
 
 /// Gives the key of the thread's stack, or 0. User space has the frames of any key given.
 ///
-/// Nothing counts as sent unless it fitted in the ring, so a loss needs no new `generation`.
+/// With `callees`, a Python stack starts with the nearest native frames.
+///
+/// Nothing counts as sent unless it fitted in the ring, so a loss needs no new generation.
 #[inline(always)]
 pub fn capture(
     context: &ProbeContext,
     state: &mut ThreadState,
-    config: &Config,
-    process: u32,
+    process: &Process,
     inner_tid: u32,
-    generation: u32,
+    callees: bool,
 ) -> u64 {
-    state.scope = u64::from(process) << 32 | u64::from(generation);
+    let config = &process.stack;
+    state.scope = u64::from(process.id) << 32 | u64::from(process.window);
     state.memory.forget();
-    if config.interpreter != 0 {
-        if !state.finder.innermost_frame(config, inner_tid, &mut state.frame) {
-            return 0;
-        }
-        if reload(&state.frame) != 0 {
-            return python::capture(state, &config.layout);
-        }
+    store(&mut state.frame, 0);
+    store(&mut state.native_key, 0);
+    store(&mut state.native_span, u64::from(callees) * CALLEE_SPAN);
+    if config.interpreter != 0 && !state.finder.innermost_frame(config, inner_tid, &mut state.frame)
+    {
+        return 0;
     }
-    if config.modules == 0 { 0 } else { native::capture(context, state, config) }
+    if reload(&state.frame) == 0 {
+        store(&mut state.native_span, NATIVE_SPAN);
+    }
+    // Each walk is called from one place, or the verifier would go through it twice.
+    if config.modules != 0 && reload(&state.native_span) != 0 {
+        let key = native::capture(context, state, config);
+        store(&mut state.native_key, key);
+    }
+    match reload(&state.frame) {
+        0 => reload(&state.native_key),
+        _ => python::capture(state, &config.layout),
+    }
 }
 
 impl ThreadState {

@@ -11,8 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::ProbeContext;
 use npusan_common::stack::{
-    COPIED_PAGES, Config, Cursor, MAX_NATIVE_FRAMES, NATIVE_SPAN, PAGE, Prefix, Rule, RuleKey,
-    StackCopy, kind,
+    COPIED_PAGES, Config, Cursor, MAX_NATIVE_FRAMES, PAGE, Prefix, Rule, RuleKey, StackCopy, kind,
 };
 
 use super::memory::{Reach, read_into};
@@ -28,23 +27,23 @@ static UNWIND_RULES: LruHashMap<RuleKey, Rule> = LruHashMap::with_max_entries(1 
 #[inline(always)]
 pub fn capture(context: &ProbeContext, state: &mut ThreadState, config: &Config) -> u64 {
     state.begin(kind::NATIVE, mix(mix(0, state.scope), config.modules.into()));
-    state.cursor = start(context);
+    state.cursor = start(context, reload(&state.native_span));
     if !unwind(state, config) {
-        state.cursor = start(context);
+        state.cursor = start(context, reload(&state.native_span));
         return send_copy(state);
     }
     if state.is_sent() { state.key() } else { state.send(size_of::<u64>()) }
 }
 
 #[inline(always)]
-fn start(context: &ProbeContext) -> Cursor {
+fn start(context: &ProbeContext, span: u64) -> Cursor {
     let registers = Registers::of(context);
     Cursor {
         address: registers.instruction(),
         stack: registers.stack(),
         frame: registers.frame(),
         link: registers.link(),
-        limit: registers.stack().wrapping_add(NATIVE_SPAN),
+        limit: registers.stack().wrapping_add(span),
     }
 }
 

@@ -12,6 +12,12 @@ const MAX_STEPS: usize = 2 * MAX_PYTHON_FRAMES;
 #[inline(always)]
 pub fn capture(state: &mut ThreadState, layout: &Layout) -> u64 {
     state.begin(kind::PYTHON, mix(mix(0, state.scope), code::epoch()));
+    let callees = reload(&state.native_key);
+    state.stack.data[0] = PythonFrame { code: PythonFrame::CALLEES, position: callees };
+    // Arithmetic spares the verifier a branch: every key is odd, and 0 is no key.
+    store(&mut state.depth, callees & 1);
+    let hash = mix(reload(&state.hash), callees);
+    store(&mut state.hash, hash);
     walk(state, layout);
     if state.is_sent() {
         return state.key();
@@ -58,7 +64,7 @@ fn send_code(state: &mut ThreadState, layout: &Layout) -> bool {
             break;
         }
         let address = state.stack.data[index].code;
-        if !code::send_if_new(state, layout, address) {
+        if address != PythonFrame::CALLEES && !code::send_if_new(state, layout, address) {
             return false;
         }
     }

@@ -80,6 +80,8 @@ pub fn sites(table: &mut Table) {
     }));
 
     let mut free = lifetime(TorchSite::Free, 2);
+    // A library's C++ code can free a tensor that no Python line holds.
+    free.entry.native_callees();
     let chunks = BlockChunks::read(&mut free.entry, arg(1));
     table.check(free.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
         Some((block, guards)) if !GUARDS.is_passed(guards) => freed(cx, block, guards as usize),

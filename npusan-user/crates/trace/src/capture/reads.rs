@@ -139,6 +139,11 @@ impl Reads {
         self.0.flags |= plan::HOLD;
     }
 
+    /// Starts a Python stack with the C++ function that made the call, if that is an extension's.
+    pub fn native_callees(&mut self) {
+        self.0.native_callees = 1;
+    }
+
     pub fn flag(&mut self, flag: u8) {
         self.0.flags |= flag;
     }

@@ -26,6 +26,13 @@ pub struct Place {
     pub native: bool,
 }
 
+impl Place {
+    pub fn frame(&self) -> Frame {
+        let (file, function) = ((*self.file).into(), (*self.function).into());
+        Frame { file, line: self.line, function, native: self.native, source: None }
+    }
+}
+
 type Places = Arc<[Arc<Place>]>;
 
 struct Key {
@@ -102,6 +109,11 @@ impl Interner {
         let fits = self.bytes + bytes <= MAX_BYTES;
         self.bytes += if fits { bytes } else { 0 };
         fits
+    }
+
+    /// The places of a key, without giving its stack an id. An unknown key has none.
+    pub fn places(&self, process: ProcessId, key: u64) -> &[Arc<Place>] {
+        self.keys.get(&(process, key)).map_or(&[], |key| &self.stacks[key.stack as usize].1)
     }
 
     /// The places come with an id that is new.

@@ -3,6 +3,7 @@
 //! The probe puts a key in each record, and before that sends what is new: the code objects, then
 //! the frames. So records must be given in the ring's order.
 
+mod callees;
 mod code;
 mod interner;
 mod lines;
@@ -123,7 +124,13 @@ impl Stacks {
             return;
         };
         let places = match prefix.kind {
-            kind::PYTHON => watched.python_stack(prefix.detail, &items(data)),
+            kind::PYTHON => match &items::<PythonFrame>(data)[..] {
+                [PythonFrame { code: PythonFrame::CALLEES, position }, frames @ ..] => {
+                    let callee = callees::outside_pytorch(self.interner.places(id, *position));
+                    callee.into_iter().chain(watched.python_stack(prefix.detail, frames)).collect()
+                }
+                frames => watched.python_stack(prefix.detail, frames),
+            },
             kind::NATIVE => watched.native_stack(prefix.detail, &items(data)),
             kind::COPY => watched.copied_stack(id, data, self.rules.as_mut()),
             _ => return watched.code(&prefix, data),
@@ -138,14 +145,7 @@ impl Stacks {
     pub fn resolve(&mut self, id: ProcessId, key: u64) -> (StackId, Option<Box<[Frame]>>) {
         let (stack, places) = self.interner.resolve(id, key);
         let Some(places) = places else { return (stack, None) };
-        let frame = |place: &Arc<Place>| Frame {
-            file: (*place.file).into(),
-            line: place.line,
-            function: (*place.function).into(),
-            native: place.native,
-            source: None,
-        };
-        (stack, Some(places.iter().map(frame).collect()))
+        (stack, Some(places.iter().map(|place| place.frame()).collect()))
     }
 
     /// Takes `activities`, and gives them to `sink` in order, with the text of their stacks' lines.
