@@ -6,7 +6,6 @@ adds or removes a wait.
 
 import sys
 from types import ModuleType
-from typing import Any
 
 from wrapt import register_post_import_hook
 
@@ -22,26 +21,6 @@ def replace_triton_kernel(block_table: ModuleType) -> None:
     vars(block_table)["_compute_slot_mapping_kernel"] = Kernel("_compute_slot_mapping_kernel")
 
 
-def disable_custom_operators(utils: ModuleType) -> None:
-    """The plugin's own operator library links to parts of CANN that the simulator lacks."""
-    vars(utils)["_CUSTOM_OP_ENABLED"] = False
-
-
-def route_experts_with_torch_npu(device_op: ModuleType) -> None:
-    """Two custom operators are used even when those are disabled. torch_npu has a form of each."""
-    import torch_npu
-
-    def choose_experts(logits: Any, *, bias_opt: Any = None, renorm: int = 0, **rest: Any) -> Any:
-        weights, experts, scores = torch_npu.npu_moe_gating_top_k(logits, bias=bias_opt, **rest)
-        return weights, experts.int(), scores
-
-    def sort_tokens(tokens: Any, experts: Any, *, act_quant_type: Any = None, **rest: Any) -> Any:
-        return torch_npu.npu_moe_init_routing_v2(tokens, experts, **rest)
-
-    device_op.BaseDeviceAdaptor.moe_gating_top_k = staticmethod(choose_experts)
-    device_op.BaseDeviceAdaptor.npu_moe_init_routing = staticmethod(sort_tokens)
-
-
 def skip_shared_expert_comparison(fused_moe: ModuleType) -> None:
     """The plugin compares the results of operators that the simulator does not compute."""
     fused_moe.AscendFusedMoE._validate_shared_expert_consistency = lambda _: None
@@ -49,8 +28,6 @@ def skip_shared_expert_comparison(fused_moe: ModuleType) -> None:
 
 for module, change in {
     "vllm_ascend.worker.block_table": replace_triton_kernel,
-    "vllm_ascend.utils": disable_custom_operators,
-    "vllm_ascend.device.device_op": route_experts_with_torch_npu,
     "vllm_ascend.ops.fused_moe.fused_moe_0_23_0": skip_shared_expert_comparison,
 }.items():
     register_post_import_hook(change, module)
