@@ -142,7 +142,7 @@ def test_a_late_attach_finds_an_early_read_of_a_graph_s_output(attach, arguments
     assert (result.status, doubts(result)["opaque_graph"]) == (status, DECODE_STEPS)
 
 
-WEIGHT_READS = ["layernorm.py:77 reads", "layernorm.py:82 reads", "linear.py:58 reads"]
+WEIGHT_READS = ["layernorm.py:73 reads", "layernorm.py:82 reads", "linear.py:58 reads"]
 #: By edit: the engine that runs the edited line, and the one finding.
 MUTATIONS = {
     "no_wait_for_noise": (
@@ -175,7 +175,7 @@ MUTATIONS = {
     ),
     "no_wait_before_shared_experts": (
         "moe eager",
-        bug("data_race", "layernorm.py:77 writes", "linear.py:58 reads"),
+        bug("data_race", "layernorm.py:73 writes", "linear.py:58 reads"),
     ),
     "no_wait_for_shared_experts": (
         "moe eager",
