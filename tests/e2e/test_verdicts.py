@@ -46,10 +46,15 @@ def unchecked(result):
     return {row["name"] for row in rows if row["gap"] != "indexed"}
 
 
+def doubts(result):
+    return {doubt["kind"] for doubt in result.report["doubts"]}
+
+
 def assert_thorough(result):
     """Nothing else would have kept a correct program from exiting with 0."""
     coverage = result.report["coverage"]
-    assert (result.status, coverage["incomplete"], coverage["dropped"]) == (66, [], {})
+    assert result.status == 66
+    assert doubts(result) <= {"warning"}, result.report["doubts"]
     assert unchecked(result) <= UNCHECKED, coverage["unchecked"]
 
 
@@ -93,11 +98,13 @@ def test_without_libnnopbase_s_internals(watch):
     assert result.report["coverage"]["incomplete"] == []
 
 
-def test_correct_programs_and_warnings_exit_with_0(watch):
+def test_warnings_exit_with_67_unless_they_are_allowed(watch, npusan):
     programs = job("operators", "unknown").programs
     programs = [one for one in programs if all(kind.endswith("?") for kind, *_ in one.expected)]
     result = watch([Job(programs)])
-    assert (result.status, result.warnings) == (0, ["data_race", "data_race"])
+    assert (result.status, result.warnings) == (67, ["data_race", "data_race"])
+    allowed = npusan.call("replay", result.recording, "--allow", ",".join(doubts(result)))
+    assert (allowed.returncode, "warning (allowed)" in allowed.stderr) == (0, True)
     assert "aclnnMatmulAbftVerify" in unchecked(result)
 
 
@@ -140,7 +147,7 @@ def test_check_live_gives_findings_under_run(npusan):
 def test_check_live_gives_warnings_under_attach(npusan, start_torch):
     jobs = [one.as_warnings() for one in live_jobs()]
     result = verdicts.attach(npusan, start_torch, jobs, "--check-live")
-    assert (verdicts.mistakes(jobs, result), result.status) == ([], 0)
+    assert (verdicts.mistakes(jobs, result), result.status) == ([], 67)
 
 
 def test_check_live_can_be_chosen_at_replay(npusan, start_torch):

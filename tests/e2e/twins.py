@@ -61,8 +61,10 @@ def assert_agree(cases, result):
         f"{name}: {got}, not {wanted}" for name, (got, wanted) in cases.items() if got != wanted
     ]
     assert not wrong, "\n".join([*wrong, result.text])
-    assert result.report["coverage"]["incomplete"] == []
-    assert result.status == (66 if result.report["findings"] else 0)
+    doubts = {doubt["kind"] for doubt in result.report["doubts"]}
+    assert not doubts & {"lost_records", "limit"}, result.report["doubts"]
+    assert all(not spot["off"] for spot in result.report["coverage"]["blind"])
+    assert result.status == (66 if result.report["findings"] else 67 if doubts else 0)
 
 
 def unchecked(result):

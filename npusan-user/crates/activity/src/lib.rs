@@ -213,7 +213,9 @@ pub enum Kind {
     /// The thread starts to run a host callback, so the work before that callback is done. `None`
     /// is a callback that was queued unseen, or a thread that may be running one.
     CallbackBegin(Option<CallbackRun>),
-    /// Memory that the next launch writes, and that lies on the host.
+    /// The thread is known to run no callback any more.
+    CallbackEnd,
+    /// Memory that the next launch or host access writes, and that lies on the host.
     HostDestination(Span),
 }
 

@@ -4,7 +4,7 @@ mod names;
 
 use npusan_activity::{
     Accesses, Activity, Blindness, Check, Gap, Kind, Launch, LaunchKind, Limit, Metric, NameId,
-    Needs, Overflow, ProcessId, StackId, StreamId, Timing,
+    Needs, Overflow, ProcessId, Span, StackId, StreamId, Timing,
 };
 use npusan_trace::capture::Hit;
 use npusan_trace::stacks::Stacks;
@@ -148,11 +148,19 @@ impl Cx<'_> {
 
     /// Emits a launch, and notes it for the timing of the call's return.
     pub fn launch(&mut self, kind: LaunchKind, name: NameId, stream: StreamId, work: Work) {
-        let Work { accesses, gap, blocks, bytes } = work;
+        self.name_host_destinations(&work);
+        let Work { accesses, gap, blocks, bytes, .. } = work;
         let id = self.next_launch();
         self.note = Note { name, launch: id, stream: Some(stream), bytes };
         if self.shared.needs.checks {
             self.emit(Kind::Launch(Launch { id, name, kind, stream, accesses, gap, blocks }));
+        }
+    }
+
+    /// Says which of the memory that `work` writes is the host's. The work itself must follow.
+    pub fn name_host_destinations(&mut self, work: &Work) {
+        if self.shared.needs.checks {
+            work.host_destinations.iter().for_each(|&span| self.emit(Kind::HostDestination(span)));
         }
     }
 
@@ -187,6 +195,8 @@ pub struct Work {
     pub blocks: u32,
     /// What a copy or a collective moves.
     pub bytes: u64,
+    /// The host memory that a copy writes.
+    pub host_destinations: Vec<Span>,
 }
 
 impl Work {

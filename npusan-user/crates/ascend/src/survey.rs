@@ -152,7 +152,8 @@ impl Survey {
             {
                 lifetimes &= site.stake != Stake::Lifetimes;
                 let why = format!("in libtorch_npu.so, {missing}");
-                let partial = Blindness { check: Check::Lifetimes, off: false, why: why.clone() };
+                // Without such a site a finding lacks a line, but none is missed.
+                let partial = Blindness { check: Check::Stacks, off: false, why: why.clone() };
                 self.blind.push(site.stake.blindness(why).unwrap_or(partial));
             }
         }

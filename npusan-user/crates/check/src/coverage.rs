@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use npusan_activity::limit::Cost;
 use npusan_activity::{
-    Blindness, Check, Cut, Gap, LaunchKind, NameId, Overflow, Overflows, ProcessId, StackId, limit,
+    Blindness, Check, Cut, Gap, LaunchKind, NameId, Overflows, ProcessId, StackId, limit,
 };
 
 limit!(ROWS = "rows of the coverage": 4096, "rows in each of its lists",
@@ -123,13 +123,6 @@ impl Coverage {
         let has_room = !ROWS.is_reached(self.blind.len()) || !self.blind.iter().any(alike);
         if has_room && !self.blind.iter().any(listed) {
             self.blind.push((process, blindness.clone()));
-        }
-    }
-
-    pub(crate) fn count_dropped(&mut self, table: &'static str, count: usize) {
-        if count > 0 {
-            let (limit, count) = (table.into(), count as u64);
-            self.overflows.add(&Overflow { limit, cost: Cost::Hides, count });
         }
     }
 }

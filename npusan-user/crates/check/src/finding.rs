@@ -47,10 +47,21 @@ pub enum Doubt {
     UnseenOrdering,
     /// The block is still alive, and may yet be recorded or awaited.
     StillAlive,
+    /// Watching ended before the freed block's stream worked again, so it may yet have waited.
+    OwnerIdle,
+    /// The memory lies in an opaque graph's pool, but may not be that graph's.
+    GraphPool,
+    /// The tensor is old enough to be an input of an opaque graph.
+    StaticInput,
+    /// A capture may have begun before watching did, and captured work does not run.
+    MayBeCaptured,
+    /// The host may have seen the work finish, by polling a word that the stream downloads.
+    MayBePolled,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Party {
+    /// `NameId::NONE` is the replay of a graph, of which no single node can be named.
     pub op: NameId,
     /// `None` is the host.
     pub stream: Option<StreamId>,

@@ -1,42 +1,51 @@
 //! The checker: activities in, findings out, and no I/O. docs/model.md states the model.
 //!
-//! Two accesses conflict if they share a byte and one writes. A conflict is a bug unless a chain of
-//! stream order, waits and host syncs leads from one to the other, which vector clocks decide
-//! (`clock`, `order`). Every shortcut errs towards silence: history may be forgotten, but an
-//! ordering never is, unless all history goes with it.
+//! Two accesses conflict if they share a byte and one of them writes. A conflict is a bug unless a
+//! chain of stream order, waits and host syncs leads from one to the other, which vector clocks
+//! decide. A conflict that something unseen could have ordered is only a warning. Whatever could
+//! hide a conflict is counted in the coverage, so that such a run is not called clean. History may
+//! be dropped at a limit, but an ordering never is, unless all history goes with it.
+//!
+//! To read it from the top: `process` routes activities; `interval` holds all that a cut ends, and
+//! checks work in its turn; `order` decides what happens before what; `memory` holds the blocks and
+//! their shadow; `graph` holds captures; and `verdict` makes findings of what the checks detect.
 
-mod blocks;
+mod case;
 mod clock;
 mod coverage;
-mod events;
+mod ending;
 mod finding;
+mod findings;
+mod footprint;
+mod frees;
 mod graph;
-mod launches;
-mod ledger;
-mod lifetimes;
+mod interval;
+mod launch;
+mod limits;
+mod memory;
 mod order;
+mod part;
 mod process;
-mod schedule;
-mod shadow;
+mod ranges;
+mod recent;
+mod replay;
 mod shape;
-mod signals;
 mod span_map;
-mod syncs;
+mod static_inputs;
 #[cfg(test)]
 mod tests;
-mod uploads;
+mod unseen_work;
 mod usage;
 mod verdict;
-mod waits;
 
 pub use coverage::{Beside, Blindspot, Coverage};
 pub use finding::{Allocation, Doubt, Edge, Finding, FindingKind, Node, Party, Place, Slip};
-use ledger::Ledger;
-use npusan_activity::{Activity, Cut, Kind, ProcessId};
-use process::Process;
+use findings::Results;
+use npusan_activity::{Activity, Catalog, Cut, Kind, ProcessId, limit};
+use process::ProcessChecker;
 use rustc_hash::FxHashMap;
 
-const MAX_PROCESSES: usize = 1024;
+limit!(PROCESSES = "processes": 1024, "processes at once", Hides("Further ones are not checked"));
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -46,21 +55,22 @@ pub struct Options {
 
 pub struct Checker {
     options: Options,
-    processes: FxHashMap<ProcessId, Box<Process>>,
+    processes: FxHashMap<ProcessId, Box<ProcessChecker>>,
     /// Some process was refused, so a new one may be one whose start was missed.
     overflowed: bool,
-    ledger: Ledger,
+    results: Results,
 }
 
 impl Checker {
     pub fn new(options: Options) -> Self {
-        let (processes, ledger) = Default::default();
-        Self { options, processes, overflowed: false, ledger }
+        let (processes, results) = Default::default();
+        Self { options, processes, overflowed: false, results }
     }
 
-    /// Takes any sequence at all, of any number of processes.
-    pub fn observe(&mut self, activity: &Activity) {
-        self.ledger.next_activity();
+    /// Takes any sequence at all, of any number of processes. `catalog` gives the lines of stacks.
+    pub fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
+        self.results.findings.next_activity();
+        let coverage = &mut self.results.coverage;
         match &activity.kind {
             Kind::Name { .. }
             | Kind::Stack { .. }
@@ -70,45 +80,57 @@ impl Checker {
             | Kind::Download(_)
             | Kind::Unwatched(_)
             | Kind::CommandFailed(_) => return,
-            Kind::Overflow(overflow) => return self.ledger.coverage.overflows.add(overflow),
+            Kind::Overflow(overflow) => return coverage.overflows.add(overflow),
             Kind::End { exited } => {
                 if let Some(process) = self.processes.remove(&activity.process) {
-                    process.end(activity, *exited, self.options, &mut self.ledger);
+                    process.end(
+                        activity,
+                        *exited,
+                        self.options.check_live,
+                        catalog,
+                        &mut self.results,
+                    );
                 }
                 return;
             }
             Kind::ShuttingDown if !self.options.check_live => return,
-            Kind::Cut(cut) => self.ledger.coverage.count_cut(*cut),
-            Kind::Blind(blindness) => self.ledger.coverage.note_blind(activity.process, blindness),
+            Kind::Cut(cut) => coverage.count_cut(*cut),
+            Kind::Blind(blindness) => coverage.note_blind(activity.process, blindness),
             _ => {}
         }
         match self.processes.get_mut(&activity.process) {
-            Some(process) => process.observe(activity, &mut self.ledger),
-            None => self.admit(activity),
+            Some(process) => process.observe(activity, catalog, &mut self.results),
+            None => self.admit(activity, catalog),
         }
     }
 
-    fn admit(&mut self, activity: &Activity) {
-        if self.processes.len() >= MAX_PROCESSES {
+    fn admit(&mut self, activity: &Activity, catalog: &Catalog) {
+        if !self.results.overflows().admit(&PROCESSES, self.processes.len()) {
             self.overflowed = true;
-            return self.ledger.coverage.count_dropped("processes", 1);
+            return;
         }
-        let mut process = Box::new(Process::new(activity.process));
+        let mut process = Box::new(ProcessChecker::new(activity.process));
         if self.overflowed {
             let cut = Activity { kind: Kind::Cut(Cut::Attach), ..*activity };
-            process.observe(&cut, &mut self.ledger);
+            process.observe(&cut, catalog, &mut self.results);
         }
-        process.observe(activity, &mut self.ledger);
+        process.observe(activity, catalog, &mut self.results);
         self.processes.insert(activity.process, process);
     }
 
     /// Findings and warnings. The list only grows; counts and details change in place.
     pub fn findings(&self) -> &[Finding] {
-        self.ledger.findings()
+        self.results.findings.all()
+    }
+
+    /// A rule hides the finding at `index`, so it is to take no room from others. Call it at most
+    /// once for each.
+    pub fn suppress(&mut self, index: usize) {
+        self.results.findings.suppress(index);
     }
 
     pub fn coverage(&self) -> &Coverage {
-        &self.ledger.coverage
+        &self.results.coverage
     }
 
     /// The latest launches not yet known to have finished, oldest first. A graph's replay is one

@@ -1,255 +1,434 @@
-//! All that is known of one process, the dispatch of its activities, and what a cut leaves of it.
+//! The checker of one process. It routes each activity to a capture or to the present interval, and
+//! keeps what outlives a cut: the graphs, and which pools are theirs.
 
-use npusan_activity::{Activity, Check, Cut, Kind, ProcessId, StreamId, StreamInfo};
-use rustc_hash::FxHashMap;
+use npusan_activity::{
+    Activity, Block, Catalog, Check, Cut, GraphId, Guards, Kind, Launch, NameId, Origin, ProcessId,
+    Replay, Span, StreamId, limit,
+};
 
-use super::blocks::Blocks;
-use super::clock::{Lane, Opener, Seq, Stamp};
-use super::events::{Events, Ordering};
-use super::graph::{Captures, Graphs, ReplayEnds, Runs};
-use super::launches::{Ranges, Recent};
-use super::ledger::Ledger;
-use super::order::{MAX_LANES, Order};
-use super::schedule::{Backlog, Op};
-use super::shadow::Shadow;
-use super::shape::Shapes;
-use super::signals::{MAX_SIGNAL_ITEMS, Signals};
-use super::syncs::{MAX_SYNCING_THREADS, Syncs};
-use super::uploads::Uploads;
-use super::verdict::{Ending, Suspects};
-use super::waits::Waits;
-use super::{Options, Place};
+use crate::clock::View;
+use crate::finding::{Doubt, Party, Place};
+use crate::findings::Results;
+use crate::graph::{Captures, GraphPools, Graphs, OpaqueGraphs};
+use crate::interval::Interval;
+use crate::launch::{self, Destinations};
+use crate::memory::{Freed, PoolBlock};
+use crate::order::Ordering;
+use crate::part::Part;
+use crate::ranges::Ranges;
+use crate::recent::Recent;
+use crate::shape::between;
+use crate::usage::Source;
+use crate::verdict::Ending;
+use crate::{ending, replay};
 
-const MAX_STREAMS: usize = 1 << 16;
-/// How long a capture whose beginning was missed is taken to last, at most.
-const PROBATION_NS: u64 = 5_000_000_000;
+limit!(DESTINATIONS = "host destinations of a launch": 4096, "ranges",
+    Detail("Further ones may be taken for inputs of an opaque graph"));
 
-#[derive(Clone, Copy, Default)]
-pub struct Stream {
-    pub info: StreamInfo,
-    /// Its pool may hold a graph's private blocks.
-    pub has_captured: bool,
-}
-
+/// What the activities so far say of the next ones. A cut ends it along with the interval.
 #[derive(Default)]
-pub struct Process {
-    // These outlive a cut.
-    pub id: ProcessId,
-    /// Of the activity in hand.
-    pub now: Place,
-    seq: Seq,
-    pub races_off: bool,
-    pub lifetimes_off: bool,
-    pub after_cut: bool,
-    /// It has used flags, notifies or values, so a wait from before a cut may still be open.
-    pub waits_early: bool,
-    pub replayed_opaque: bool,
-    pub has_pool: bool,
-    pub graphs_captured: u32,
-    /// Until then, what looks like work may belong to a capture whose beginning was missed.
-    pub probation_end: Option<u64>,
-    streams: FxHashMap<StreamId, Stream>,
-    pub shapes: Shapes,
-    pub events: Events,
-    pub captures: Captures,
-    pub graphs: Graphs,
-
-    // A cut ends these.
-    pub order: Order,
-    pub backlog: Backlog,
-    pub signals: Signals,
-    pub syncs: Syncs,
-    pub shadow: Shadow,
-    pub runs: Runs,
-    pub replay_ends: ReplayEnds,
-    pub blocks: Blocks,
-    pub uploads: Uploads,
-    pub suspects: Suspects,
-    pub waits: Waits,
-    pub recent: Recent,
-    pub ranges: Ranges,
+struct Context {
+    ranges: Ranges,
+    recent: Recent,
+    /// The host memory that the next launch or host access writes.
+    host_destinations: Vec<Span>,
 }
 
-impl Process {
+/// What has been seen of the process at some time, which makes some conflicts unprovable.
+#[derive(Default)]
+struct Sightings {
+    pool_block: bool,
+    opaque_replay: bool,
+    /// How many captures have ended.
+    graphs: u32,
+}
+
+pub struct ProcessChecker {
+    interval: Interval,
+    context: Context,
+    captures: Captures,
+    graphs: Graphs,
+    opaque_graphs: OpaqueGraphs,
+    pools: GraphPools,
+    seen: Sightings,
+}
+
+impl ProcessChecker {
     pub fn new(id: ProcessId) -> Self {
-        Self { id, ..Self::default() }
+        let (context, captures, graphs, opaque_graphs, pools, seen) = Default::default();
+        Self { interval: Interval::new(id), context, captures, graphs, opaque_graphs, pools, seen }
     }
 
-    pub fn observe(&mut self, activity: &Activity, out: &mut Ledger) {
-        self.now = place(activity);
-        if self.probation_end.is_some_and(|end| activity.time > end) {
-            self.probation_end = None;
-            self.review_suspects(out);
-        }
-        self.dispatch(&activity.kind, out);
-        if let Some(table) = self.overflow() {
-            // What does not fit may be an ordering, so it counts as lost.
-            out.coverage.count_dropped(table, 1);
-            self.cut(Cut::Loss(0), out);
+    pub fn observe(&mut self, activity: &Activity, catalog: &Catalog, results: &mut Results) {
+        self.interval.begin_activity(place(activity), results);
+        self.dispatch(&activity.kind, catalog, results);
+        if let Some(limit) =
+            self.interval.end_activity(results).or_else(|| self.captures.passed_limit())
+        {
+            results.overflows().count(limit, 1);
+            self.lose(results);
         }
     }
 
-    fn dispatch(&mut self, kind: &Kind, out: &mut Ledger) {
+    pub fn end(
+        mut self,
+        activity: &Activity,
+        exited: bool,
+        check_live: bool,
+        catalog: &Catalog,
+        results: &mut Results,
+    ) {
+        self.interval.begin_activity(place(activity), results);
+        if check_live {
+            ending::check_live_blocks(exited, &mut self.interval, results);
+        }
+        let ending = if exited { Ending::Exit } else { Ending::Pause };
+        ending::close(ending, &mut self.interval, &self.pools, catalog, results);
+    }
+
+    pub fn pending(&self) -> Vec<Party> {
+        self.context.recent.pending(self.interval.lanes().host())
+    }
+
+    fn dispatch(&mut self, kind: &Kind, catalog: &Catalog, results: &mut Results) {
+        let now = self.interval.now();
         match *kind {
-            Kind::Launch(ref launch) => self.launch(launch, out),
-            Kind::HostAccess { name, ref accesses } => self.host_access(name, accesses, out),
-            Kind::Sample { stream, ref pieces } => self.uploads.stage(stream, pieces),
-
-            Kind::Alloc(block) => self.allocate(block, out),
-            Kind::Free { block, ref guards } => self.free(block, guards, out),
-            Kind::RecordStream { address, stream } => {
-                self.blocks.record_stream(address, stream, self.now);
+            Kind::Launch(ref launch) => self.launch(launch, results),
+            Kind::HostAccess { name, ref accesses } => {
+                let (source, host) = (self.source(name, None), &self.context.host_destinations);
+                let destinations = Destinations { host, opaque_graphs: &self.opaque_graphs };
+                launch::on_host(accesses, source, destinations, &mut self.interval, results);
+                self.context.host_destinations.clear();
             }
-            Kind::EraseStream { address, stream } => self.blocks.erase_stream(address, stream),
+            Kind::Sample { stream, ref pieces } => self.interval.uploads().stage(stream, pieces),
+            Kind::HostDestination(span) => self.context.note_host_destination(span),
 
-            Kind::EventCreated { event, kind } => self.create_event(event, kind),
-            Kind::EventDestroyed { event } => self.destroy_event(event),
-            Kind::Record { event, stream } => self.order(stream, Ordering::Record(event), out),
-            Kind::Wait { event, stream } => self.order(stream, Ordering::Wait(event), out),
-            Kind::Reset { event, stream } => self.order(stream, Ordering::Reset(event), out),
+            Kind::Alloc(block) => self.allocate(addressable(block), results),
+            Kind::Free { block, ref guards } => self.free(addressable(block), guards, results),
+            Kind::RecordStream { address, stream } => {
+                self.interval.memory().0.blocks_mut().record_stream(address, stream, now);
+            }
+            Kind::EraseStream { address, stream } => {
+                self.interval.memory().0.blocks_mut().erase_stream(address, stream);
+            }
+
+            Kind::EventCreated { event, kind } => {
+                self.captures.forget_record(event);
+                let (events, schedule) = self.interval.events();
+                events.create(event, kind, schedule);
+            }
+            Kind::EventDestroyed { event } => {
+                self.captures.forget_record(event);
+                let (events, schedule) = self.interval.events();
+                events.destroy(event, schedule);
+            }
+            Kind::Record { event, stream } => self.order(stream, Ordering::Record(event), results),
+            Kind::Wait { event, stream } => self.order(stream, Ordering::Wait(event), results),
+            Kind::Reset { event, stream } => self.order(stream, Ordering::Reset(event), results),
             Kind::ValueWrite { address, value, stream } => {
-                self.order(stream, Ordering::ValueWrite { address, value }, out);
+                self.order(stream, Ordering::ValueWrite { address, value }, results);
             }
             Kind::ValueWait { address, value, until, stream } => {
-                self.order(stream, Ordering::ValueWait { address, value, until }, out);
+                self.order(stream, Ordering::ValueWait { address, value, until }, results);
             }
-            Kind::SyncBegin(scope) => self.begin_sync(scope, out),
-            Kind::SyncEnd { done } => self.end_sync(done, out),
+            Kind::SyncBegin(scope) => self.interval.begin_sync(scope),
+            Kind::SyncEnd { done } => self.interval.end_sync(done, results),
+            Kind::CallbackBegin(run) => self.interval.begin_callback(run, results),
+            Kind::CallbackEnd => self.interval.end_callback(results),
 
-            Kind::CaptureBegin { stream } => self.begin_capture(stream),
-            Kind::CaptureEnd { stream, graph } => self.end_capture(stream, graph, out),
+            Kind::CaptureBegin { stream } => {
+                self.pools.note_capturing(stream);
+                self.captures.begin(stream, self.interval.schedule().lanes_mut().tick());
+            }
+            Kind::CaptureEnd { stream, graph } => self.end_capture(stream, graph, results),
             Kind::GroupBegin { stream } => self.captures.begin_group(stream),
             Kind::GroupEnd { stream, group } => self.captures.end_group(stream, group),
             Kind::UpdateBegin { stream, group } => self.captures.begin_update(stream, group),
-            Kind::UpdateEnd { stream } => self.end_update(stream, out),
-            Kind::Replay(ref replay) => self.replay(replay, out),
-            Kind::GraphDestroyed { graph } => self.destroy_graph(graph, out),
+            Kind::UpdateEnd { stream } => self.end_update(stream, results),
+            Kind::Replay(ref replay) => self.replay(replay, results),
+            Kind::GraphDestroyed { graph } => {
+                self.opaque_graphs.forget_graph(graph);
+                self.destroy_graph(graph, results);
+            }
+            Kind::GraphPool { graph, pool, sole_user } => {
+                self.pools.note_pool(pool);
+                self.opaque_graphs.note_graph(graph, pool, sole_user);
+            }
+            Kind::PoolContents(ref contents) => self.opaque_graphs.note_contents(contents),
 
             Kind::Stream { stream, info } => {
-                self.stream_mut(stream).info = info;
-                self.order.describe(stream, info);
+                self.interval.schedule().lanes_mut().describe(stream, info)
             }
             Kind::StreamDestroyed { stream } => {
-                self.streams.remove(&stream);
-                self.order.close(stream);
+                self.interval.schedule().lanes_mut().destroy(stream)
             }
-            Kind::Cut(cut) => self.cut(cut, out),
-            // Only under `check_live`. The syncs that follow would hide every use.
-            Kind::ShuttingDown => self.check_live(true, out),
-            Kind::Blind(ref blindness) => {
-                self.races_off |= blindness.off && blindness.check == Check::Races;
-                self.lifetimes_off |= blindness.off && blindness.check == Check::Lifetimes;
-            }
-            Kind::RangeBegin { name } => self.ranges.begin(self.now.thread, name),
-            Kind::RangeEnd { name } => self.ranges.end(self.now.thread, name),
+            Kind::Cut(cut) => self.cut(cut, catalog, results),
+            // This arrives only under `check_live`. The syncs that follow would hide every use.
+            Kind::ShuttingDown => ending::check_live_blocks(true, &mut self.interval, results),
+            Kind::Blind(ref blindness) if blindness.off => match blindness.check {
+                Check::Races => self.interval.switch_races_off(),
+                Check::Lifetimes => self.interval.memory().0.switch_lifetimes_off(),
+                Check::Stacks | Check::Latency => {}
+            },
+            Kind::RangeBegin { name } => self.context.ranges.begin(now.thread, name),
+            Kind::RangeEnd { name } => self.context.ranges.end(now.thread, name),
             _ => {}
         }
     }
 
-    fn order(&mut self, stream: StreamId, ordering: Ordering, out: &mut Ledger) {
-        if !self.capture_ordering(stream, ordering) {
-            let lane = self.lane(stream, out);
-            self.order_lane(lane, ordering, out);
-        }
+    fn source(&self, op: NameId, stream: Option<StreamId>) -> Source {
+        let at = self.interval.now();
+        Source { op, stream, at, range: self.context.ranges.innermost(at.thread) }
     }
 
-    pub fn end(mut self, activity: &Activity, exited: bool, options: Options, out: &mut Ledger) {
-        self.now = place(activity);
-        while self.give_up_oldest(out) {}
-        if options.check_live {
-            self.check_live(exited, out);
-        }
-        self.close_suspects(if exited { Ending::Exit } else { Ending::Pause }, out);
-    }
-
-    pub(super) fn tick(&mut self) -> Seq {
-        self.seq += 1;
-        self.seq
-    }
-
-    pub(super) fn stamp(&mut self, lane: Lane) -> Stamp {
-        Stamp { lane, seq: self.tick() }
-    }
-
-    pub(super) fn stream(&self, id: StreamId) -> Stream {
-        self.streams.get(&id).copied().unwrap_or_default()
-    }
-
-    pub(super) fn stream_mut(&mut self, id: StreamId) -> &mut Stream {
-        self.streams.entry(id).or_default()
-    }
-
-    pub(super) fn lane(&mut self, stream: StreamId, out: &mut Ledger) -> Lane {
-        self.order.lane(stream, 0).unwrap_or_else(|| {
-            let info = self.stream(stream).info;
-            let lane = self.order.open(stream, 0, info);
-            if self.after_cut && !self.syncs.has_drained(info) {
-                self.inherit_unknown(lane, self.waits_early, out);
-            }
-            lane
-        })
-    }
-
-    /// The lane's next work follows something from before the last cut: if `gated`, perhaps a
-    /// wait that is still open.
-    pub(super) fn inherit_unknown(&mut self, lane: Lane, gated: bool, out: &mut Ledger) {
-        let at = self.stamp(lane);
-        let drained = self.syncs.has_drained(self.order.track(lane).info);
-        if !drained {
-            self.order.track_mut(lane).unknown_until = at.seq;
-        }
-        self.submit(at, if gated { Op::Gate(Opener::Signal) } else { Op::Nothing }, out);
-    }
-
-    /// The table, if any, that is too full to go on with.
-    fn overflow(&mut self) -> Option<&'static str> {
-        if self.streams.len() > MAX_STREAMS {
-            self.streams.clear();
-            return Some("streams");
-        }
-        let tables = [
-            ("streams", self.order.tracks.len() > MAX_LANES),
-            ("events", !self.events.make_room(&self.order.host)),
-            ("flags and values", self.signals.size() > MAX_SIGNAL_ITEMS),
-            ("syncing threads", self.syncs.threads() > MAX_SYNCING_THREADS),
-            ("captures", self.captures.is_overfull()),
-        ];
-        tables.into_iter().find_map(|(table, full)| full.then_some(table))
-    }
-
-    pub(super) fn cut(&mut self, cut: Cut, out: &mut Ledger) {
-        if let Cut::Window { .. } = cut {
-            self.close_suspects(Ending::Pause, out);
-            self.captures.interrupt();
+    fn launch(&mut self, launch: &Launch, results: &mut Results) {
+        let (source, interval) =
+            (self.source(launch.name, Some(launch.stream)), &mut self.interval);
+        if self.captures.diverts(launch.stream) {
+            let accesses = launch::captured(launch, interval, results);
+            self.captures.launch(launch, interval.schedule().lanes_mut().tick(), source, accesses);
         } else {
-            self.close_suspects(Ending::Loss, out);
-            (self.captures, self.graphs) = Default::default();
+            let Context { recent, host_destinations: host, .. } = &mut self.context;
+            let destinations = Destinations { host, opaque_graphs: &self.opaque_graphs };
+            launch::eager(launch, source, destinations, interval, recent, results);
         }
-        // Even a window can open inside an update, whose launches would then pass for work.
-        self.probation_end = Some(self.now.time.saturating_add(PROBATION_NS));
-        self.forget(out);
+        self.context.host_destinations.clear();
     }
 
-    /// The end of a capture or an update whose beginning was missed: some of what passed for work
-    /// since the last cut never ran.
-    pub(super) fn retract(&mut self, out: &mut Ledger) {
-        if self.after_cut {
-            self.suspects = Suspects::default();
-            self.forget(out);
+    fn order(&mut self, stream: StreamId, call: Ordering, results: &mut Results) {
+        if self.captures.is_empty() || !self.capture_ordering(stream, call) {
+            let lane = self.interval.schedule().lane(stream);
+            self.interval.order(lane, call, results);
         }
     }
 
-    fn forget(&mut self, out: &mut Ledger) {
-        out.coverage.count_dropped("work held at a cut", self.backlog.ops);
-        self.after_cut = true;
-        self.events.cut();
-        self.signals = Signals::after_cut();
-        (self.order, self.backlog, self.syncs, self.waits) = Default::default();
-        (self.shadow, self.runs, self.blocks, self.uploads) = Default::default();
-        (self.recent, self.ranges, self.replay_ends) = Default::default();
+    /// Returns false if the call is no part of a capture, and so takes effect now.
+    fn capture_ordering(&mut self, stream: StreamId, call: Ordering) -> bool {
+        let now = self.interval.now();
+        let (events, schedule) = self.interval.events();
+        let seq = schedule.lanes_mut().tick();
+        match call {
+            Ordering::Record(event) => self.captures.forget_record(event),
+            Ordering::Wait(event)
+                if self.captures.wait(stream, event, seq, now, schedule.waits_mut()) =>
+            {
+                self.pools.note_capturing(stream);
+                return true;
+            }
+            _ => {}
+        }
+        if !self.captures.is_capturing(stream) {
+            return false;
+        }
+        if events.capture(call, schedule) {
+            self.captures.external(stream, call, seq);
+        } else if let Ordering::Record(event) = call {
+            self.captures.record(stream, event, seq, now);
+        }
+        true
+    }
+
+    fn allocate(&mut self, block: Block, results: &mut Results) {
+        if block.span.len == 0 {
+            return;
+        }
+        let now = self.interval.now();
+        let Some(owner) = block.origin.owner() else {
+            self.interval.overwrite(block.span);
+            return self.interval.memory().0.allocate_in_runtime(
+                block.span,
+                now,
+                results.overflows(),
+            );
+        };
+        self.seen.pool_block = true;
+        let is_private = self.pools.allocate(block.origin, self.captures.is_capturing(owner));
+        // The allocator gives a capturing stream blocks of its graph's pool only.
+        if matches!(block.origin, Origin::KnownPool { private: None, .. })
+            && self.interval.lanes().is_after_cut()
+        {
+            let lane = self.interval.schedule().lane(owner);
+            self.interval.schedule().lanes_mut().note_eager(lane);
+        }
+        let (memory, lanes, _) = self.interval.memory();
+        let seq = lanes.tick();
+        let pool_block = PoolBlock::new(owner, now, is_private.then_some(seq));
+        memory.allocate_in_pool(block.span, pool_block, seq, lanes.finished(), results.overflows());
+    }
+
+    fn free(&mut self, block: Block, guards: &Guards, results: &mut Results) {
+        if block.origin.owner().is_some() && block.span.len == 0 {
+            return;
+        }
+        self.interval.make_room_for_free(results);
+        let now = self.interval.now();
+        let (memory, lanes, _) = self.interval.memory();
+        let freed = memory.take_block(block, guards, lanes.tick(), now);
+        match block.origin.owner() {
+            Some(owner) => self.free_to_pool(freed, owner, results),
+            None => self.free_to_runtime(freed, results),
+        }
+    }
+
+    fn free_to_pool(&mut self, mut freed: Freed, owner: StreamId, results: &mut Results) {
+        self.seen.pool_block = true;
+        if self.pools.holds(&freed) && self.interval.memory().0.checks_lifetimes() {
+            return self.captures.free_private(&freed, results.overflows());
+        }
+        self.free_under_graphs(&freed, true, results);
+        let lane = self.interval.schedule().lane(owner);
+        let (memory, lanes, covered) = self.interval.memory();
+        // An old block may be the output of a graph that has not been replayed since the cut.
+        let may_be_a_graphs = match freed.origin {
+            Origin::Pool { .. } => self.seen.opaque_replay && lanes.launches(lane)[0] == 0,
+            _ => freed.pool().is_some(),
+        };
+        freed.doubt =
+            (may_be_a_graphs && freed.allocation.allocated.is_none()).then_some(Doubt::GraphPool);
+        memory.free_to_pool(
+            freed,
+            View { host: lanes.host(), ..lanes.view(lane) },
+            covered,
+            results.overflows(),
+        );
+    }
+
+    fn free_to_runtime(&mut self, freed: Freed, results: &mut Results) {
+        let span = freed.allocation.span;
+        // A pool's memory can come back under the same blocks, as when a service sleeps and wakes.
+        let pooled = self.interval.memory().0.blocks().holds_pool(span)
+            || (freed.allocation.allocated.is_none() && self.seen.pool_block);
+        self.free_under_graphs(&freed, !pooled, results);
+        self.opaque_graphs.release(span);
+        self.interval.overwrite(span);
+        let (memory, lanes, _) = self.interval.memory();
+        let cases = memory.free_to_runtime(freed, lanes.host(), results.overflows());
+        self.interval.report(cases, results);
+    }
+
+    /// The block's uses by running graphs become ordinary history, for the rules of a free to see.
+    /// If it is gone `for_good`, those graphs may not be replayed again.
+    fn free_under_graphs(&mut self, freed: &Freed, for_good: bool, results: &mut Results) {
+        let (memory, lanes, _) = self.interval.memory();
+        if !memory.checks_lifetimes() {
+            return;
+        }
+        let borrowers = self.graphs.borrowers(freed.allocation.span);
+        for (part, index) in &borrowers {
+            memory.history_mut().restore_access(
+                part,
+                *index,
+                lanes.finished(),
+                results.overflows(),
+            );
+        }
+        if for_good {
+            self.graphs.note_freed(&borrowers, freed.seq, &freed.allocation);
+            self.captures.free_borrowed(freed);
+        }
+    }
+
+    fn end_capture(&mut self, stream: StreamId, id: Option<GraphId>, results: &mut Results) {
+        let was_seen_to_begin = self.captures.is_capturing(stream);
+        let capture = self.captures.end(stream);
+        if !was_seen_to_begin || capture.as_ref().is_some_and(|capture| capture.is_interrupted()) {
+            self.pools.note_capturing(stream);
+            self.retract();
+        }
+        let Some(id) = id else { return };
+        self.destroy_graph(id, results);
+        self.seen.graphs = self.seen.graphs.saturating_add(1);
+        let mut cases = Vec::new();
+        if let Some(graph) =
+            capture.and_then(|it| self.graphs.add((id, self.seen.graphs), it, &mut cases))
+        {
+            graph.check_within(&mut cases, &mut results.coverage);
+        }
+        self.interval.report(cases, results);
+    }
+
+    fn end_update(&mut self, stream: StreamId, results: &mut Results) {
+        let Some(update) = self.captures.end_update(stream) else { return self.retract() };
+        if let Some(replaced) = self.graphs.update(update) {
+            self.retire(&replaced, results);
+        }
+    }
+
+    fn destroy_graph(&mut self, id: GraphId, results: &mut Results) {
+        self.interval.syncs().forget_graph(id);
+        if let Some(graph) = self.graphs.remove(id) {
+            graph.parts().for_each(|part| self.retire(&part, results));
+        }
+    }
+
+    fn retire(&mut self, part: &Part, results: &mut Results) {
+        let (memory, lanes, _) = self.interval.memory();
+        memory.history_mut().retire(part, lanes.finished(), results.overflows());
+    }
+
+    fn replay(&mut self, replay: &Replay, results: &mut Results) {
+        // No node can stand for a graph within a graph.
+        if self.captures.diverts(replay.stream) {
+            return self.captures.spoil(replay.stream);
+        }
+        let (source, interval) =
+            (self.source(NameId::NONE, Some(replay.stream)), &mut self.interval);
+        let end = match self.graphs.get(replay.graph) {
+            Some(graph) => replay::known(&graph, replay, source, interval, results),
+            None => {
+                self.seen.opaque_replay = true;
+                replay::opaque(replay, source, &mut self.opaque_graphs, interval, results)
+            }
+        };
+        self.context.recent.push(end, source, None);
+    }
+
+    fn cut(&mut self, cut: Cut, catalog: &Catalog, results: &mut Results) {
+        // Frees were missed, and the pools are read again after each cut.
+        self.opaque_graphs = OpaqueGraphs::default();
+        if let Cut::Window { .. } = cut {
+            ending::close(Ending::Pause, &mut self.interval, &self.pools, catalog, results);
+            self.captures.interrupt();
+            self.start_interval();
+        } else {
+            self.lose(results);
+        }
+    }
+
+    /// Anything at all may have been missed, so every graph is opaque from now on.
+    fn lose(&mut self, results: &mut Results) {
+        self.interval.close_suspects(Ending::Loss, results);
+        (self.captures, self.graphs) = Default::default();
+        self.start_interval();
+    }
+
+    /// A capture or an update ends whose beginning was missed. Some of what passed for work since
+    /// the last cut never ran, so all suspects are dropped.
+    fn retract(&mut self) {
+        if self.interval.lanes().is_after_cut() {
+            self.start_interval();
+        }
+    }
+
+    fn start_interval(&mut self) {
+        self.interval.cut();
+        self.context = Context::default();
+    }
+}
+
+impl Context {
+    fn note_host_destination(&mut self, span: Span) {
+        if !DESTINATIONS.is_reached(self.host_destinations.len()) {
+            self.host_destinations.push(span);
+        }
     }
 }
 
 fn place(activity: &Activity) -> Place {
     Place { time: activity.time, thread: activity.thread, stack: activity.stack }
+}
+
+/// The part of `block` that lies in the address space.
+fn addressable(block: Block) -> Block {
+    Block { span: between(block.span.start, block.span.end()), ..block }
 }

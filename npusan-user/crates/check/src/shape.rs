@@ -8,12 +8,14 @@
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use npusan_activity::{Region, Span};
+use npusan_activity::{Region, Span, limit};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-const MAX_RANK: usize = 64;
-const MAX_SEARCH_STEPS: usize = 1 << 15;
+limit!(pub RANK = "impossible tensors": 64, "dimensions of a tensor, which must also fit the address space",
+    Hides("The access is ignored"));
+limit!(pub SEARCH = "overlap tests": 1 << 15, "search steps for one pair of strided tensors",
+    Hides("The two are taken not to meet"));
 const CACHED_SHAPES: usize = 1024;
 
 /// The multiples of `step` up to `last × step`.
@@ -57,7 +59,7 @@ impl Offsets {
     }
 
     fn contains(&self, offset: u128) -> Option<bool> {
-        let mut budget = MAX_SEARCH_STEPS;
+        let mut budget = SEARCH.size;
         search(offset, self.run, &self.terms, &mut budget)
     }
 }
@@ -109,7 +111,7 @@ impl Shape {
     /// `None` for a shape that no memory could hold.
     fn new(region: &Region) -> Option<Self> {
         let len = region.hull().len;
-        if len == u64::MAX || region.dims.len() > MAX_RANK {
+        if len == u64::MAX || region.dims.len() > RANK.size {
             return None;
         }
         let item = u128::from(region.item_size);
@@ -133,6 +135,14 @@ impl Shape {
     /// Whether it has no holes.
     pub fn is_dense(&self) -> bool {
         self.offsets.terms.is_empty()
+    }
+
+    /// For a shape whose bytes lie in equal, evenly spaced and disjoint stripes: the distance from
+    /// one stripe to the next, and the length of each one's hull.
+    pub fn stripes(&self) -> Option<(u64, u64)> {
+        let coarsest = self.offsets.terms.last()?;
+        let (period, width) = (coarsest.step as u64, self.len - coarsest.reach() as u64);
+        (width < period).then_some((period, width))
     }
 
     pub fn same_bytes(&self, other: &Self) -> bool {

@@ -112,8 +112,9 @@ impl Describer<'_> {
         let has_shape = matches!(party.access.extent, Extent::Exact | Extent::Indexed);
         let dims =
             |part: fn(&Dim) -> u64| has_shape.then(|| region.dims.iter().map(part).collect());
+        let is_whole_replay = party.op == NameId::NONE;
         Access {
-            op: self.operator(party.op),
+            op: if is_whole_replay { "(graph replay)".to_owned() } else { self.operator(party.op) },
             mode: match party.access.mode {
                 Mode::Read => "read",
                 Mode::Write => "write",
@@ -192,6 +193,24 @@ fn doubt(doubt: Doubt) -> &'static str {
              process, or a value that a kernel wrote"
         }
         Doubt::StillAlive => "the block is still alive, and may yet be recorded or awaited",
+        Doubt::OwnerIdle => {
+            "watching ended before the block's own stream worked again, and it may yet have waited"
+        }
+        Doubt::GraphPool => {
+            "the memory lies in a private pool, and npusan did not see which graph uses it; start \
+             the program with `npusan run` to get a verdict"
+        }
+        Doubt::StaticInput => {
+            "the tensor is old enough to be an input of the graph, whose capture was not seen; \
+             start the program with `npusan run` to get a verdict"
+        }
+        Doubt::MayBeCaptured => {
+            "a stream was not synced while npusan watched, so it may have been capturing a graph, \
+             and captured work does not run"
+        }
+        Doubt::MayBePolled => {
+            "the stream downloads a single word, which the host may have polled until it changed"
+        }
     }
 }
 

@@ -10,7 +10,7 @@ mod grouping;
 
 use grouping::Grouping;
 use npusan_activity::{Activity, Frame, NameId};
-use npusan_check::{self as check, FindingKind};
+use npusan_check::{self as check, Checker, FindingKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::describe::{Describer, Glossary};
@@ -70,26 +70,35 @@ impl Ledger {
     }
 
     /// Enters what the checker has found since the last call, and gives the findings that are new.
-    pub fn catch_up(&mut self, all: &[check::Finding], glossary: &Glossary) -> Vec<Finding> {
-        let known = self.bugs.len();
+    pub fn catch_up(&mut self, checker: &mut Checker, glossary: &Glossary) -> Vec<Finding> {
+        let (all, known, mut suppressed) = (checker.findings(), self.bugs.len(), Vec::new());
         let mut news: Vec<_> = all.iter().enumerate().skip(self.entered).collect();
         // A missing record_stream can join the group of a race that the same launch reveals.
         news.sort_by_key(|(_, facts)| (facts.time, facts.kind == FindingKind::MissingRecordStream));
         for (index, facts) in news {
-            self.enter(index, facts, glossary);
+            suppressed.extend(self.enter(index, facts, glossary).map(|_| index));
         }
         self.entered = all.len();
         let listed = (known..self.bugs.len()).filter(|&at| self.bugs[at].id != 0);
-        listed.filter_map(|at| self.describe_group(at, all, glossary)).collect()
+        let news = listed.filter_map(|at| self.describe_group(at, all, glossary)).collect();
+        suppressed.into_iter().for_each(|index| checker.suppress(index));
+        news
     }
 
-    fn enter(&mut self, index: usize, facts: &check::Finding, glossary: &Glossary) {
+    /// Gives the rule that suppresses it, if one does.
+    fn enter(
+        &mut self,
+        index: usize,
+        facts: &check::Finding,
+        glossary: &Glossary,
+    ) -> Option<usize> {
         let finding = describe(0, facts, &[facts], glossary);
         let (rule, severity) = (self.suppressions.first_match(&finding), finding.severity);
         let position = *self.by_key.entry(key(facts, rule, glossary)).or_insert(self.bugs.len());
         if let Some(bug) = self.bugs.get_mut(position) {
             bug.members.push(index);
-            return self.grouping.repeat(facts, position, glossary);
+            self.grouping.repeat(facts, position, glossary);
+            return rule;
         }
         let mut bug = Bug { id: 0, severity, rule, members: vec![index], related: Vec::new() };
         if rule.is_none() {
@@ -99,6 +108,7 @@ impl Ledger {
             }
         }
         self.bugs.push(bug);
+        rule
     }
 
     fn next_id(&mut self, severity: Severity) -> usize {

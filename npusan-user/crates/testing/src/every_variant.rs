@@ -129,6 +129,7 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         GraphPool { graph: graph, pool: PoolId(5), sole_user: true },
         PoolContents(Box::new(contents)),
         CallbackBegin(Some(CallbackRun { launch: 4, replay: 5 })),
+        CallbackEnd,
         HostDestination(SPAN),
     )
 }

@@ -2,7 +2,7 @@
 //!
 //! Such a copy happens at the callback's place in its stream, but is seen much later, on a thread
 //! of the runtime. So a callback reserves its place, and a probe on its function tells which one a
-//! thread is running. A copy that might be a callback's, but cannot be placed, is left unchecked.
+//! thread is running. A copy that might be a callback's, but cannot be placed, gives only warnings.
 //!
 //! A callback that runs also tells the host that its stream has got that far: programs free their
 //! buffers in one, or wake another thread. So it is a query of the stream, begun at its launch.
@@ -10,7 +10,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use npusan_activity::{
-    Accesses, Activity, Check, GraphId, Kind, Launch, LaunchKind, NameId, Replay, Scope, StreamId,
+    Accesses, Activity, CallbackRun, GraphId, Kind, Launch, LaunchKind, NameId, Replay, Scope,
+    StreamId,
 };
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, arg};
@@ -33,9 +34,6 @@ const MAX_GRAPHS: usize = 4096;
 /// How long everything after a callback waits for it to run, and then to end.
 const START_NS: u64 = 10_000_000_000;
 const QUIET_NS: u64 = 500_000_000;
-
-const UNPLACED: &str = "a blocking copy came from what may be a host callback that was queued \
-    unseen, so it was not checked";
 
 /// A function and its argument: all that shows when a callback starts.
 type Call = (u64, u64);
@@ -143,7 +141,9 @@ pub fn sites(table: &mut Table) {
     table.check(Site::export("aclrtProcessReport", 0).inside(Inside::Program).on_return(
         |cx, _, _| {
             end_running(cx);
-            cx.thread.runs_callbacks = false;
+            if std::mem::take(&mut cx.thread.runs_callbacks) {
+                cx.emit_now(Kind::CallbackEnd);
+            }
         },
     ));
 }
@@ -259,7 +259,9 @@ fn started(cx: &mut Cx, hit: &Hit) {
     end_running(cx);
     cx.thread.runs_callbacks = true;
     let (state, call) = (&mut cx.program.callbacks, (hit.instruction(), hit.arg(0)));
-    let Some(awaited) = state.awaited.get_mut(&call) else { return };
+    let Some(awaited) = state.awaited.get_mut(&call) else {
+        return cx.emit_now(Kind::CallbackBegin(None));
+    };
     let ambiguous = awaited.ambiguous;
     let candidates: Vec<Running> =
         awaited.runs.iter().take(if ambiguous { MAX_HELD } else { 1 }).copied().collect();
@@ -273,6 +275,8 @@ fn started(cx: &mut Cx, hit: &Hit) {
     if ambiguous {
         end_running(cx);
     }
+    let run = cx.thread.callback.map(|run| CallbackRun { launch: run.launch, replay: run.held });
+    cx.emit_now(Kind::CallbackBegin(run));
 }
 
 fn end_running(cx: &mut Cx) {
@@ -286,29 +290,30 @@ fn end_running(cx: &mut Cx) {
     }
 }
 
-/// Gives a blocking copy to the callback that makes it. Gives it back if it is the host's own.
-pub fn claim(
-    cx: &mut Cx,
-    mut accesses: Accesses,
-    download: Option<Kind>,
-) -> Option<(Accesses, Option<Kind>)> {
+/// A blocking copy that no known callback makes.
+pub struct Unclaimed {
+    pub accesses: Accesses,
+    pub download: Option<Kind>,
+    /// Its thread may be running a callback that was queued unseen.
+    pub may_be_callback: bool,
+}
+
+/// Gives a blocking copy to the callback that makes it, or else gives it back.
+pub fn claim(cx: &mut Cx, mut accesses: Accesses, download: Option<Kind>) -> Option<Unclaimed> {
     let state = &cx.program.callbacks;
     let all_probed =
         || state.functions.len() < MAX_FUNCTIONS && state.functions.values().all(Option::is_some);
     let foreign = !cx.thread.drives_streams && cx.origin.thread != cx.program.pid;
     let may_run_unseen = foreign && (cx.program.cut_at.is_some() || !all_probed());
     if !cx.thread.runs_callbacks && !may_run_unseen {
-        return Some((accesses, download));
+        return Some(Unclaimed { accesses, download, may_be_callback: false });
     }
     // Its own buffers come from the heap, and change hands unseen.
     accesses.retain(|access| cx.is_runtime_memory(access.region.start));
-    let download = download.map(|kind| cx.shared.activity(cx.program.id, cx.origin, kind));
     let run = cx.thread.callback.or_else(|| state.only_unprobed());
     let place = run.and_then(|run| cx.program.order.at(state.held.get(&run.held)?.ticket));
     let (Some(run), Some(place)) = (run, place) else {
-        cx.admit(Check::Races, UNPLACED);
-        cx.shared.out.extend(download);
-        return None;
+        return Some(Unclaimed { accesses, download, may_be_callback: true });
     };
     let mut kinds = place.iter_mut().map(|activity| &mut activity.kind);
     match kinds.find(|kind| matches!(kind, Kind::Launch(_) | Kind::Replay(_))) {
@@ -319,7 +324,7 @@ pub fn claim(
         },
         _ => {}
     }
-    place.extend(download);
+    place.extend(download.map(|kind| cx.shared.activity(cx.program.id, cx.origin, kind)));
     answer(cx.program, cx.shared, run.held, Query::Copied, true);
     None
 }

@@ -10,7 +10,8 @@ use npusan_activity::{
 use npusan_common::plan::{FRAME, STACK};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 
-use super::{callbacks, syncs, unknown};
+use super::callbacks::{self, Unclaimed};
+use super::{syncs, unknown};
 use crate::context::{Cx, Work};
 use crate::program::Note;
 use crate::site::{Site, Table};
@@ -71,7 +72,22 @@ impl Copy {
     }
 
     fn work(&self, cx: &Cx) -> Work {
-        Work { accesses: self.accesses(cx), bytes: self.bytes(), ..Work::default() }
+        let host_destinations = Vec::from_iter(self.host_destination(cx));
+        Work {
+            accesses: self.accesses(cx),
+            bytes: self.bytes(),
+            host_destinations,
+            ..Work::default()
+        }
+    }
+
+    fn host_destination(&self, cx: &Cx) -> Option<Span> {
+        let is_host = match self.kind {
+            UPLOAD | DEVICE_TO_DEVICE => false,
+            DOWNLOAD => true,
+            _ => !cx.is_device_memory(self.to.start),
+        };
+        (is_host && cx.is_pinned(self.to.start) != Some(false)).then(|| self.to.hull())
     }
 
     /// Whether its host memory is pinned, as it must be for the copy to be asynchronous.
@@ -218,6 +234,10 @@ fn batch_sites(table: &mut Table) {
                 accesses: copies.iter().flat_map(|copy| copy.accesses(cx)).collect(),
                 gap: ((copies.len() as u64) < call.arg(4)).then_some(Gap::UnseenTensors),
                 bytes: copies.iter().map(Copy::bytes).fold(0, u64::saturating_add),
+                host_destinations: copies
+                    .iter()
+                    .filter_map(|copy| copy.host_destination(cx))
+                    .collect(),
                 blocks: 0,
             };
             match stream {
@@ -261,11 +281,19 @@ pub(super) fn on_host(cx: &mut Cx, name: &str, work: Work, download: Option<Down
         return download.into_iter().for_each(|download| cx.emit(download));
     }
     // A queue thread's copy follows a sync of its own, which is left out, so this is too.
-    if let Some((accesses, download)) = callbacks::claim(cx, work.accesses, download)
+    if let Some(Unclaimed { accesses, download, may_be_callback }) =
+        callbacks::claim(cx, work.accesses.clone(), download)
         && !cx.on_queue
     {
+        if may_be_callback {
+            cx.emit(Kind::CallbackBegin(None));
+        }
+        cx.name_host_destinations(&work);
         cx.emit(Kind::HostAccess { name, accesses });
         download.into_iter().for_each(|download| cx.emit(download));
+        if may_be_callback && !cx.thread.runs_callbacks {
+            cx.emit(Kind::CallbackEnd);
+        }
     }
 }
 

@@ -75,6 +75,10 @@ impl Cx<'_> {
         DRIVER_ADDRESSES.iter().any(|range| range.contains(&address)) || self.is_allocated(address)
     }
 
+    pub fn is_device_memory(&self, address: u64) -> bool {
+        DEVICE_ADDRESSES.contains(&address)
+    }
+
     pub fn is_allocated(&self, address: u64) -> bool {
         self.program.memory.holding(address).is_some()
     }

@@ -46,7 +46,8 @@ pub fn sites(table: &mut Table) {
 /// As `Cx::launch`, for a download whose host memory torch_npu is about to look up.
 pub fn launch(cx: &mut Cx, name: NameId, stream: StreamId, work: Work, if_pageable: IfPageable) {
     finish(cx);
-    let Work { accesses, gap, blocks, bytes } = work;
+    cx.name_host_destinations(&work);
+    let Work { accesses, gap, blocks, bytes, .. } = work;
     let id = cx.next_launch();
     cx.note = Note { name, launch: id, stream: Some(stream), bytes };
     let launch = Launch { id, name, kind: LaunchKind::Copy, stream, accesses, gap, blocks };

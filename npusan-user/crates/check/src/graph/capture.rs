@@ -1,26 +1,18 @@
-//! Captures and updates under way: work that does not run, but becomes nodes.
+//! One capture under way: its nodes, the order among its branches, and the frees inside it.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
-use npusan_activity::{EventId, GroupId, Launch, StreamId};
+use npusan_activity::{EventId, GraphId, GroupId, Launch, LaunchKind, Overflows, StreamId};
 use rustc_hash::FxHashMap;
 
-use super::part::{Captured, NodeTouch, Nodes, Position};
-use crate::Allocation;
-use crate::clock::{Clock, Gate, Lane, Opener, Seq, Stamp};
-use crate::events::Ordering;
-use crate::launches::{writes_first, writes_host_unseen};
-use crate::ledger::Ledger;
-use crate::order::Mark;
-use crate::process::Process;
-use crate::signals::Test;
-
-/// Streams that are capturing or updating.
-const MAX_DIVERTED: usize = 256;
-const MAX_BRANCHES: usize = 64;
-/// Nodes, touches, steps and frees, of all captures and updates under way.
-const MAX_ITEMS: usize = 1 << 19;
+use crate::case::Case;
+use crate::clock::{Cause, Clock, Epoch, Lane, Seq, UnseenWait};
+use crate::finding::{Allocation, Doubt, Node, Place};
+use crate::frees::{PendingFrees, UnprotectedFree};
+use crate::memory::Freed;
+use crate::order::{Mark, Ordering, Test};
+use crate::part::{CapturedLaunch, NodeAccess, Nodes, Position, is_callback};
+use crate::usage::{InGraph, Source, Use, keep_latest};
 
 /// What a replay does on one branch.
 #[derive(Clone, Copy)]
@@ -32,16 +24,14 @@ pub enum Step {
     After(usize),
     /// A wait or a record that reaches outside the graph.
     External(Ordering),
+    /// The host callback that has this launch id comes next.
+    Callback {
+        launch: u64,
+        blocks: bool,
+    },
 }
 
-/// A record that other streams can wait for to join its capture.
-#[derive(Clone)]
-pub struct CapturedRecord {
-    capture: Seq,
-    step: usize,
-    mark: Rc<Mark>,
-}
-
+/// The nodes of what will become one part.
 pub struct Draft {
     pub nodes: Nodes,
     /// Where it starts.
@@ -49,6 +39,19 @@ pub struct Draft {
     pub group: Option<GroupId>,
 }
 
+/// What a capture leaves when it ends.
+#[derive(Default)]
+pub struct Captured {
+    /// Each step with its branch, in the order of capture.
+    pub plan: Vec<(u32, Step)>,
+    pub drafts: Vec<Draft>,
+    /// The blocks from outside that were freed meanwhile.
+    pub frees: Vec<(Seq, Allocation)>,
+    /// The blocks of its own pool that were freed while a branch's use was not protected.
+    pub unprotected: Vec<Case>,
+}
+
+#[derive(Default)]
 struct Branch {
     clock: Rc<Clock>,
     /// The draft that its next node joins.
@@ -56,303 +59,247 @@ struct Branch {
     in_group: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Signal {
+    Flag(EventId),
+    Value(u64),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Seen {
+    #[default]
+    Whole,
+    /// Something was missed or did not fit, so the graph will be opaque.
+    Partly,
+    /// A cut fell within it, so streams may also have joined it unseen.
+    AcrossCut,
+}
+
 #[derive(Default)]
 pub struct Capture {
+    result: Captured,
     branches: Vec<Branch>,
-    pub plan: Vec<(u32, Step)>,
-    pub drafts: Vec<Draft>,
-    /// The blocks from outside that were freed meanwhile.
-    pub frees: Vec<(Seq, Allocation)>,
-    /// The latest post to each flag (by its event) or value (by its address).
-    posts: FxHashMap<Result<EventId, u64>, (u64, Clock)>,
-    pub launches: u32,
-    items: usize,
-    /// Nothing of it was missed.
-    pub whole: bool,
-    /// A cut fell within it, so streams may have joined it unseen.
-    pub interrupted: bool,
+    /// The plain events that were recorded in it, each with its step of the plan.
+    records: FxHashMap<EventId, (usize, Rc<Mark>)>,
+    /// The latest value that it gave each flag or word, and what came before that.
+    posts: FxHashMap<Signal, (u64, Clock)>,
+    /// For each block of its pool, the last use by each stream other than the block's own.
+    foreign_uses: FxHashMap<Seq, Vec<Use>>,
+    pending_frees: PendingFrees,
+    launches: u32,
+    seen: Seen,
 }
 
 impl Capture {
-    fn position(&self, branch: u32, seq: Seq) -> Position {
-        let clock = self.branches[branch as usize].clock.clone();
-        Position { stamp: Stamp { lane: Lane(branch), seq }, clock, index: self.launches }
+    pub fn is_whole(&self) -> bool {
+        self.seen == Seen::Whole
     }
 
-    fn open_draft(&mut self, branch: u32, seq: Seq) -> &mut Draft {
-        let position = self.position(branch, seq);
-        let slot = *self.branches[branch as usize].open.get_or_insert(self.drafts.len());
-        if slot == self.drafts.len() {
-            self.drafts.push(Draft { nodes: Nodes::default(), position, group: None });
-            self.plan.push((branch, Step::Run(slot)));
+    pub fn is_interrupted(&self) -> bool {
+        self.seen == Seen::AcrossCut
+    }
+
+    pub fn spoil(&mut self) {
+        if self.is_whole() {
+            self.seen = Seen::Partly;
         }
-        &mut self.drafts[slot]
+    }
+
+    pub fn interrupt(&mut self) {
+        self.seen = Seen::AcrossCut;
+    }
+
+    /// `None` unless it was wholly seen. Between two windows a capture is announced with nothing in
+    /// it, so an empty one counts as unseen.
+    pub(super) fn finish(self) -> Option<Captured> {
+        (self.is_whole() && !self.result.plan.is_empty()).then_some(self.result)
+    }
+
+    /// Gives the new branch's number.
+    pub(super) fn add_branch(&mut self) -> u32 {
+        self.branches.push(Branch::default());
+        self.branches.len() as u32 - 1
+    }
+
+    fn position(&self, branch: u32, seq: Seq) -> Position {
+        let clock = self.branches[branch as usize].clock.clone();
+        Position { epoch: Epoch { lane: Lane(branch), seq }, clock, index: self.launches }
+    }
+
+    /// `accesses` come with the stream that owns their block, if it is one of a graph's pool.
+    pub(super) fn launch(
+        &mut self,
+        branch: u32,
+        seq: Seq,
+        launch: &Launch,
+        source: Source,
+        accesses: Vec<(NodeAccess, Option<StreamId>)>,
+    ) {
+        let Launch { id, kind, gap, stream, .. } = *launch;
+        if is_callback(kind) {
+            self.step(
+                branch,
+                Step::Callback { launch: id, blocks: kind == LaunchKind::Callback },
+                seq,
+            );
+        }
+        let position = self.position(branch, seq);
+        self.judge_frees(stream, &position);
+        for (access, _) in accesses.iter().filter(|(_, owner)| owner.is_some_and(|it| it != stream))
+        {
+            self.note_foreign_use(access, source, &position);
+        }
+        let Captured { plan, drafts, .. } = &mut self.result;
+        let slot = *self.branches[branch as usize].open.get_or_insert(drafts.len());
+        if slot == drafts.len() {
+            drafts.push(Draft { nodes: Nodes::default(), position: position.clone(), group: None });
+            plan.push((branch, Step::Run(slot)));
+        }
+        let accesses = accesses.into_iter().map(|(access, _)| access).collect();
+        drafts[slot].nodes.push(CapturedLaunch { id, kind, gap, source, position }, accesses);
+        self.launches += 1;
+    }
+
+    fn note_foreign_use(&mut self, access: &NodeAccess, source: Source, position: &Position) {
+        let Some(block) = access.private else { return };
+        // The graph gets its name when the capture ends.
+        let node = Node { graph: GraphId(0), graph_number: 0, index: position.index, replay: None };
+        let mut used = Use::new(position.epoch, access.footprint.clone(), source);
+        used.hidden_order = position.clock.hidden.clone();
+        used.graph = Some(Rc::new(InGraph { node, private: access.private }));
+        keep_latest(self.foreign_uses.entry(block).or_default(), &used);
+    }
+
+    /// A block of a graph's pool is freed. Its owner must wait for the other branches' uses before
+    /// its next node. The end of the graph joins all branches, so after its last node nothing is due.
+    pub(super) fn free_private(&mut self, freed: &Freed, overflows: &mut Overflows) {
+        let (Some(block), Some(owner)) = (freed.private, freed.allocation.owner) else { return };
+        for used in self.foreign_uses.remove(&block).unwrap_or_default() {
+            if !freed.is_guarded(&used) {
+                let free = UnprotectedFree::new(used, freed.allocation.clone(), None, freed.seq);
+                self.pending_frees.add(owner, free, overflows);
+            }
+        }
+    }
+
+    fn judge_frees(&mut self, owner: StreamId, work: &Position) {
+        for free in self.pending_frees.take_before(owner, work.epoch.seq) {
+            if !work.clock.covers(free.used.epoch) {
+                let may_wait = work.clock.hidden.beyond(&free.used.hidden_order).next().is_some();
+                let case = free.into_case(work.epoch);
+                self.result
+                    .unprotected
+                    .push(case.doubted(may_wait.then_some(Doubt::UnseenOrdering)));
+            }
+        }
+    }
+
+    pub(super) fn free_borrowed(&mut self, freed: &Freed) {
+        self.result.frees.push((freed.seq, freed.allocation.clone()));
     }
 
     /// Adds a step other than a run, and returns the branch's clock there.
     fn step(&mut self, branch: u32, step: Step, seq: Seq) -> &mut Clock {
-        self.plan.push((branch, step));
-        let own = &mut self.branches[branch as usize];
         // A group is replaced as one piece, so it cannot have an ordering in its middle.
-        self.whole &= !own.in_group;
+        if self.branches[branch as usize].in_group {
+            self.spoil();
+        }
+        self.result.plan.push((branch, step));
+        let own = &mut self.branches[branch as usize];
         own.open = None;
         let clock = Rc::make_mut(&mut own.clock);
-        clock.advance(Stamp { lane: Lane(branch), seq });
+        clock.advance(Epoch { lane: Lane(branch), seq });
         clock
     }
 
-    fn external(&mut self, branch: u32, ordering: Ordering, seq: Seq) {
-        let step = Step::External(ordering);
-        let (signal, action) = match ordering {
-            Ordering::Record(event) => (Ok(event), Ok(1)),
-            Ordering::Reset(event) => (Ok(event), Ok(0)),
-            Ordering::ValueWrite { address, value } => (Err(address), Ok(value)),
-            Ordering::Wait(event) => (Ok(event), Err(Test::FLAG_SET)),
-            Ordering::ValueWait { address, value, until } => {
-                (Err(address), Err(Test::Value(until, value)))
-            }
-        };
-        match action {
-            Ok(value) => {
-                let clock = self.step(branch, step, seq).clone();
-                self.posts.insert(signal, (value, clock));
-            }
-            Err(test) => {
-                let post =
-                    self.posts.get(&signal).filter(|(value, _)| test.accepts(*value)).cloned();
-                let clock = self.step(branch, step, seq);
-                match post {
-                    Some((_, posted)) => clock.join(&posted),
-                    // Through other streams, it may be waiting for another branch.
-                    None => {
-                        let at = Stamp { lane: Lane(branch), seq };
-                        clock.gates.add(Gate { at, opener: Opener::Anything });
-                    }
-                }
-            }
-        }
-    }
-}
-
-pub struct Update {
-    pub group: GroupId,
-    pub nodes: Nodes,
-    pub whole: bool,
-}
-
-#[derive(Default)]
-pub struct Captures {
-    /// By when they began.
-    captures: FxHashMap<Seq, Capture>,
-    /// Each capturing stream's capture and branch. Branch 0 is the one that began it.
-    members: FxHashMap<StreamId, (Seq, u32)>,
-    updates: FxHashMap<StreamId, Update>,
-    items: usize,
-}
-
-impl Captures {
-    pub fn is_capturing(&self, stream: StreamId) -> bool {
-        self.members.contains_key(&stream)
+    pub(super) fn has_record(&self, event: EventId) -> bool {
+        self.records.contains_key(&event)
     }
 
-    /// Whether the stream's launches become nodes.
-    pub fn diverts(&self, stream: StreamId) -> bool {
-        self.is_capturing(stream) || self.updates.contains_key(&stream)
+    pub(super) fn forget_record(&mut self, event: EventId) {
+        self.records.remove(&event);
     }
 
-    pub fn is_overfull(&self) -> bool {
-        self.members.len() + self.updates.len() > MAX_DIVERTED
-    }
-
-    /// Part of whatever is under way was missed.
-    pub fn interrupt(&mut self) {
-        for capture in self.captures.values_mut() {
-            (capture.whole, capture.interrupted) = (false, true);
-        }
-        self.updates.values_mut().for_each(|update| update.whole = false);
-    }
-
-    /// The stream was given something that no node can stand for.
-    pub(super) fn spoil(&mut self, stream: StreamId) {
-        if let Some((capture, _)) = self.grow(stream, 0) {
-            capture.whole = false;
-        }
-        if let Some(update) = self.updates.get_mut(&stream) {
-            update.whole = false;
-        }
-    }
-
-    /// The stream's capture and branch, if it is still whole with `items` more.
-    fn grow(&mut self, stream: StreamId, items: usize) -> Option<(&mut Capture, u32)> {
-        let &(id, branch) = self.members.get(&stream)?;
-        let capture = self.captures.get_mut(&id)?;
-        capture.whole &= self.items + items <= MAX_ITEMS;
-        if !capture.whole {
-            return None;
-        }
-        capture.items += items;
-        self.items += items;
-        Some((capture, branch))
-    }
-
-    fn join(&mut self, stream: StreamId, id: Seq) {
-        let Some(capture) = self.captures.get_mut(&id) else { return };
-        self.members.insert(stream, (id, capture.branches.len() as u32));
-        capture.branches.push(Branch { clock: Rc::default(), open: None, in_group: false });
-        capture.whole &= capture.branches.len() <= MAX_BRANCHES;
-    }
-
-    /// Ends the capture that `stream` began.
-    pub(super) fn take_capture(&mut self, stream: StreamId) -> Option<Capture> {
-        let &(id, _) = self.members.get(&stream).filter(|(_, branch)| *branch == 0)?;
-        self.members.retain(|_, (own, _)| *own != id);
-        self.captures.remove(&id).inspect(|capture| self.items -= capture.items)
-    }
-
-    pub fn begin_group(&mut self, stream: StreamId) {
-        if let Some((capture, branch)) = self.grow(stream, 1) {
-            let own = &mut capture.branches[branch as usize];
-            (own.open, own.in_group) = (None, true);
-        }
-    }
-
-    pub fn end_group(&mut self, stream: StreamId, group: Option<GroupId>) {
-        let Some((capture, branch)) = self.grow(stream, 1) else { return };
-        let own = &mut capture.branches[branch as usize];
-        match own.open.take().filter(|_| own.in_group) {
-            Some(slot) => capture.drafts[slot].group = group,
-            // An update could add nodes that there is no place for.
-            None => capture.whole &= group.is_none(),
-        }
-        own.in_group = false;
-    }
-
-    pub fn begin_update(&mut self, stream: StreamId, group: GroupId) {
-        self.take_update(stream);
-        self.updates.insert(stream, Update { group, nodes: Nodes::default(), whole: true });
-    }
-
-    pub(super) fn take_update(&mut self, stream: StreamId) -> Option<Update> {
-        self.updates.remove(&stream).inspect(|update| self.items -= update.nodes.size())
-    }
-
-    pub(super) fn note_free(&mut self, seq: Seq, block: &Allocation) {
-        for capture in self.captures.values_mut() {
-            if self.items < MAX_ITEMS {
-                capture.frees.push((seq, block.clone()));
-                capture.items += 1;
-                self.items += 1;
-            }
-        }
-    }
-}
-
-impl Process {
-    pub(crate) fn begin_capture(&mut self, stream: StreamId) {
-        self.captures.take_capture(stream);
-        let id = self.tick();
-        self.captures.captures.insert(id, Capture { whole: true, ..Capture::default() });
-        self.join_capture(stream, id);
-    }
-
-    fn join_capture(&mut self, stream: StreamId, id: Seq) {
-        self.captures.join(stream, id);
-        self.stream_mut(stream).has_captured = true;
-    }
-
-    pub(crate) fn capture_launch(&mut self, launch: &Launch, out: &mut Ledger) {
-        let seq = self.tick();
-        let mut touches = Vec::new();
-        for access in writes_first(launch) {
-            if let Some(touch) = self.touch(access, out) {
-                let private = self.blocks.private_block(touch.start);
-                touches.push(NodeTouch { node: 0, touch, private, freed: Cell::new(0) });
-            }
-        }
-        let items = 1 + touches.len();
-        let source = self.source(launch.name, Some(launch.stream));
-        let node = |position| {
-            let Launch { id, kind, gap, .. } = *launch;
-            let writes_host_unseen = writes_host_unseen(launch);
-            let nodes = vec![Captured { id, kind, gap, source, position, writes_host_unseen }];
-            Nodes { nodes, touches }
-        };
-        let captures = &mut self.captures;
-        if let Some(update) = captures.updates.get_mut(&launch.stream) {
-            update.whole &= captures.items + items <= MAX_ITEMS;
-            if update.whole {
-                captures.items += items;
-                // It takes its group's position when the update ends.
-                let stamp = Stamp { lane: Lane(0), seq };
-                update.nodes.append(node(Position { stamp, clock: Rc::default(), index: 0 }));
-            }
-        } else if let Some((capture, branch)) = captures.grow(launch.stream, items) {
-            let position = capture.position(branch, seq);
-            capture.open_draft(branch, seq).nodes.append(node(position));
-            capture.launches += 1;
-        }
-    }
-
-    /// Returns false if the call is no part of a capture, and so takes effect now.
-    pub(crate) fn capture_ordering(&mut self, stream: StreamId, call: Ordering) -> bool {
-        if self.captures.members.is_empty() {
-            return false;
-        }
-        if let Ordering::Wait(event) = call
-            && let Some(record) = self.event(event).captured.clone()
-            && self.captures.captures.contains_key(&record.capture)
-        {
-            self.capture_wait(stream, &record);
-            return true;
-        }
-        if !self.captures.is_capturing(stream) {
-            return false;
-        }
-        // A capture accepts a wait for a record outside it, or a reset, only of a flag.
-        if let Ordering::Wait(event) | Ordering::Reset(event) = call {
-            self.assume_flag(event);
-        }
-        let seq = self.tick();
-        match call {
-            Ordering::Record(event) if self.event(event).is_plain() => {
-                self.capture_record(stream, event, seq);
-            }
-            Ordering::Wait(event) if self.event(event).is_plain() => {}
-            _ => {
-                self.waits_early = true;
-                if let Some((capture, branch)) = self.captures.grow(stream, 1) {
-                    capture.external(branch, call, seq);
-                }
-            }
-        }
-        true
-    }
-
-    fn capture_record(&mut self, stream: StreamId, event: EventId, seq: Seq) {
-        let Some(&(id, branch)) = self.captures.members.get(&stream) else { return };
-        let mark = self.order.mark(Stamp { lane: Lane(branch), seq }, stream, self.now);
-        // A spoilt capture needs no step, but streams still join it.
-        let mut step = 0;
-        if let Some((capture, branch)) = self.captures.grow(stream, 1) {
-            step = capture.plan.len();
-            mark.clock.borrow_mut().copy_from(capture.step(branch, Step::Mark, seq));
-        }
-        let event = self.event(event);
-        (event.latest, event.captured) = (None, Some(CapturedRecord { capture: id, step, mark }));
-    }
-
-    fn capture_wait(&mut self, stream: StreamId, record: &CapturedRecord) {
-        if !self.captures.is_capturing(stream) {
-            self.join_capture(stream, record.capture);
-        }
-        let seq = self.tick();
-        let same = self.captures.members.get(&stream).is_some_and(|(id, _)| *id == record.capture);
-        let Some((capture, branch)) = self.captures.grow(stream, 1) else { return };
-        if same {
-            capture.step(branch, Step::After(record.step), seq).join(&record.mark.clock.borrow());
-            self.waits.note(&record.mark, Some(stream), self.now, seq, true);
+    /// A spoilt capture needs no step, but streams still join it by waiting for its records.
+    pub(super) fn record(
+        &mut self,
+        branch: u32,
+        seq: Seq,
+        event: EventId,
+        stream: StreamId,
+        place: Place,
+    ) {
+        let step = self.result.plan.len();
+        let clock = if self.is_whole() {
+            self.step(branch, Step::Mark, seq).clone()
         } else {
-            capture.whole = false;
+            Clock::default()
+        };
+        let mark = Mark::new(Epoch { lane: Lane(branch), seq }, stream, place, clock);
+        self.records.insert(event, (step, Rc::new(mark)));
+    }
+
+    /// Gives the record that the wait follows.
+    pub(super) fn wait(&mut self, branch: u32, seq: Seq, event: EventId) -> Option<Rc<Mark>> {
+        let (step, mark) = self.records.get(&event)?.clone();
+        self.step(branch, Step::After(step), seq).join(&mark.clock());
+        Some(mark)
+    }
+
+    pub(super) fn external(&mut self, branch: u32, seq: Seq, call: Ordering) {
+        match call {
+            Ordering::Record(event) => self.post(branch, seq, call, Signal::Flag(event), 1),
+            Ordering::Reset(event) => self.post(branch, seq, call, Signal::Flag(event), 0),
+            Ordering::ValueWrite { address, value } => {
+                self.post(branch, seq, call, Signal::Value(address), value);
+            }
+            Ordering::Wait(event) => {
+                self.wait_for_post(branch, seq, call, Signal::Flag(event), Test::FLAG_SET);
+            }
+            Ordering::ValueWait { address, value, until } => {
+                self.wait_for_post(
+                    branch,
+                    seq,
+                    call,
+                    Signal::Value(address),
+                    Test::Value(until, value),
+                );
+            }
+        }
+    }
+
+    fn post(&mut self, branch: u32, seq: Seq, call: Ordering, signal: Signal, value: u64) {
+        let clock = self.step(branch, Step::External(call), seq).clone();
+        self.posts.insert(signal, (value, clock));
+    }
+
+    fn wait_for_post(&mut self, branch: u32, seq: Seq, call: Ordering, signal: Signal, test: Test) {
+        let post = self.posts.get(&signal).filter(|(value, _)| test.accepts(*value)).cloned();
+        let clock = self.step(branch, Step::External(call), seq);
+        match post {
+            Some((_, posted)) => clock.join(&posted),
+            // Through other streams, it may be waiting for another branch.
+            None => {
+                let at = Epoch { lane: Lane(branch), seq };
+                clock.hidden.add_wait(UnseenWait { at, cause: Cause::Anything });
+            }
+        }
+    }
+
+    pub(super) fn begin_group(&mut self, branch: u32) {
+        let own = &mut self.branches[branch as usize];
+        (own.open, own.in_group) = (None, true);
+    }
+
+    pub(super) fn end_group(&mut self, branch: u32, group: Option<GroupId>) {
+        let own = &mut self.branches[branch as usize];
+        let slot = own.open.take().filter(|_| own.in_group);
+        own.in_group = false;
+        match slot {
+            Some(slot) => self.result.drafts[slot].group = group,
+            // An update could add nodes that there is no place for.
+            None if group.is_some() => self.spoil(),
+            None => {}
         }
     }
 }

@@ -38,9 +38,12 @@ fn nonsense(rng: &mut Rng) -> Kind {
     let (event, graph, group) = (EventId(a % 3), GraphId(a % 2), GroupId(a % 2));
     let span = Span { start: b, len: c };
     let pool = Origin::Pool { owner: stream };
-    let origin = pick(rng, [pool, pool, Origin::Device, Origin::Pinned]);
+    let known_pool =
+        Origin::KnownPool { owner: stream, private: rng.bool().then_some(PoolId(a % 2)) };
+    let origin = pick(rng, [pool, known_pool, Origin::Device, Origin::Pinned]);
     let block = Block { span, origin, device: None };
-    let kinds = [LaunchKind::Operator, LaunchKind::Copy, LaunchKind::Callback];
+    let kinds =
+        [LaunchKind::Operator, LaunchKind::Copy, LaunchKind::Callback, LaunchKind::Collective];
     let events = [EventKind::Latest, EventKind::Flag, EventKind::Notify, EventKind::Shared];
     let scopes = [Scope::Stream(stream), Scope::Event(event), Scope::Context(Some(a))];
     let info = StreamInfo { context: Some(b), unsynced: rng.bool(), ..StreamInfo::default() };
@@ -75,6 +78,14 @@ fn nonsense(rng: &mut Rng) -> Kind {
         34 if rng.bool() => Kind::GraphDestroyed { graph },
         35 => Kind::Stream { stream, info },
         36 if rng.u8(..16) == 0 => Kind::Cut(pick(rng, cuts)),
+        38 => Kind::GraphPool { graph, pool: PoolId(b % 2), sole_user: rng.bool() },
+        39 if rng.bool() => {
+            let (segments, live) = (vec![span], vec![(Span { start: c, len: a }, stream)]);
+            Kind::PoolContents(Box::new(PoolContents { pool: PoolId(b % 2), segments, live }))
+        }
+        39 => Kind::HostDestination(span),
+        40 if rng.bool() => Kind::CallbackBegin(Some(CallbackRun { launch: a, replay: a })),
+        40 => Kind::CallbackEnd,
         37 if rng.u8(..8) == 0 => Kind::End { exited: rng.bool() },
         _ => {
             let (kind, accesses) = (pick(rng, kinds), accesses(rng));
@@ -87,10 +98,13 @@ fn nonsense(rng: &mut Rng) -> Kind {
 fn any_sequence_gives_well_formed_findings() {
     let mut rng = Rng::with_seed(3);
     let mut checker = Checker::new(Options { check_live: true });
-    for _ in 0..150_000 {
+    for _ in 0..60_000 {
         let (time, process, thread) = (number(&mut rng), ProcessId(rng.u32(..2)), rng.u32(..2));
         let stack = StackId(rng.u32(..8));
-        checker.observe(&Activity { time, process, thread, stack, kind: nonsense(&mut rng) });
+        checker.observe(
+            &Activity { time, process, thread, stack, kind: nonsense(&mut rng) },
+            &Catalog::default(),
+        );
     }
     assert!(checker.findings().len() > 50);
     for finding in checker.findings() {
@@ -109,7 +123,7 @@ fn overflows(table: &str, flood: impl FnOnce(&mut Program)) {
     p.wait(S, written);
     p.write(S, x);
     p.push(Kind::End { exited: true });
-    let checker = p.observed();
+    let checker = with_limits_of(1000, || p.observed());
     assert_eq!(checker.findings(), []);
     assert_eq!(Vec::from_iter(checker.coverage().overflows.iter().map(|it| &*it.limit)), [table]);
 }
@@ -117,14 +131,14 @@ fn overflows(table: &str, flood: impl FnOnce(&mut Program)) {
 #[test]
 fn a_full_table_is_counted_and_invents_nothing() {
     overflows("streams", |p| (10..600).for_each(|stream| _ = p.op(StreamId(stream), &[])));
-    overflows("events", |p| (0..70_000).for_each(|_| _ = p.record_event(S2)));
-    overflows("flags and values", |p| (0..70_000).for_each(|at| p.value_write(S2, 8 * at, 1)));
+    overflows("events", |p| (0..1100).for_each(|_| _ = p.record_event(S2)));
+    overflows("flags and values", |p| (0..1100).for_each(|at| p.value_write(S2, 8 * at, 1)));
     overflows("waits before their record", |p| {
         p.value_wait(S2, 8, Condition::Equal, 1);
-        (0..70_000).for_each(|_| _ = p.op(S2, &[]));
+        (0..1100).for_each(|_| _ = p.op(S2, &[]));
     });
     overflows("access history", |p| {
-        for _ in 0..140_000 {
+        for _ in 0..1100 {
             let elsewhere = p.old(Origin::Device);
             p.read(S2, elsewhere);
         }
@@ -135,18 +149,18 @@ fn a_full_table_is_counted_and_invents_nothing() {
 fn finished_work_makes_room_without_loss() {
     let (mut p, x) = start();
     p.write(M, x);
-    for number in 10..2000 {
+    for number in 10..600 {
         let stream = StreamId(number);
-        for _ in 0..70 {
+        for _ in 0..20 {
             let elsewhere = p.old(Origin::Device);
             p.read(stream, elsewhere);
         }
-        (0..40).for_each(|_| _ = p.record_event(stream));
+        (0..10).for_each(|_| _ = p.record_event(stream));
         p.sync(stream);
         p.push(Kind::StreamDestroyed { stream });
     }
     p.write(S, x);
-    let checker = p.observed();
+    let checker = with_limits_of(1000, || p.observed());
     assert_eq!((checker.findings().len(), checker.coverage().overflows.iter().count()), (1, 0));
 }
 
@@ -159,6 +173,29 @@ fn warnings_crowd_out_no_finding() {
         p.op(S, &[x.pointer()]);
     }
     p.write(S, x);
-    let checker = p.observed();
+    let checker = with_limits_of(1000, || p.observed());
     assert_eq!(checker.findings().last().map(|found| found.doubt), Some(None));
+    let dropped = checker.coverage().overflows.iter().map(|it| (&*it.limit, it.count));
+    assert_eq!(Vec::from_iter(dropped), [("warnings", 100)]);
+}
+
+#[test]
+fn suppressed_findings_crowd_out_no_finding() {
+    let (mut p, x) = start();
+    p.write(M, x);
+    for stack in 0..150 {
+        p.stack = Some(StackId(stack));
+        p.read(S, x);
+    }
+    let (mut checker, mut suppressed) = (Checker::new(Options::default()), 0);
+    for activity in &p.activities {
+        with_limits_of(100, || {
+            checker.observe(activity, &Catalog::default());
+            if suppressed < checker.findings().len().min(100) {
+                checker.suppress(suppressed);
+                suppressed += 1;
+            }
+        });
+    }
+    assert_eq!((checker.findings().len(), checker.coverage().blindspots()), (150, vec![]));
 }

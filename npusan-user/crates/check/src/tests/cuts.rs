@@ -5,6 +5,81 @@ use super::program::*;
 const WINDOW: Cut = Cut::Window { unobserved_ns: 1 };
 const CUTS: [Cut; 3] = [Cut::Attach, Cut::Loss(1), WINDOW];
 
+fn counts(checker: &Checker) -> Vec<(Option<Doubt>, u64)> {
+    checker.findings().iter().map(|own| (own.doubt, own.count)).collect()
+}
+
+fn after_seconds(p: &Program, seconds: u64) -> Checker {
+    let mut later = p.clone();
+    later.op(M, &[]);
+    later.activities.last_mut().unwrap().time += seconds * 1_000_000_000;
+    later.observed()
+}
+
+#[test]
+fn a_stream_that_is_never_synced_shows_in_other_ways_that_it_runs() {
+    let waits = |p: &mut Program| _ = p.wait_stream(S, M);
+    let allocates = |p: &mut Program| _ = p.allocate(Origin::KnownPool { owner: S, private: None });
+    let signs: [fn(&mut Program); 2] = [waits, allocates];
+    for sign in signs {
+        let (mut p, x) = start();
+        p.cut(Cut::Attach);
+        let old = EventId(77);
+        for _ in 0..5 {
+            p.sync(M);
+            sign(&mut p);
+            p.write(S, x);
+            p.read(M, x);
+            p.record(M, old);
+        }
+        for checker in [p.ended(false), after_seconds(&p, 40)] {
+            assert!(checker.findings().iter().any(|found| found.doubt.is_none()));
+        }
+    }
+}
+
+#[test]
+fn an_event_from_before_a_cut_may_be_a_flag_or_be_exported() {
+    let (awaited, other) = (EventId(77), EventId(78));
+    for recorded in [awaited, other] {
+        let (mut p, x) = start();
+        p.cut(Cut::Attach);
+        p.sync_all();
+        p.wait(S, awaited);
+        p.read(S, x);
+        p.write(M, x);
+        p.record(M, recorded);
+        p.sync_all();
+        p.expect_warning(DataRace, Doubt::UnseenOrdering);
+    }
+}
+
+#[test]
+fn an_old_event_excuses_nothing_after_its_own_record() {
+    let (mut p, x) = start();
+    p.cut(Cut::Attach);
+    p.sync_all();
+    p.wait(S, EventId(77));
+    p.record(M, EventId(77));
+    p.write(M, x);
+    p.record(M, EventId(78));
+    p.read(S, x);
+    p.expect(DataRace);
+}
+
+#[test]
+fn a_notify_may_be_awaited_since_before_anything_was_seen() {
+    let mut p = Program::default();
+    p.cut(Cut::Attach);
+    let x = p.old(Origin::Device);
+    p.read(S, x);
+    p.write(M, x);
+    let notify = p.event(EventKind::Notify);
+    p.record(M, notify);
+    p.sync_all();
+    p.expect_warning(DataRace, Doubt::UnseenOrdering);
+}
+
 #[test]
 fn nothing_is_compared_across_a_cut() {
     for cut in CUTS {
@@ -72,13 +147,11 @@ fn a_finding_waits_until_its_streams_are_known_not_to_be_capturing() {
 
     let mut synced = p.clone();
     synced.sync(S);
-    let mut later = p.clone();
-    later.op(M, &[]);
-    later.activities.last_mut().unwrap().time += 6_000_000_000;
-    for checker in [synced.observed(), later.observed(), p.ended(false)] {
-        let found: Vec<_> = checker.findings().iter().map(|own| (own.doubt, own.count)).collect();
-        assert_eq!(found, [(None, 3)]);
-    }
+    assert_eq!(counts(&synced.observed()), [(None, 3)]);
+    assert_eq!(counts(&p.ended(true)), [(None, 3)]);
+    assert_eq!(counts(&p.ended(false)), [(Some(Doubt::MayBeCaptured), 3)]);
+    assert_eq!(counts(&after_seconds(&p, 7)), []);
+    assert_eq!(counts(&after_seconds(&p, 40)), [(Some(Doubt::MayBeCaptured), 3)]);
 
     p.push(Kind::CaptureEnd { stream: S, graph: Some(GraphId(9)) });
     p.write(M, x);
@@ -96,7 +169,7 @@ fn a_capture_with_a_cut_in_it_runs_nothing_and_is_opaque() {
             p.write(S, x);
             p.read(M, x);
         });
-        p.write(S2, x);
+        p.read(S2, x);
         p.replay(M, graph);
         p.expect_clean();
         let opaque = (LaunchKind::Model, NameId::NONE, Gap::OpaqueGraph);

@@ -160,9 +160,9 @@ fn a_private_pool_is_reused_by_design() {
         p.wait_stream(S, C);
         p.write(S, output);
         p.free(output);
+        p.wait_stream(C, S);
         p.reuse(output);
         p.op(C, &[input.read(), output.write()]);
-        p.wait_stream(C, S);
     };
     let first = p.capture(model);
     p.replay(M, first);
@@ -172,6 +172,7 @@ fn a_private_pool_is_reused_by_design() {
     let second = p.capture(model);
     p.free(output);
     p.replay(M, first);
+    p.wait_stream(S2, M);
     p.replay(S2, second);
     p.wait_stream(M, S2);
     p.read(M, output);

@@ -2,13 +2,17 @@
 
 mod bounds;
 mod cuts;
+mod forks;
 mod graphs;
+mod hiding;
+mod history;
 mod lifetimes;
 mod oracle;
 mod ordering;
+mod pools;
 mod program;
 mod properties;
 mod reports;
 mod shapes;
-mod speed;
+mod unseen;
 mod uploads;

@@ -3,7 +3,7 @@
 //! Every call is two vertices, its issue by the host and its turn in a stream. Nothing here has a
 //! clock, forgets anything or looks at hulls.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -33,6 +33,8 @@ struct Touch {
 
 #[derive(Clone)]
 struct Work {
+    /// The index of the activity that issued it.
+    activity: usize,
     vertex: usize,
     stack: StackId,
     stream: Option<StreamId>,
@@ -48,7 +50,10 @@ struct Graph {
 }
 
 struct Free {
-    vertex: usize,
+    /// The host's vertex. Whatever it follows is known to be over.
+    host: usize,
+    /// The owner's next work.
+    judged: Option<usize>,
     block: usize,
     generation: u32,
     guards: Vec<StreamId>,
@@ -60,7 +65,9 @@ pub struct Conflict {
     pub kind: FindingKind,
     pub stacks: [StackId; 2],
     pub vertices: [usize; 2],
-    /// The first was freed under without `record_stream`.
+    /// The index of the activity that issued the first.
+    pub first_activity: usize,
+    /// The first was freed under without `record_stream`, and its owner has worked since.
     pub follows_missing_record: bool,
 }
 
@@ -115,6 +122,8 @@ pub struct Generator {
     /// Each vertex's predecessors.
     edges: Vec<Vec<usize>>,
     host: usize,
+    /// The vertices that are turns in a stream.
+    turns: BTreeSet<usize>,
     tails: [usize; 3],
     blocks: Vec<(Tensor, u32)>,
     events: Vec<(EventId, Option<usize>)>,
@@ -145,6 +154,7 @@ impl Generator {
             rng,
             edges,
             host,
+            turns: (1..=FLAGS).collect(),
             tails,
             blocks,
             events,
@@ -175,7 +185,47 @@ impl Generator {
         let tail = self.tails[stream.0 as usize];
         let turn = self.vertex(&[self.host, tail, after.unwrap_or(tail)]);
         self.tails[stream.0 as usize] = turn;
+        self.turns.insert(turn);
         turn
+    }
+
+    /// Issues work that touches memory: to the host with `None`.
+    fn work(
+        &mut self,
+        stream: Option<StreamId>,
+        stack: StackId,
+        graph: Option<GraphId>,
+        touch: Touch,
+    ) {
+        let vertex = match stream {
+            Some(stream) => self.work_turn(stream),
+            None => {
+                self.host = self.vertex(&[self.host]);
+                self.host
+            }
+        };
+        let activity = self.program.activities.len() - 1;
+        self.works.push(Work { activity, vertex, stack, stream, graph, touch });
+    }
+
+    /// The stream's frees are judged at this turn.
+    fn work_turn(&mut self, stream: StreamId) -> usize {
+        let turn = self.turn(stream, None);
+        for free in self.frees.iter_mut().filter(|free| STREAMS[free.block] == stream) {
+            free.judged.get_or_insert(turn);
+        }
+        turn
+    }
+
+    /// Whether waits alone lead from `first` to `second`, with no help from the host.
+    fn is_awaited(&self, first: usize, second: usize) -> bool {
+        let (mut open, mut seen) = (vec![second], BTreeSet::new());
+        while let Some(next) = open.pop() {
+            if self.turns.contains(&next) && seen.insert(next) {
+                open.extend_from_slice(&self.edges[next]);
+            }
+        }
+        seen.contains(&first)
     }
 
     fn block_host(&mut self, until: usize) {
@@ -229,14 +279,7 @@ impl Generator {
             12 => {
                 let (access, touch) = self.access();
                 let stack = self.program.host(access);
-                self.host = self.vertex(&[self.host]);
-                self.works.push(Work {
-                    vertex: self.host,
-                    stack,
-                    stream: None,
-                    graph: None,
-                    touch,
-                });
+                self.work(None, stack, None, touch);
             }
             13 | 14 if features.flags => {
                 self.program.wait(stream, self.flags[flag].0);
@@ -248,8 +291,8 @@ impl Generator {
             22..=24 if !self.graphs.is_empty() => self.replay(stream),
             _ => {
                 let (access, touch) = self.access();
-                let (stack, vertex) = (self.program.op(stream, &[access]), self.turn(stream, None));
-                self.works.push(Work { vertex, stack, stream: Some(stream), graph: None, touch });
+                let stack = self.program.op(stream, &[access]);
+                self.work(Some(stream), stack, None, touch);
             }
         }
     }
@@ -274,10 +317,11 @@ impl Generator {
         let block = self.rng.usize(..BLOCKS);
         let (tensor, generation) = self.blocks[block];
         let guards: Vec<_> = STREAMS.into_iter().filter(|_| self.rng.u8(..3) == 0).collect();
+        self.program.stack = Some(StackId(self.program.activities.len() as u32));
         self.program.free_guarded(tensor, &guards);
-        let vertex = self.turn(STREAMS[block], None);
+        let host = self.host;
         guards.iter().for_each(|&guard| self.sync(guard));
-        self.frees.push(Free { vertex, block, generation, guards });
+        self.frees.push(Free { host, judged: None, block, generation, guards });
         self.program.reuse(tensor);
         self.blocks[block].1 += 1;
     }
@@ -305,11 +349,10 @@ impl Generator {
         let Graph { id, nodes } = self.graphs[self.rng.usize(..self.graphs.len())].clone();
         self.program.replay(stream, id);
         for (stack, touch) in nodes {
-            let vertex = self.turn(stream, None);
             if touch.generation == self.blocks[touch.block].1 {
-                let (stream, graph) = (Some(stream), Some(id));
-                self.works.push(Work { vertex, stack, stream, graph, touch });
+                self.work(Some(stream), stack, Some(id), touch);
             } else {
+                self.work_turn(stream);
                 self.truth.dangling.insert(stack);
             }
         }
@@ -332,15 +375,19 @@ impl Generator {
 
     fn judge(&mut self) -> Option<Truth> {
         let mut truth = Truth { before: self.closure()?, ..std::mem::take(&mut self.truth) };
-        let mut exposed = BTreeSet::new();
+        let mut exposed = BTreeMap::new();
         for free in &self.frees {
+            let judged = free.judged.unwrap_or(self.tails[free.block]);
             for stream in STREAMS.into_iter().filter(|stream| !free.guards.contains(stream)) {
                 let mut last = None;
                 for work in self.works.iter().filter(|work| work.stream == Some(stream)) {
                     let its =
                         (work.touch.block, work.touch.generation) == (free.block, free.generation);
-                    if its && !truth.precedes(work.vertex, free.vertex) {
-                        exposed.insert(work.vertex);
+                    if its
+                        && !truth.precedes(work.vertex, free.host)
+                        && !self.is_awaited(work.vertex, judged)
+                    {
+                        exposed.insert(work.vertex, free.judged.unwrap_or(usize::MAX));
                         truth.unrecorded.insert(work.stack);
                         last = Some(work.stack);
                     }
@@ -360,7 +407,9 @@ impl Generator {
                         kind: if reuse { UseAfterFree } else { DataRace },
                         stacks: [first.stack, second.stack],
                         vertices: [first.vertex, second.vertex],
-                        follows_missing_record: reuse && exposed.contains(&first.vertex),
+                        first_activity: first.activity,
+                        follows_missing_record: reuse
+                            && exposed.get(&first.vertex).is_some_and(|&at| at <= second.vertex),
                     });
                 }
             }

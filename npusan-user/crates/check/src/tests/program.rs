@@ -278,7 +278,7 @@ impl Program {
     /// The checker in mid-run.
     pub fn observed(&self) -> Checker {
         let mut checker = Checker::new(self.options);
-        self.activities.iter().for_each(|activity| checker.observe(activity));
+        self.activities.iter().for_each(|activity| checker.observe(activity, &Catalog::default()));
         checker
     }
 
@@ -330,4 +330,12 @@ pub fn start() -> (Program, Tensor) {
 
 pub fn lines(finding: &Finding) -> Vec<StackId> {
     finding.accesses.iter().map(|party| party.at.stack).collect()
+}
+
+/// Runs `check` with no limit of the checker above `ceiling`.
+pub fn with_limits_of<T>(ceiling: usize, check: impl FnOnce() -> T) -> T {
+    crate::limits::CEILING.set(ceiling);
+    let result = check();
+    crate::limits::CEILING.set(usize::MAX);
+    result
 }

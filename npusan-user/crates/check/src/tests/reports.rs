@@ -14,8 +14,9 @@ fn a_bug_is_one_finding_at_any_address_in_any_order_and_process() {
     }
     let mut checker = Checker::new(Options::default());
     for activity in &p.activities {
-        checker.observe(activity);
-        checker.observe(&Activity { process: ProcessId(2), ..activity.clone() });
+        checker.observe(activity, &Catalog::default());
+        checker
+            .observe(&Activity { process: ProcessId(2), ..activity.clone() }, &Catalog::default());
     }
     let [found] = checker.findings() else { panic!("{:?}", checker.findings()) };
     assert_eq!((found.count, &found.processes[..]), (18, &[PROCESS, ProcessId(2)][..]));

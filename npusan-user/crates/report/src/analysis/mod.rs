@@ -156,7 +156,7 @@ impl Analysis {
         if self.needs.checks
             || matches!(activity.kind, Kind::Cut(_) | Kind::Blind(_) | Kind::End { .. })
         {
-            self.checker.observe(activity);
+            self.checker.observe(activity, &self.glossary.catalog);
         }
         match &activity.kind {
             Kind::Timing(_) => self.timings += 1,
@@ -171,7 +171,7 @@ impl Analysis {
             values.observe(activity, catalog);
         }
         if self.ledger.is_behind(self.checker.findings()) {
-            for finding in self.ledger.catch_up(self.checker.findings(), &self.glossary) {
+            for finding in self.ledger.catch_up(&mut self.checker, &self.glossary) {
                 self.files.finding(&finding, activity.process);
                 self.console.finding(&finding);
             }

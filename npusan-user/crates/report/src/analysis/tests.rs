@@ -47,7 +47,7 @@ fn exit_codes_follow_the_contract() {
     assert_eq!(after_a_launch(Kind::End { exited: true }), 0);
     assert_eq!(after_a_launch(Kind::Cut(Cut::Window { unobserved_ns: 5 })), 0);
     assert_eq!(after_a_launch(blind(Check::Stacks, true)), 0);
-    assert_eq!(after_a_launch(blind(Check::Lifetimes, false)), 0);
+    assert_eq!(after_a_launch(blind(Check::Lifetimes, false)), 67);
     assert_eq!(after_a_launch(blind(Check::Lifetimes, true)), 67);
     assert_eq!(after_a_launch(blind(Check::Races, true)), 67);
     assert_eq!(after_a_launch(Kind::Cut(Cut::Loss(1))), 67);

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 
-use npusan_activity::StreamId;
+use npusan_activity::{StreamId, limit};
 
-use super::clock::Seq;
-use super::order::Mark;
-use super::{Edge, Place, Slip};
+use super::lanes::Mark;
+use crate::clock::Seq;
+use crate::finding::{Edge, Place, Slip};
 
-const MAX_KEPT: usize = 256;
-const MAX_SHOWN: usize = 8;
+limit!(KEPT = "waits kept to explain a finding": 256, "latest waits of a process",
+    Detail("Older ones are not shown"));
+limit!(SHOWN = "waits of a finding": 8, "latest waits of its streams",
+    Detail("Older ones are not shown"));
 
 struct Wait {
     edge: Edge,
@@ -44,7 +46,7 @@ impl Waits {
         waited: Seq,
         captured: bool,
     ) {
-        if self.0.len() == MAX_KEPT {
+        if KEPT.is_reached(self.0.len()) {
             self.0.pop_front();
         }
         let edge = Edge { recorder: mark.stream, recorded: mark.place, waiter, waited: place };
@@ -62,7 +64,7 @@ impl Waits {
         let involved =
             |edge: &Edge| ours(Some(edge.recorder)) || (edge.waiter.is_some() && ours(edge.waiter));
         let edges = self.latest_first(missing).map(|wait| wait.edge).filter(involved);
-        let mut edges: Vec<Edge> = edges.take(MAX_SHOWN).collect();
+        let mut edges: Vec<Edge> = edges.take(SHOWN.size).collect();
         edges.reverse();
         edges
     }

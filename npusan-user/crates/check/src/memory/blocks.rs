@@ -2,21 +2,28 @@
 
 use std::collections::VecDeque;
 
-use npusan_activity::{Guards, Span, StreamId};
+use npusan_activity::{Guards, Overflows, Span, StreamId, limit};
 use rustc_hash::FxHashMap;
 
-use super::clock::Seq;
-use super::shape::overlap;
-use super::span_map::SpanMap;
-use super::usage::PrivateBlock;
-use super::{Allocation, Coverage, Place};
+use crate::clock::Seq;
+use crate::finding::{Allocation, Place};
+use crate::limits::size;
+use crate::shape::overlap;
+use crate::span_map::SpanMap;
+use crate::usage::PrivateBlock;
 
-const MAX_POOL_BLOCKS: usize = 1 << 18;
-const MAX_RUNTIME_BLOCKS: usize = 1 << 16;
-const MAX_RETURNED: usize = 4096;
-const MAX_FREES: usize = 4096;
-const MAX_RECORD_STREAMS: usize = 64;
-const MAX_UNPLACED_RECORDS: usize = 4096;
+limit!(POOL_BLOCKS = "live blocks": 1 << 20, "blocks of a process's pools",
+    Hides("They become as if allocated before a cut"));
+limit!(RUNTIME_BLOCKS = "live runtime allocations": 1 << 17, "device and pinned allocations of a process",
+    Hides("They become as if allocated before a cut"));
+limit!(RETURNED = "freed device memory": 1 << 14, "ranges of a process that went back to the runtime",
+    Hides("Their use is not reported"));
+limit!(FREES = "frees kept to explain a finding": 4096, "latest frees of a process",
+    Detail("Older ones are not shown, and a wait that is older than they are counts as unseen"));
+limit!(RECORD_STREAMS = "record_stream calls of a block": 64, "streams",
+    Detail("`--check-live` takes the block to be recorded on every stream"));
+limit!(UNPLACED = "record_stream calls on old blocks": 4096, "blocks from before a cut",
+    Detail("A finding does not show the calls"));
 
 type RecordStreams = Vec<(Option<StreamId>, Place)>;
 
@@ -24,10 +31,19 @@ pub struct PoolBlock {
     pub owner: StreamId,
     pub allocated: Place,
     pub private: PrivateBlock,
-    pub record_streams: RecordStreams,
+    record_streams: RecordStreams,
 }
 
 impl PoolBlock {
+    pub fn new(owner: StreamId, allocated: Place, private: PrivateBlock) -> Self {
+        Self { owner, allocated, private, record_streams: Vec::new() }
+    }
+
+    /// Whether `record_stream` has named the stream, or one that is not known.
+    pub fn is_recorded(&self, stream: Option<StreamId>) -> bool {
+        self.record_streams.iter().any(|(named, _)| named.is_none() || *named == stream)
+    }
+
     pub fn allocation(&self, span: Span) -> Allocation {
         let (owner, allocated) = (Some(self.owner), Some(self.allocated));
         let record_streams = self.record_streams.clone();
@@ -60,8 +76,7 @@ pub struct Blocks {
     runtime: SpanMap<Place>,
     /// Device memory that was freed and has not been allocated since.
     returned: SpanMap<Allocation>,
-    /// When `returned` last grew.
-    pub last_return: Seq,
+    last_return: Seq,
     /// Oldest first.
     frees: VecDeque<Free>,
     /// The `record_stream` calls on blocks whose allocation was not seen.
@@ -69,48 +84,75 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub fn add_pool_block(&mut self, span: Span, block: PoolBlock, coverage: &mut Coverage) {
+    /// Returns false if other live blocks had to be forgotten.
+    pub fn add_pool_block(
+        &mut self,
+        span: Span,
+        block: PoolBlock,
+        overflows: &mut Overflows,
+    ) -> bool {
         if !self.returned.is_empty() {
             self.returned.punch(span);
         }
         if let Some(slot) = self.pool.exact_mut(span) {
             *slot = Some(block);
-            return;
+            return true;
         }
         self.pool.take(span);
-        if self.pool.len() >= MAX_POOL_BLOCKS {
+        let mut fits = true;
+        if self.pool.len() >= size(&POOL_BLOCKS) {
             self.pool.retain(|slot| slot.is_some());
-            if self.pool.len() > MAX_POOL_BLOCKS * 3 / 4 {
-                coverage.count_dropped("live blocks", self.pool.len());
-                self.pool = SpanMap::default();
+            fits = self.pool.len() <= size(&POOL_BLOCKS) * 3 / 4;
+            if !fits {
+                overflows.count(&POOL_BLOCKS, std::mem::take(&mut self.pool).len());
             }
         }
         self.pool.insert(span, Some(block));
+        fits
     }
 
-    /// The block, if its allocation was seen; and the `record_stream` calls seen in any case.
-    pub fn take_pool_block(&mut self, span: Span) -> Result<PoolBlock, RecordStreams> {
-        if let Some(block) = self.pool.exact_mut(span).and_then(Option::take) {
-            return Ok(block);
+    /// Ends a pool block's life, whether or not its allocation was seen.
+    pub fn take_pool_block(
+        &mut self,
+        span: Span,
+        owner: StreamId,
+        guards: &Guards,
+        freed: Place,
+    ) -> (Allocation, PrivateBlock) {
+        let (allocated, private, mut record_streams) =
+            match self.pool.exact_mut(span).and_then(Option::take) {
+                Some(block) => (Some(block.allocated), block.private, block.record_streams),
+                None => {
+                    self.pool.take(span);
+                    self.returned.punch(span);
+                    if self.pool.len() < size(&POOL_BLOCKS) {
+                        self.pool.insert(span, None);
+                    }
+                    (None, None, self.unplaced.remove(&span.start).unwrap_or_default())
+                }
+            };
+        // A call does not always show which stream it names, but a sole guard can be no other.
+        if let (Guards::Known(guards), [(named @ None, _)]) = (guards, &mut record_streams[..])
+            && let [guard] = guards[..]
+        {
+            *named = Some(guard);
         }
-        self.pool.take(span);
-        self.returned.punch(span);
-        if self.pool.len() < MAX_POOL_BLOCKS {
-            self.pool.insert(span, None);
-        }
-        Err(self.unplaced.remove(&span.start).unwrap_or_default())
+        let (owner, freed) = (Some(owner), Some(freed));
+        (Allocation { span, owner, allocated, freed, record_streams }, private)
     }
 
-    pub fn add_runtime_block(&mut self, span: Span, at: Place, coverage: &mut Coverage) {
+    /// Returns false if other allocations had to be forgotten.
+    pub fn add_runtime_block(&mut self, span: Span, at: Place, overflows: &mut Overflows) -> bool {
         self.returned.punch(span);
         self.runtime.punch(span);
         // Live pool blocks stay: their memory can be unmapped and mapped again under them.
         self.pool.take_if(span, Option::is_none);
-        if self.runtime.len() >= MAX_RUNTIME_BLOCKS {
-            coverage.count_dropped("live blocks", self.runtime.len());
-            self.runtime = SpanMap::default();
+        let fits = self.runtime.len() < size(&RUNTIME_BLOCKS);
+        if !fits {
+            overflows.count(&RUNTIME_BLOCKS, std::mem::take(&mut self.runtime).len());
         }
         self.runtime.insert(span, at);
+        fits
     }
 
     /// A length of 0 stands for the allocation's own. Failing that, one byte is sure to be in it.
@@ -118,24 +160,31 @@ impl Blocks {
         let known = self.runtime.holding(span.start).map(|(own, at)| (own, *at));
         let whole = known.filter(|(own, _)| own.start == span.start).map_or(1, |(own, _)| own.len);
         let span = Span { len: if span.len == 0 { whole } else { span.len }, ..span };
-        self.runtime.punch(span);
-        if self.runtime.len() > MAX_RUNTIME_BLOCKS {
-            self.runtime = SpanMap::default();
+        // Punching a hole adds a range, so at the limit the whole allocation is forgotten instead.
+        if self.runtime.len() < size(&RUNTIME_BLOCKS) {
+            self.runtime.punch(span);
+        } else {
+            self.runtime.take(span);
         }
         let allocated = known.map(|(_, at)| at);
         Allocation { span, owner: None, allocated, freed: Some(freed), record_streams: Vec::new() }
     }
 
-    pub fn note_returned(&mut self, seq: Seq, allocation: Allocation, coverage: &mut Coverage) {
+    pub fn note_returned(&mut self, seq: Seq, allocation: Allocation, overflows: &mut Overflows) {
         self.last_return = seq;
         self.returned.punch(allocation.span);
-        if self.returned.len() >= MAX_RETURNED {
-            coverage.count_dropped("freed device memory", self.returned.len());
-            self.returned = SpanMap::default();
+        if self.returned.len() >= size(&RETURNED) {
+            overflows.count(&RETURNED, std::mem::take(&mut self.returned).len());
         }
         self.returned.insert(allocation.span, allocation);
     }
 
+    /// When device memory last went back to the runtime.
+    pub fn last_return(&self) -> Seq {
+        self.last_return
+    }
+
+    #[inline]
     pub fn returned(&self, address: u64) -> Option<&Allocation> {
         if self.returned.is_empty() {
             return None;
@@ -162,8 +211,9 @@ impl Blocks {
         }
     }
 
-    pub fn private_block(&self, address: u64) -> PrivateBlock {
-        self.pool.holding(address)?.1.as_ref()?.private
+    pub fn pool_block(&self, address: u64) -> Option<(Span, &PoolBlock)> {
+        let (span, slot) = self.pool.holding(address)?;
+        Some((span, slot.as_ref()?))
     }
 
     pub fn live_pool_blocks(&self) -> impl Iterator<Item = (Span, &PoolBlock)> {
@@ -193,7 +243,7 @@ impl Blocks {
         if let Some((_, Some(block))) = self.pool.starting_mut(start) {
             return &mut block.record_streams;
         }
-        if self.unplaced.len() >= MAX_UNPLACED_RECORDS {
+        if UNPLACED.is_reached(self.unplaced.len()) {
             self.unplaced.clear();
         }
         self.unplaced.entry(address).or_default()
@@ -201,8 +251,8 @@ impl Blocks {
 
     pub fn record_stream(&mut self, address: u64, stream: Option<StreamId>, at: Place) {
         let calls = self.record_streams(address);
-        // Past the cap it counts as a stream that is not known, which silences the block.
-        let stream = stream.filter(|_| calls.len() < MAX_RECORD_STREAMS);
+        // Past the limit it counts as a stream that is not known, which silences the block.
+        let stream = stream.filter(|_| !RECORD_STREAMS.is_reached(calls.len()));
         calls.retain(|(own, _)| *own != stream);
         calls.push((stream, at));
     }
@@ -215,11 +265,11 @@ impl Blocks {
 
     /// The free that the next one will push out.
     pub fn expiring_free(&self) -> Option<Seq> {
-        self.frees.front().filter(|_| self.frees.len() == MAX_FREES).map(|free| free.seq)
+        self.frees.front().filter(|_| FREES.is_reached(self.frees.len())).map(|free| free.seq)
     }
 
     pub fn note_free(&mut self, free: Free) {
-        if self.frees.len() == MAX_FREES {
+        if FREES.is_reached(self.frees.len()) {
             self.frees.pop_front();
         }
         self.frees.push_back(free);

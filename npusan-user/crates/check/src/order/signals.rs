@@ -6,19 +6,20 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use npusan_activity::{Condition, Span};
+use npusan_activity::{Condition, Limit, Span, limit};
 
-use super::clock::Seq;
-use super::order::Mark;
+use super::lanes::Mark;
+use crate::clock::Seq;
+use crate::limits::size;
 
-/// Signals and their posts together.
-pub const MAX_SIGNAL_ITEMS: usize = 1 << 17;
-/// Forgetting a post makes a wait follow a later one, which can only hide a race.
-const MAX_POSTS: usize = 8;
+limit!(SIGNALS = "flags and values": 1 << 17, "flags, notifies and values of a process, with their writes",
+    Hides("A cut is made"));
+limit!(POSTS = "writes of one flag or value": 8, "latest writes",
+    Refuses("A wait that an older one could have ended counts as unseen"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Signal {
-    /// By when it was first seen, as its handle may come back while a wait for it is held.
+    /// By the event's identity, since its handle may come back while a wait for it is held.
     Event(Seq),
     Address(u64),
 }
@@ -49,26 +50,41 @@ struct State {
     posts: VecDeque<(u64, Rc<Mark>)>,
     /// No wait that was missed or given up can have been the one that a post was for.
     sure: bool,
+    /// The value of the latest post that was dropped for want of room.
+    dropped: Option<u64>,
 }
 
-#[derive(Default)]
 pub struct Signals {
     states: BTreeMap<Signal, State>,
     posts: usize,
     after_cut: bool,
+    /// An opaque graph has run, and may have changed any of them.
+    all_distrusted: bool,
 }
 
 impl Signals {
-    pub fn after_cut() -> Self {
-        Self { after_cut: true, ..Self::default() }
+    pub fn new(after_cut: bool) -> Self {
+        Self { states: BTreeMap::new(), posts: 0, after_cut, all_distrusted: false }
     }
 
-    pub fn size(&self) -> usize {
-        self.states.len() + self.posts
+    pub fn passed_limit(&self) -> Option<&'static Limit> {
+        (self.states.len() + self.posts > size(&SIGNALS)).then_some(&SIGNALS)
+    }
+
+    pub fn distrust_all(&mut self) {
+        self.all_distrusted = true;
+    }
+
+    pub fn distrusts_all(&self) -> bool {
+        self.all_distrusted
     }
 
     fn state(&mut self, signal: Signal) -> &mut State {
-        self.states.entry(signal).or_insert(State { posts: VecDeque::new(), sure: !self.after_cut })
+        self.states.entry(signal).or_insert(State {
+            posts: VecDeque::new(),
+            sure: !self.after_cut,
+            dropped: None,
+        })
     }
 
     pub fn create(&mut self, signal: Signal) {
@@ -85,8 +101,9 @@ impl Signals {
 
     /// Returns the mark of the post that made way.
     pub fn post(&mut self, signal: Signal, value: u64, mark: Rc<Mark>) -> Option<Rc<Mark>> {
-        let posts = &mut self.state(signal).posts;
-        let displaced = if posts.len() == MAX_POSTS { posts.pop_front() } else { None };
+        let State { posts, dropped, .. } = self.state(signal);
+        let displaced = if POSTS.is_reached(posts.len()) { posts.pop_front() } else { None };
+        *dropped = displaced.as_ref().map(|(value, _)| *value).or(*dropped);
         posts.push_back((value, mark));
         self.posts += usize::from(displaced.is_none());
         displaced.map(|(_, mark)| mark)
@@ -101,6 +118,7 @@ impl Signals {
         let addresses = Signal::Address(span.start.saturating_sub(7))..Signal::Address(span.end());
         for (_, state) in self.states.range_mut(addresses) {
             self.posts -= state.posts.drain(..).len();
+            state.dropped = None;
         }
     }
 
@@ -109,16 +127,34 @@ impl Signals {
         latest.is_some_and(|(value, _)| test.accepts(*value))
     }
 
-    /// The post that a wait is sure to follow, and whether that is all it follows. It can pass as
-    /// soon as the test holds, so later posts that keep it true order nothing.
-    pub fn pass(&mut self, signal: Signal, test: Test) -> Option<(Rc<Mark>, bool)> {
-        let State { posts, sure } = self.states.get_mut(&signal)?;
+    /// Ends a wait. It can end as soon as its test holds, so later posts that keep the test true
+    /// order nothing.
+    pub fn pass(&mut self, signal: Signal, test: Test) -> Option<Passed> {
+        let State { posts, sure, dropped } = self.states.get_mut(&signal)?;
+        let sure = *sure && !self.all_distrusted;
         if let Test::Take = test {
             let (_, mark) = posts.pop_front()?;
             self.posts -= 1;
-            return Some((mark, *sure));
+            return Some(Passed::new(mark, sure, dropped.is_some()));
         }
-        let (_, mark) = posts.iter().rev().take_while(|(value, _)| test.accepts(*value)).last()?;
-        Some((mark.clone(), *sure))
+        let holding = posts.iter().rev().take_while(|(value, _)| test.accepts(*value)).count();
+        let (_, mark) = posts.get(posts.len() - holding)?;
+        let held_earlier = holding == posts.len() && dropped.is_some_and(|it| test.accepts(it));
+        Some(Passed::new(mark.clone(), sure, held_earlier))
+    }
+}
+
+/// How a wait for a signal ended.
+pub struct Passed {
+    /// The post that it is sure to follow.
+    pub mark: Option<Rc<Mark>>,
+    /// It follows nothing else.
+    pub sure: bool,
+}
+
+impl Passed {
+    /// If `earlier`, a post that was dropped may have ended the wait, so it need not follow `mark`.
+    fn new(mark: Rc<Mark>, sure: bool, earlier: bool) -> Self {
+        Self { mark: (!earlier).then_some(mark), sure: sure && !earlier }
     }
 }

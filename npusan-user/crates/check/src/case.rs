@@ -1,0 +1,60 @@
+//! A missing ordering as a check detects it, before anything unseen has been weighed.
+
+use crate::clock::Epoch;
+use crate::finding::{Allocation, Doubt, FindingKind};
+use crate::usage::Use;
+
+pub struct Case {
+    pub kind: FindingKind,
+    pub doubt: Option<Doubt>,
+    pub used: Use,
+    pub against: Against,
+    /// How many hits it stands for. `None` counts once for each activity, so that an operator with
+    /// ten racing tensors is one hit.
+    pub hits: Option<u64>,
+}
+
+/// What should have been ordered with the use.
+pub enum Against {
+    /// A later use. Either could have been put before the other.
+    Use(Use),
+    /// A later upload, by whose issue the host should have waited.
+    Refill(Use),
+    /// A free. `at` is when the block's owner, or the host, should have waited for the use.
+    Free { block: Allocation, at: Epoch },
+    /// A free that came before.
+    Freed(Allocation),
+}
+
+impl Case {
+    pub fn new(kind: FindingKind, used: Use, against: Against) -> Self {
+        Self { kind, doubt: None, used, against, hits: None }
+    }
+
+    pub fn doubted(self, doubt: Option<Doubt>) -> Self {
+        Self { doubt: self.doubt.or(doubt), ..self }
+    }
+
+    /// Two unordered uses that conflict, given in either order.
+    pub fn conflict(one: &Use, other: &Use) -> Self {
+        let (mut first, mut second) = (one.clone(), other.clone());
+        if first.position() > second.position() {
+            std::mem::swap(&mut first, &mut second);
+        }
+        let doubt = first.footprint.doubt_against(&second.footprint);
+        let shared = first.footprint.hull.start.max(second.footprint.hull.start);
+        first.footprint.point_at(shared);
+        second.footprint.point_at(shared);
+        let reuse = first.is_reused_by(&second);
+        let kind = if reuse { FindingKind::UseAfterFree } else { FindingKind::DataRace };
+        Self::new(kind, first, Against::Use(second)).doubted(doubt)
+    }
+
+    /// The later use, if the case is between two.
+    pub fn other(&self) -> Option<&Use> {
+        match &self.against {
+            Against::Use(other) | Against::Refill(other) => Some(other),
+            Against::Free { .. } | Against::Freed(_) => None,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The findings of all processes: one for each bug, however often and wherever it is hit.
+
+use npusan_activity::{Overflows, ProcessId, limit};
+use rustc_hash::FxHashMap;
+
+use crate::coverage::Coverage;
+use crate::finding::{Doubt, Finding, FindingKind};
+use crate::limits::size;
+use crate::usage::Site;
+
+// Each has room of its own, so that warnings and suppressed findings crowd out no finding.
+limit!(FINDINGS = "findings": 10_000, "different pairs of stacks, in all processes",
+    Hides("Further ones are only counted"));
+limit!(WARNINGS = "warnings": 10_000, "different pairs of stacks, in all processes",
+    Hides("Further ones are only counted"));
+limit!(SUPPRESSED = "suppressed findings": 100_000, "different pairs of stacks, in all processes",
+    Refuses("Further ones take the room of findings and warnings"));
+limit!(PROCESSES = "processes of a finding": 1024, "processes", Detail("The rest are not listed"));
+
+/// What makes two hits the same bug.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub kind: FindingKind,
+    pub doubt: Option<Doubt>,
+    /// Sorted, because in a loop each of a racing pair comes first in turn.
+    sites: [Option<Site>; 2],
+}
+
+impl Key {
+    pub fn new(kind: FindingKind, doubt: Option<Doubt>, one: Site, other: Option<Site>) -> Self {
+        let one = Some(one);
+        Self { kind, doubt, sites: [one.min(other), one.max(other)] }
+    }
+
+    pub fn with_doubt(self, doubt: Option<Doubt>) -> Self {
+        Self { doubt, ..self }
+    }
+}
+
+struct Listing {
+    index: usize,
+    last_activity: u64,
+}
+
+/// All that the checker gives out.
+#[derive(Default)]
+pub struct Results {
+    pub findings: Findings,
+    pub coverage: Coverage,
+}
+
+impl Results {
+    /// Counts `hits`, or with `None` one hit unless this activity has had one. Only the first hit of
+    /// a bug is described.
+    pub fn add(
+        &mut self,
+        key: Key,
+        process: ProcessId,
+        hits: Option<u64>,
+        describe: impl FnOnce() -> Finding,
+    ) {
+        self.findings.add(key, process, hits, describe, &mut self.coverage.overflows);
+    }
+
+    pub fn overflows(&mut self) -> &mut Overflows {
+        &mut self.coverage.overflows
+    }
+}
+
+#[derive(Default)]
+pub struct Findings {
+    all: Vec<Finding>,
+    listings: FxHashMap<Key, Listing>,
+    /// How many findings and how many warnings count against their limits.
+    counted: [usize; 2],
+    suppressed: usize,
+    activity: u64,
+}
+
+impl Findings {
+    pub fn next_activity(&mut self) {
+        self.activity += 1;
+    }
+
+    /// Numbers the activity in hand.
+    pub fn activity(&self) -> u64 {
+        self.activity
+    }
+
+    pub fn all(&self) -> &[Finding] {
+        &self.all
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.listings.contains_key(&key)
+    }
+
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut Finding> {
+        self.all.get_mut(self.listings.get(&key)?.index)
+    }
+
+    /// Gives back the room of a finding that a rule hides. Call it at most once for each.
+    pub fn suppress(&mut self, index: usize) {
+        if let Some(finding) = self.all.get(index)
+            && self.suppressed < size(&SUPPRESSED)
+        {
+            self.suppressed += 1;
+            self.counted[usize::from(finding.doubt.is_some())] -= 1;
+        }
+    }
+
+    fn add(
+        &mut self,
+        key: Key,
+        process: ProcessId,
+        hits: Option<u64>,
+        describe: impl FnOnce() -> Finding,
+        overflows: &mut Overflows,
+    ) {
+        if let Some(listing) = self.listings.get_mut(&key) {
+            let Finding { count, processes, .. } = &mut self.all[listing.index];
+            let is_new =
+                std::mem::replace(&mut listing.last_activity, self.activity) != self.activity;
+            *count += hits.unwrap_or(is_new.into());
+            if !processes.contains(&process) && !PROCESSES.is_reached(processes.len()) {
+                processes.push(process);
+            }
+            return;
+        }
+        let is_warning = usize::from(key.doubt.is_some());
+        let (limit, counted) = (&[FINDINGS, WARNINGS][is_warning], &mut self.counted[is_warning]);
+        if *counted >= size(limit) {
+            return overflows.count(limit, 1);
+        }
+        *counted += 1;
+        self.listings.insert(key, Listing { index: self.all.len(), last_activity: self.activity });
+        self.all.push(Finding { doubt: key.doubt, count: hits.unwrap_or(1), ..describe() });
+    }
+}

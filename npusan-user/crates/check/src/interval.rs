@@ -1,0 +1,438 @@
+//! All that is known of a process between two cuts, and the checking of its work in turn.
+//!
+//! A cut replaces this value. Work is issued here in program order, and each piece is checked when
+//! the schedule says that its turn has come: at once, unless its stream waits for a later record.
+
+use std::rc::Rc;
+
+use npusan_activity::{CallbackRun, Limit, ProcessId, Scope, Span};
+
+use crate::case::{Against, Case};
+use crate::clock::{Epoch, Lane};
+use crate::finding::{FindingKind, Place};
+use crate::findings::Results;
+use crate::frees::CoveredFrees;
+use crate::graph::Graph;
+use crate::memory::{Memory, Run, Uploads};
+use crate::order::{Callbacks, Events, HELD, Lanes, Ordering, Schedule, Signalled, Sync, Syncs};
+use crate::part::Part;
+use crate::static_inputs::StaticInputs;
+use crate::unseen_work::{Unseen, UnseenWork};
+use crate::usage::{Source, Use};
+use crate::verdict::{Ending, Excuses, Scene, Suspects};
+
+/// Work that is checked when its lane reaches it.
+pub enum Task {
+    /// Starts a launch. Its uses follow, at the same epoch.
+    Launch(Source, Option<Unseen>),
+    Use(Box<Use>, Handling),
+    /// Runs the part that is in this slot by then: an update can overtake a replay that is held.
+    Run {
+        graph: Rc<Graph>,
+        slot: usize,
+        source: Source,
+        issued: u64,
+    },
+    /// Runs an opaque graph. The part stands for its pool, if that is known.
+    RunOpaque(Source, Option<Rc<Part>>),
+    /// Checks an updated graph against itself again.
+    Recheck(Rc<Graph>),
+    Signal(Signalled),
+    BeginCollective,
+    EndCollective,
+}
+
+/// What becomes of a use once it has been checked.
+#[derive(Clone, Copy, Default)]
+pub struct Handling {
+    /// Later work is checked against it.
+    pub remembered: bool,
+    /// It writes a tensor that is old enough to be an opaque graph's input.
+    pub may_be_input: bool,
+}
+
+pub struct Interval {
+    process: ProcessId,
+    /// Where the activity in hand happened.
+    now: Place,
+    races_off: bool,
+    schedule: Schedule<Task>,
+    events: Events,
+    syncs: Syncs,
+    callbacks: Callbacks,
+    memory: Memory,
+    uploads: Uploads,
+    covered_frees: CoveredFrees,
+    unseen_work: UnseenWork,
+    static_inputs: StaticInputs,
+    excuses: Excuses,
+    suspects: Suspects,
+    /// What the checks have detected and `report` has not yet weighed.
+    cases: Vec<Case>,
+}
+
+impl Interval {
+    pub fn new(process: ProcessId) -> Self {
+        Self {
+            process,
+            now: Place::default(),
+            races_off: false,
+            schedule: Schedule::new(Lanes::default()),
+            events: Events::default(),
+            syncs: Syncs::default(),
+            callbacks: Callbacks::default(),
+            memory: Memory::default(),
+            uploads: Uploads::default(),
+            covered_frees: CoveredFrees::default(),
+            unseen_work: UnseenWork::default(),
+            static_inputs: StaticInputs::default(),
+            excuses: Excuses::default(),
+            suspects: Suspects::default(),
+            cases: Vec::new(),
+        }
+    }
+
+    /// Starts the next interval, which keeps only what a cut cannot make untrue.
+    pub fn cut(&mut self) {
+        let old = std::mem::replace(self, Self::new(self.process));
+        (self.now, self.races_off, self.covered_frees) =
+            (old.now, old.races_off, old.covered_frees);
+        self.schedule = Schedule::new(old.schedule.into_lanes().after_cut());
+        (self.events, self.memory) = (old.events.after_cut(), old.memory.after_cut());
+    }
+
+    #[inline]
+    pub fn begin_activity(&mut self, now: Place, results: &mut Results) {
+        self.now = now;
+        self.suspects.expire(now.time, self.schedule.lanes(), results);
+    }
+
+    /// Checks the held work that the activity has released. Names a limit that it has passed, which
+    /// calls for a cut, since what does not fit may be an ordering.
+    #[inline]
+    pub fn end_activity(&mut self, results: &mut Results) -> Option<&'static Limit> {
+        self.run_ready(results);
+        let events = self.events.make_room(self.schedule.lanes().finished());
+        events.or_else(|| self.schedule.passed_limit()).or_else(|| self.syncs.passed_limit())
+    }
+
+    pub fn now(&self) -> Place {
+        self.now
+    }
+
+    pub fn switch_races_off(&mut self) {
+        self.races_off = true;
+    }
+
+    pub fn checks_races(&self) -> bool {
+        !self.races_off
+    }
+
+    pub fn lanes(&self) -> &Lanes {
+        self.schedule.lanes()
+    }
+
+    pub fn schedule(&mut self) -> &mut Schedule<Task> {
+        &mut self.schedule
+    }
+
+    pub fn events(&mut self) -> (&mut Events, &mut Schedule<Task>) {
+        (&mut self.events, &mut self.schedule)
+    }
+
+    pub fn syncs(&mut self) -> &mut Syncs {
+        &mut self.syncs
+    }
+
+    /// The memory, with the clocks and the record of covered frees that its rules need.
+    pub fn memory(&mut self) -> (&mut Memory, &mut Lanes, &mut CoveredFrees) {
+        (&mut self.memory, self.schedule.lanes_mut(), &mut self.covered_frees)
+    }
+
+    pub fn uploads(&mut self) -> &mut Uploads {
+        &mut self.uploads
+    }
+
+    pub fn excuses(&mut self) -> &mut Excuses {
+        &mut self.excuses
+    }
+
+    /// Something other than the host's stores and value writes changes `span`, or it changes hands.
+    pub fn overwrite(&mut self, span: Span) {
+        self.uploads.overwrite(span);
+        self.schedule.overwrite(span);
+    }
+
+    /// Gives `task` to the lane at `at`.
+    #[inline]
+    pub fn submit(&mut self, at: Epoch, task: Task, results: &mut Results) {
+        if let Some(task) = self.schedule.offer(at, task) {
+            self.execute(at, task, results);
+        }
+    }
+
+    /// Gives `task` to the lane as its next step.
+    pub fn append(&mut self, lane: Lane, task: Task, results: &mut Results) -> Epoch {
+        let at = self.schedule.lanes_mut().next_epoch(lane);
+        self.submit(at, task, results);
+        at
+    }
+
+    /// Does what belongs to the moment of issue, and leaves the rest to the lane's turn.
+    #[inline]
+    pub fn issue(&mut self, new: Use, handling: Handling, results: &mut Results) {
+        if let Some(case) = self.memory.use_of_freed(&new) {
+            return self.report([case], results);
+        }
+        if new.footprint.writes() {
+            self.uploads.overwrite(new.footprint.hull);
+        }
+        if self.lanes().is_held(new.epoch.lane) {
+            self.submit(new.epoch, Task::Use(Box::new(new), handling), results);
+        } else {
+            self.access(new, handling, results);
+            self.weigh_cases(results);
+        }
+    }
+
+    /// The host touches memory at once, which is work that unseen work could conflict with.
+    pub fn begin_host_access(&mut self, at: Epoch, source: Source, results: &mut Results) {
+        let view = self.schedule.lanes().view(Lane::HOST);
+        self.unseen_work.note(at, source.site(), None, view, &mut results.coverage);
+    }
+
+    /// Compares the staged sample with those of earlier uploads. `source` is what was sampled.
+    pub fn compare_sample(&mut self, source: &Use, results: &mut Results) {
+        let hidden_order = self.schedule.lanes_mut().hidden_order(source.epoch.lane);
+        let source = Use { hidden_order, ..source.clone() };
+        let (lanes, history) = (self.schedule.lanes(), self.memory.history());
+        let steady =
+            history.conflicts(&source, lanes.view(Lane::HOST), results.overflows()).is_empty()
+                && !self.schedule.is_holding()
+                && lanes.unknown_until(source.epoch.lane).is_none()
+                && lanes.host().covers_all(history.shadow().forgotten());
+        self.uploads.compare(&source, steady, lanes.host(), &mut self.cases, results.overflows());
+        self.weigh_cases(results);
+    }
+
+    pub fn order(&mut self, lane: Lane, call: Ordering, results: &mut Results) {
+        if let Some(signal) = self.events.apply(lane, call, self.now, &mut self.schedule) {
+            self.append(lane, Task::Signal(signal), results);
+        }
+        self.run_ready(results);
+    }
+
+    pub fn begin_sync(&mut self, scope: Scope) {
+        self.syncs.begin(scope, self.now, &self.events, &mut self.schedule);
+    }
+
+    pub fn end_sync(&mut self, done: bool, results: &mut Results) {
+        if let Some(sync) = self.syncs.end(self.now.thread).filter(|_| done) {
+            self.complete(sync, results);
+        }
+    }
+
+    fn complete(&mut self, sync: Sync, results: &mut Results) {
+        while sync.give_up_wait(&mut self.schedule) {
+            self.run_ready(results);
+        }
+        let of_context = sync.is_of_context();
+        sync.complete(&mut self.schedule);
+        if of_context {
+            self.schedule.lanes_mut().add_maybe(Lane::HOST, self.callbacks.launched());
+        }
+        self.memory.history_mut().drop_finished_runs(self.schedule.lanes().finished());
+        self.suspects.note_sync(self.now.thread, self.schedule.lanes(), results);
+    }
+
+    pub fn queue_callback(&mut self, run: CallbackRun, lane: Lane, blocks: bool) {
+        self.callbacks.queue(run, lane, blocks, self.now, &mut self.schedule);
+    }
+
+    pub fn begin_callback(&mut self, run: Option<CallbackRun>, results: &mut Results) {
+        self.end_callback(results);
+        if let Some(before) = self.callbacks.begin(self.now.thread, run) {
+            self.complete(Sync::of_mark(before, self.now), results);
+        }
+    }
+
+    pub fn end_callback(&mut self, results: &mut Results) {
+        self.suspects.note_callback_end(self.now.thread, results);
+        self.callbacks.end(self.now.thread);
+    }
+
+    /// Held work needs the frees that came after it, so it is checked before one is forgotten.
+    pub fn make_room_for_free(&mut self, results: &mut Results) {
+        while let Some(expiring) = self.memory.blocks().expiring_free()
+            && self.schedule.oldest_held_task().is_some_and(|held| held <= expiring)
+            && self.schedule.give_up_oldest()
+        {
+            results.overflows().count(&HELD, 1);
+            self.run_ready(results);
+        }
+    }
+
+    /// No record will be seen for the waits that are open, so the work behind them is checked now.
+    pub fn give_up_waits(&mut self, results: &mut Results) {
+        while self.schedule.give_up_oldest() {
+            self.run_ready(results);
+        }
+    }
+
+    pub fn close_suspects(&mut self, ending: Ending, results: &mut Results) {
+        self.suspects.close(ending, self.schedule.lanes(), results);
+    }
+
+    #[inline]
+    fn run_ready(&mut self, results: &mut Results) {
+        while let Some((at, task)) = self.schedule.next_ready(results.overflows()) {
+            self.execute(at, task, results);
+        }
+    }
+
+    #[inline]
+    fn execute(&mut self, at: Epoch, task: Task, results: &mut Results) {
+        match task {
+            Task::Launch(source, unseen) => {
+                self.callbacks.note_launch(source.at.thread, at);
+                self.begin_work(at, source, unseen, results);
+            }
+            Task::Use(new, handling) => self.access(*new, handling, results),
+            Task::Run { graph, slot, source, issued } => {
+                self.run_known(graph.part(slot), at, source, issued, results);
+            }
+            Task::RunOpaque(source, part) => self.run_opaque(part, at, source, results),
+            Task::Recheck(graph) => graph.check_within(&mut self.cases, &mut results.coverage),
+            Task::Signal(signal) => {
+                let view = self.schedule.lanes().view(at.lane);
+                self.excuses.note_signal(signal, view);
+                self.suspects.note_signal(signal, view, results);
+            }
+            Task::BeginCollective => {
+                self.excuses.begin_collective(self.schedule.lanes().view(at.lane))
+            }
+            Task::EndCollective => self.excuses.end_collective(at.lane, self.schedule.lanes_mut()),
+        }
+        self.weigh_cases(results);
+    }
+
+    /// The stream works again, so it is too late for it to wait for the uses of blocks that it freed.
+    #[inline]
+    fn begin_work(
+        &mut self,
+        at: Epoch,
+        source: Source,
+        unseen: Option<Unseen>,
+        results: &mut Results,
+    ) {
+        self.schedule.lanes_mut().note_launch(at);
+        let view = self.schedule.lanes().view(at.lane);
+        self.unseen_work.note(at, source.site(), unseen, view, &mut results.coverage);
+        let Some(stream) = source.stream else { return };
+        for free in self.memory.pending_frees().take_before(stream, at.seq) {
+            if !self.covered_frees.judge(&free, view.own) {
+                self.cases.push(free.into_case(at));
+            }
+        }
+    }
+
+    /// Checks a use whose turn has come.
+    #[inline]
+    fn access(&mut self, mut new: Use, handling: Handling, results: &mut Results) {
+        new.hidden_order = self.schedule.lanes_mut().hidden_order(new.epoch.lane);
+        if new.footprint.writes() {
+            self.schedule.overwrite(new.footprint.hull);
+        }
+        let (lanes, cases, overflows) =
+            (self.schedule.lanes(), &mut self.cases, results.overflows());
+        let belongs = !self.memory.blocks().freed_since(new.epoch.seq)
+            || self.memory.catch_up_with_free(&mut new, lanes, cases, overflows);
+        let view = lanes.view(new.epoch.lane);
+        if handling.may_be_input {
+            self.static_inputs.note_write(&new, view, cases);
+        }
+        if handling.remembered && belongs {
+            self.memory.history_mut().record(&new, view, cases, overflows);
+        } else {
+            self.memory.history().check(&new, view, cases, overflows);
+        }
+    }
+
+    fn start_run(&mut self, part: Rc<Part>, at: Epoch, source: Source) -> Run {
+        let hidden_order = self.schedule.lanes_mut().hidden_order(at.lane);
+        Run { part, at, stream: source.stream.unwrap_or_default(), replay: source.at, hidden_order }
+    }
+
+    fn run_known(
+        &mut self,
+        part: Rc<Part>,
+        at: Epoch,
+        source: Source,
+        issued: u64,
+        results: &mut Results,
+    ) {
+        let unseen = part.gaps().find_map(|(name, gap)| Unseen::of(name, gap));
+        self.begin_work(at, source, unseen.or(part.is_unseen().then_some(Unseen::Graph)), results);
+        part.filled().for_each(|span| self.schedule.overwrite(span));
+        let run = self.start_run(part, at, source);
+        let mut was_overtaken = false;
+        for (index, block) in run.part.dangling() {
+            if run.part.freed_at(index) > Some(issued) {
+                was_overtaken = true;
+            } else {
+                self.cases.push(Case::new(
+                    FindingKind::UseAfterFree,
+                    run.use_at(index),
+                    Against::Freed(block),
+                ));
+            }
+        }
+        // Memory that was freed while the replay was held is no different from any other held use's.
+        let accesses = 0..if was_overtaken { run.part.access_count() } else { 0 };
+        for index in accesses.filter(|&index| run.part.freed_at(index) > Some(issued)) {
+            self.access(
+                run.use_at(index),
+                Handling { remembered: true, may_be_input: false },
+                results,
+            );
+        }
+        self.cases.extend(self.memory.replay_of_freed(&run));
+        let view = self.schedule.lanes().view(at.lane);
+        self.memory.history_mut().run(run, view, &mut self.cases, results.overflows());
+    }
+
+    fn run_opaque(
+        &mut self,
+        part: Option<Rc<Part>>,
+        at: Epoch,
+        source: Source,
+        results: &mut Results,
+    ) {
+        self.begin_work(at, source, Some(Unseen::Graph), results);
+        let run = part.map(|part| self.start_run(part, at, source));
+        let view = self.schedule.lanes().view(at.lane);
+        self.static_inputs.note_replay(at, source, view, &mut self.cases);
+        if let Some(run) = run {
+            self.memory.history_mut().run(run, view, &mut self.cases, results.overflows());
+        }
+    }
+
+    /// Makes findings, warnings or suspects of `cases`.
+    pub fn report(&mut self, cases: impl IntoIterator<Item = Case>, results: &mut Results) {
+        self.cases.extend(cases);
+        self.weigh_cases(results);
+    }
+
+    #[inline]
+    fn weigh_cases(&mut self, results: &mut Results) {
+        if self.cases.is_empty() {
+            return;
+        }
+        let (lanes, waits, blocks) =
+            (self.schedule.lanes(), self.schedule.waits(), self.memory.blocks());
+        let scene = Scene { process: self.process, now: self.now, lanes, waits, blocks };
+        for case in self.cases.drain(..).filter(|_| !self.races_off) {
+            self.suspects.report(&case, scene, &self.excuses, &self.callbacks, results);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Launches and host accesses: from the accesses that they name to uses in an interval.
+
+use npusan_activity::{Access, CallbackRun, Gap, Launch, LaunchKind, Mode, Span, StreamId};
+
+use crate::clock::Lane;
+use crate::findings::Results;
+use crate::footprint::Footprint;
+use crate::graph::OpaqueGraphs;
+use crate::interval::{Handling, Interval, Task};
+use crate::memory::Holder;
+use crate::part::{NodeAccess, is_callback, writes_host_unseen};
+use crate::recent::Recent;
+use crate::shape::overlap;
+use crate::unseen_work::Unseen;
+use crate::usage::{Source, Use};
+
+/// A download of at most this many bytes lands at once, so the host can poll it.
+const WORD: u64 = 8;
+
+/// What is known of the memory that a piece of work writes, besides its blocks.
+#[derive(Clone, Copy)]
+pub struct Destinations<'a> {
+    /// The part of it that lies on the host.
+    pub host: &'a [Span],
+    pub opaque_graphs: &'a OpaqueGraphs,
+}
+
+impl Destinations<'_> {
+    fn may_be_input(self, write: &Footprint, interval: &mut Interval) -> bool {
+        write.mode == Mode::Write
+            && interval.lanes().is_after_cut()
+            && matches!(interval.memory().0.blocks().holder(write.start), Holder::Unknown)
+            && !self.host.iter().any(|span| overlap(*span, write.hull))
+            && !self.opaque_graphs.holds(write.start)
+    }
+}
+
+/// A launch's first conflict is the one described, and work in place is best shown as a write.
+fn writes_first(accesses: &[Access]) -> impl Iterator<Item = &Access> {
+    let is_write = |access: &&Access| access.mode == Mode::Write;
+    accesses.iter().filter(is_write).chain(accesses.iter().filter(move |access| !is_write(access)))
+}
+
+/// Whether later work is checked against an access that such a launch makes at `address`.
+pub fn is_remembered(kind: LaunchKind, address: u64, interval: &mut Interval) -> bool {
+    match kind {
+        // Nothing says when it ends.
+        LaunchKind::DetachedCallback => false,
+        LaunchKind::Callback => !interval.memory().0.is_on_heap(address),
+        _ => true,
+    }
+}
+
+/// Issues a launch that runs.
+pub fn eager(
+    launch: &Launch,
+    source: Source,
+    destinations: Destinations,
+    interval: &mut Interval,
+    recent: &mut Recent,
+    results: &mut Results,
+) {
+    let Launch { id, name, kind, stream, gap, ref accesses, .. } = *launch;
+    let is_sampled = interval.uploads().unstage(stream);
+    match gap {
+        None => results.coverage.count_whole(1, interval.checks_races()),
+        Some(gap) => results.coverage.count_gap((kind, name, gap), 1),
+    }
+    // An unknown call may order streams or do work on others, so no order makes it harmless.
+    if gap == Some(Gap::UnknownCall) {
+        results.coverage.count_unordered(name);
+    }
+    let unseen = gap.filter(|gap| *gap != Gap::UnknownCall).and_then(|gap| Unseen::of(name, gap));
+    interval.memory().0.history().shadow().warm(accesses.iter().map(|access| access.region.start));
+
+    let lane = interval.schedule().lane(stream);
+    if is_callback(kind) {
+        interval.queue_callback(
+            CallbackRun { launch: id, replay: id },
+            lane,
+            kind == LaunchKind::Callback,
+        );
+    } else if kind == LaunchKind::Collective {
+        interval.append(lane, Task::BeginCollective, results);
+    }
+    let at = interval.append(lane, Task::Launch(source, unseen), results);
+    if writes_host_unseen(kind, gap) {
+        interval.uploads().distrust_until(at);
+    }
+    if destinations.host.iter().any(|span| span.len <= WORD) {
+        interval.excuses().note_pollable(at);
+    }
+    let mut shown = None;
+    for access in writes_first(accesses) {
+        let Some(footprint) = interval.memory().0.footprint(access, results.overflows()) else {
+            continue;
+        };
+        shown.get_or_insert_with(|| footprint.clone());
+        let handling = Handling {
+            remembered: is_remembered(kind, footprint.start, interval),
+            may_be_input: destinations.may_be_input(&footprint, interval),
+        };
+        let new = Use::new(at, footprint, source);
+        if is_sampled && access.mode == Mode::Read {
+            interval.compare_sample(&new, results);
+        }
+        interval.issue(new, handling, results);
+    }
+    if kind == LaunchKind::Collective {
+        interval.append(lane, Task::EndCollective, results);
+    }
+    recent.push(at, source, shown);
+}
+
+/// The host touches memory at once, waiting for no stream.
+pub fn on_host(
+    accesses: &[Access],
+    source: Source,
+    destinations: Destinations,
+    interval: &mut Interval,
+    results: &mut Results,
+) {
+    let at = interval.schedule().lanes_mut().next_epoch(Lane::HOST);
+    interval.begin_host_access(at, source, results);
+    for access in accesses {
+        let Some(footprint) = interval.memory().0.footprint(access, results.overflows()) else {
+            continue;
+        };
+        let may_be_input = destinations.may_be_input(&footprint, interval);
+        interval.issue(
+            Use::new(at, footprint, source),
+            Handling { remembered: false, may_be_input },
+            results,
+        );
+    }
+}
+
+/// The accesses of a launch that becomes a node. Each comes with the stream that owns its block, if
+/// that is one of a graph's pool.
+pub fn captured(
+    launch: &Launch,
+    interval: &mut Interval,
+    results: &mut Results,
+) -> Vec<(NodeAccess, Option<StreamId>)> {
+    interval.uploads().unstage(launch.stream);
+    let (memory, ..) = interval.memory();
+    let node_access = |access| {
+        let footprint = memory.footprint(access, results.overflows())?;
+        let block = memory.blocks().pool_block(footprint.start).map(|(_, block)| block);
+        let private = block.and_then(|block| block.private);
+        Some((NodeAccess { footprint, private }, private.and(block).map(|block| block.owner)))
+    };
+    writes_first(&launch.accesses).filter_map(node_access).collect()
+}

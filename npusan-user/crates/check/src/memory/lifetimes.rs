@@ -1,0 +1,350 @@
+//! Allocation and free, and what they mean for the uses of a block.
+//!
+//! Using a freed pool block is not wrong in itself: frameworks launch on a workspace after freeing
+//! it, and read a graph's outputs through weak references. Such a use stays in the history, and is
+//! reported only if it conflicts with another.
+
+use npusan_activity::{Access, Block, Extent, Guards, Origin, Overflows, PoolId, Span};
+
+use super::blocks::{Blocks, Free, Holder, PoolBlock};
+use super::history::History;
+use super::runs::Run;
+use crate::case::{Against, Case};
+use crate::clock::{Clock, Epoch, Lane, Seq, View};
+use crate::finding::{Allocation, Doubt, FindingKind, Place};
+use crate::footprint::{Footprint, Guess};
+use crate::frees::{CoveredFrees, PendingFrees, UnprotectedFree};
+use crate::order::Lanes;
+use crate::shape::{RANK, Shapes, between, overlap};
+use crate::usage::{PrivateBlock, Use, keep_latest};
+
+/// A block that has just been freed, whose uses are still to be judged.
+pub struct Freed {
+    pub seq: Seq,
+    pub allocation: Allocation,
+    pub origin: Origin,
+    pub private: PrivateBlock,
+    pub guards: Guards,
+    /// Why a missing `record_stream` on it could not be proved.
+    pub doubt: Option<Doubt>,
+}
+
+impl Freed {
+    pub fn pool(&self) -> Option<PoolId> {
+        match self.origin {
+            Origin::KnownPool { private, .. } => private,
+            _ => None,
+        }
+    }
+
+    pub fn is_guarded(&self, used: &Use) -> bool {
+        is_guarded(&self.guards, used)
+    }
+}
+
+fn is_guarded(guards: &Guards, used: &Use) -> bool {
+    match guards {
+        Guards::Known(streams) => used.source.stream.is_some_and(|own| streams.contains(&own)),
+        Guards::Unknown => true,
+    }
+}
+
+#[derive(Default)]
+pub struct Memory {
+    shapes: Shapes,
+    blocks: Blocks,
+    history: History,
+    frees: PendingFrees,
+    /// Some live blocks may be unknown: they are older than a cut, or their allocator is not followed.
+    has_unknown_blocks: bool,
+    /// Memory may change hands unseen, so a block's history ends with it.
+    lifetimes_off: bool,
+}
+
+impl Memory {
+    pub fn after_cut(&self) -> Self {
+        Self { has_unknown_blocks: true, lifetimes_off: self.lifetimes_off, ..Self::default() }
+    }
+
+    pub fn switch_lifetimes_off(&mut self) {
+        (self.has_unknown_blocks, self.lifetimes_off) = (true, true);
+    }
+
+    pub fn checks_lifetimes(&self) -> bool {
+        !self.lifetimes_off
+    }
+
+    pub fn blocks(&self) -> &Blocks {
+        &self.blocks
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut Blocks {
+        &mut self.blocks
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn history_mut(&mut self) -> &mut History {
+        &mut self.history
+    }
+
+    pub fn pending_frees(&mut self) -> &mut PendingFrees {
+        &mut self.frees
+    }
+
+    /// `None` if it touches nothing.
+    #[inline]
+    pub fn footprint(&mut self, access: &Access, overflows: &mut Overflows) -> Option<Footprint> {
+        let Access { mode, extent, ref region } = *access;
+        let shape = self.shapes.of(region);
+        let Some(mut footprint) =
+            shape.and_then(|it| Footprint::new(region.start, it, mode, extent))
+        else {
+            overflows.count(&RANK, 1);
+            return None;
+        };
+        let is_empty = footprint.hull.len == 0;
+        if matches!(extent, Extent::Pointer | Extent::ToEnd) {
+            let stray = Some(Guess::StrayPointer);
+            match (self.blocks.holder(region.start), extent) {
+                (Holder::Block(block), Extent::Pointer) => footprint.hull = block,
+                (Holder::Block(block), _) => footprint.hull = between(region.start, block.end()),
+                (Holder::Freed, Extent::Pointer) => footprint.guess = stray,
+                (Holder::Unknown, Extent::Pointer) if self.has_unknown_blocks => {
+                    footprint.guess = stray;
+                }
+                (_, Extent::Pointer) => return None,
+                _ => {}
+            }
+        }
+        (!is_empty).then_some(footprint)
+    }
+
+    /// Whether the use is of a callback's own buffer. Those come from the heap, and change hands
+    /// unseen. After a cut, the producer leaves them out.
+    pub fn is_on_heap(&self, address: u64) -> bool {
+        match self.blocks.holder(address) {
+            Holder::Block(_) => false,
+            Holder::Unknown => !self.has_unknown_blocks,
+            _ => true,
+        }
+    }
+
+    pub fn allocate_in_pool(
+        &mut self,
+        span: Span,
+        block: PoolBlock,
+        seq: Seq,
+        finished: &Clock,
+        overflows: &mut Overflows,
+    ) {
+        self.has_unknown_blocks |= !self.blocks.add_pool_block(span, block, overflows);
+        let (shadow, kept) = (self.history.shadow_mut(), !self.lifetimes_off);
+        shadow.retain(span, |old| {
+            let was_nothing = old.footprint.guess == Some(Guess::StrayPointer) && old.ended == 0;
+            old.ended = if old.ended == 0 { seq } else { old.ended };
+            kept && !was_nothing && !old.superseded && !finished.covers(old.epoch)
+        });
+        shadow.make_room(finished, overflows);
+    }
+
+    pub fn allocate_in_runtime(&mut self, span: Span, at: Place, overflows: &mut Overflows) {
+        self.history.shadow_mut().forget(span);
+        self.has_unknown_blocks |= !self.blocks.add_runtime_block(span, at, overflows);
+    }
+
+    /// Ends a block's life. Give the result to `free_to_pool` or `free_to_runtime`, unless the block
+    /// is a graph's, whose history goes on.
+    pub fn take_block(&mut self, block: Block, guards: &Guards, seq: Seq, at: Place) -> Freed {
+        let (allocation, private) = match block.origin.owner() {
+            Some(owner) => self.blocks.take_pool_block(block.span, owner, guards, at),
+            None => (self.blocks.take_runtime_block(block.span, at), None),
+        };
+        Freed {
+            seq,
+            allocation,
+            origin: block.origin,
+            private,
+            guards: guards.clone(),
+            doubt: None,
+        }
+    }
+
+    /// Sets aside each other stream's last use that nothing protects. `view` is the owner's.
+    pub fn free_to_pool(
+        &mut self,
+        freed: Freed,
+        view: View,
+        covered: &mut CoveredFrees,
+        overflows: &mut Overflows,
+    ) {
+        let Allocation { span, owner, .. } = freed.allocation;
+        let shadow = self.history.shadow_mut();
+        let Some(stream) = owner.filter(|_| !self.lifetimes_off) else {
+            return shadow.forget(span);
+        };
+        let mut exposed = Vec::new();
+        shadow.retain(span, |old| {
+            if old.ended == 0 {
+                old.ended = freed.seq;
+                if old.source.stream != owner {
+                    // The allocator sees a guarded use finish before the block is anyone else's.
+                    if freed.is_guarded(old) {
+                        return false;
+                    } else if view.own.covers(old.epoch) {
+                        covered.note_early(old, &freed.allocation);
+                    } else if !view.host.covers(old.epoch) {
+                        keep_latest(&mut exposed, old);
+                    }
+                }
+            }
+            !view.finished.covers(old.epoch)
+        });
+        for last in exposed {
+            let user = last.source.stream;
+            let mut free =
+                UnprotectedFree::new(last, freed.allocation.clone(), freed.pool(), freed.seq);
+            free.doubt = freed.doubt;
+            let blame = self.frees.add(stream, free, overflows);
+            shadow.retain(span, |old| {
+                if old.ended == freed.seq && old.source.stream == user && !view.covers(old.epoch) {
+                    old.blame = Some(blame.clone());
+                }
+                true
+            });
+        }
+        shadow.make_room(view.finished, overflows);
+        self.blocks.note_free(Free {
+            seq: freed.seq,
+            allocation: freed.allocation,
+            guards: freed.guards,
+        });
+    }
+
+    /// Gives the uses that may still be running, each stream's last.
+    pub fn free_to_runtime(
+        &mut self,
+        freed: Freed,
+        host: &Clock,
+        overflows: &mut Overflows,
+    ) -> Vec<Case> {
+        let Freed { seq, allocation, origin, .. } = freed;
+        let mut latest = Vec::new();
+        // A use whose pool block was freed under it has a finding of its own.
+        let is_running = |old: &&Use| {
+            !host.covers(old.epoch) && old.blame.is_none() && !old.superseded && !self.lifetimes_off
+        };
+        for old in self.history.shadow().uses(allocation.span).filter(is_running) {
+            keep_latest(&mut latest, old);
+        }
+        let cases = latest.into_iter().map(|used| freed_under(used, &allocation, seq)).collect();
+        self.history.shadow_mut().forget(allocation.span);
+        if !self.lifetimes_off {
+            // Pinned memory may come back as ordinary memory, with no allocation seen.
+            if origin == Origin::Device {
+                self.blocks.note_returned(seq, allocation.clone(), overflows);
+            }
+            self.blocks.note_free(Free { seq, allocation, guards: Guards::Unknown });
+        }
+        cases
+    }
+
+    /// Catches a held use up with the free of its block, if that has come meanwhile. Returns
+    /// whether the use still belongs in the history.
+    pub fn catch_up_with_free(
+        &mut self,
+        late: &mut Use,
+        lanes: &Lanes,
+        cases: &mut Vec<Case>,
+        overflows: &mut Overflows,
+    ) -> bool {
+        let its_own = |free: &&Free| overlap(free.allocation.span, late.footprint.hull);
+        let Some(free) = self.blocks.frees_from(late.epoch.seq).find(its_own) else { return true };
+        late.ended = free.seq;
+        let Some(owner) = free.allocation.owner else {
+            cases.push(freed_under(late.clone(), &free.allocation, free.seq));
+            return false;
+        };
+        if late.source.stream == Some(owner) {
+            return true;
+        }
+        if is_guarded(&free.guards, late) {
+            return false;
+        }
+        let unprotected =
+            UnprotectedFree::new(late.clone(), free.allocation.clone(), None, free.seq);
+        let lane = lanes.find(owner, 0).unwrap_or(Lane::HOST);
+        // An owner that has worked since the free cannot have waited for work that was still held.
+        late.blame = Some(match lanes.launches(lane)[0] {
+            seq if seq > free.seq => {
+                let blame = unprotected.blame();
+                cases.push(unprotected.into_case(Epoch { lane, seq }));
+                blame
+            }
+            _ => self.frees.add(owner, unprotected, overflows),
+        });
+        true
+    }
+
+    /// The case, if the use is of memory that has gone back to the runtime.
+    #[inline]
+    pub fn use_of_freed(&self, used: &Use) -> Option<Case> {
+        let block = self.blocks.returned(used.footprint.start)?.clone();
+        let doubt = (used.footprint.extent == Extent::Pointer).then_some(Doubt::UntypedKernel);
+        let case = Case::new(FindingKind::UseAfterFree, used.clone(), Against::Freed(block));
+        Some(case.doubted(doubt))
+    }
+
+    /// A pool's blocks outlive their frees for a graph, but not the release of the pool's memory.
+    pub fn replay_of_freed(&self, run: &Run) -> Option<Case> {
+        let part = &run.part;
+        if part.mapped_at().get() >= self.blocks.last_return() {
+            return None;
+        }
+        let mut gone = Vec::new();
+        for returned in part.spans().flat_map(|span| self.blocks.returned_within(span)) {
+            part.each_access(returned, &mut |index| gone.push(index));
+        }
+        let Some(first) = gone.into_iter().min() else {
+            part.mapped_at().set(self.blocks.last_return());
+            return None;
+        };
+        self.use_of_freed(&run.use_at(first))
+    }
+
+    /// The `record_stream` rule, as if every live block were freed now and given out again.
+    pub fn exposed_live_blocks(
+        &mut self,
+        lanes: &mut Lanes,
+        overflows: &mut Overflows,
+    ) -> Vec<Case> {
+        self.history.retire_all(lanes.finished(), overflows);
+        let mut cases = Vec::new();
+        for (span, block) in self.blocks.live_pool_blocks().filter(|(_, it)| it.private.is_none()) {
+            let lane = lanes.find(block.owner, 0).unwrap_or(Lane::HOST);
+            let is_exposed = |old: &&Use| {
+                let foreign = old.ended == 0 && old.source.stream != Some(block.owner);
+                foreign
+                    && !block.is_recorded(old.source.stream)
+                    && !lanes.view(lane).covers(old.epoch)
+            };
+            let mut latest = Vec::new();
+            for old in self.history.shadow().uses(span).filter(is_exposed) {
+                keep_latest(&mut latest, old);
+            }
+            for used in latest {
+                let free = UnprotectedFree::new(used, block.allocation(span), None, 0);
+                cases.push(free.into_case(lanes.next_epoch(lane)));
+            }
+        }
+        cases
+    }
+}
+
+fn freed_under(used: Use, block: &Allocation, seq: Seq) -> Case {
+    let doubt = used.footprint.doubt().filter(|doubt| *doubt == Doubt::GraphPool);
+    let against = Against::Free { block: block.clone(), at: Epoch { lane: Lane::HOST, seq } };
+    Case::new(FindingKind::UseAfterFree, used, against).doubted(doubt)
+}

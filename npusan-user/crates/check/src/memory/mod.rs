@@ -1,0 +1,16 @@
+//! What is known of a process's memory between two cuts: its blocks, and the uses of each that may
+//! still be running.
+
+mod blocks;
+mod cell;
+mod history;
+mod lifetimes;
+mod runs;
+mod shadow;
+mod uploads;
+
+pub use blocks::{Blocks, Holder, PoolBlock};
+pub use lifetimes::{Freed, Memory};
+pub use runs::Run;
+pub use shadow::Shadow;
+pub use uploads::Uploads;

@@ -1,0 +1,180 @@
+//! A replay: the graph's plan, given to the lanes of the stream that replays it.
+
+use std::rc::Rc;
+
+use npusan_activity::{Accesses, CallbackRun, Gap, Replay};
+
+use crate::clock::{Cause, Epoch, HiddenOrder, Lane};
+use crate::coverage::OPAQUE;
+use crate::findings::Results;
+use crate::graph::{Graph, OpaqueGraphs, Step};
+use crate::interval::{Handling, Interval, Task};
+use crate::launch::is_remembered;
+use crate::memory::Run;
+use crate::order::Signalled;
+use crate::usage::Source;
+
+/// Issues the replay of a graph whose capture was not wholly seen, and gives the point where it ends.
+pub fn opaque(
+    replay: &Replay,
+    source: Source,
+    graphs: &mut OpaqueGraphs,
+    interval: &mut Interval,
+    results: &mut Results,
+) -> Epoch {
+    results.coverage.count_gap(OPAQUE, 1);
+    results.coverage.opaque_replays += 1;
+    let lane = interval.schedule().lane(replay.stream);
+    // It may hold records and waits of flags, as well as work.
+    let ends_old_wait =
+        interval.events().0.uses_signals() && !interval.syncs().has_replayed(replay.graph);
+    interval.append(lane, Task::Signal(Signalled { ends_old_wait, awaited_event: None }), results);
+    interval.schedule().wait_unseen(lane, Cause::Signal);
+    interval.schedule().distrust_signals();
+    let (memory, ..) = interval.memory();
+    let part = graphs.part(replay.graph, |access| memory.footprint(access, results.overflows()));
+    interval.append(lane, Task::RunOpaque(source, part), results);
+    let end = finish(replay, lane, interval);
+    interval.uploads().distrust_until(end);
+    end
+}
+
+/// Issues the replay of a known graph, and gives the point where it ends.
+pub fn known(
+    graph: &Rc<Graph>,
+    replay: &Replay,
+    source: Source,
+    interval: &mut Interval,
+    results: &mut Results,
+) -> Epoch {
+    let lane = interval.schedule().lane(replay.stream);
+    let writes_host_unseen = count(graph, interval, results);
+    follow_plan(graph, replay, source, lane, interval, results);
+    if graph.is_forked() {
+        interval.append(lane, Task::Recheck(graph.clone()), results);
+    }
+    let end = finish(replay, lane, interval);
+    if writes_host_unseen {
+        interval.uploads().distrust_until(end);
+    }
+    end
+}
+
+fn finish(replay: &Replay, lane: Lane, interval: &mut Interval) -> Epoch {
+    let now = interval.now();
+    let end = interval.schedule().mark(lane, now);
+    let at = end.at;
+    if let Some(earlier) = interval.syncs().note_replay(replay.graph, end) {
+        interval.schedule().lanes_mut().recycle(earlier);
+    }
+    at
+}
+
+/// Counts the graph's nodes. Returns whether they may write host memory that they do not name.
+fn count(graph: &Graph, interval: &mut Interval, results: &mut Results) -> bool {
+    let (coverage, mut writes_host_unseen, mut is_opaque) = (&mut results.coverage, false, false);
+    for part in graph.parts() {
+        part.count(interval.checks_races(), coverage);
+        for (name, _) in part.gaps().filter(|(_, gap)| *gap == Gap::UnknownCall) {
+            coverage.count_unordered(name);
+        }
+        part.filled().for_each(|span| interval.uploads().overwrite(span));
+        writes_host_unseen |= part.writes_host_unseen();
+        is_opaque |= part.is_unseen();
+    }
+    if is_opaque {
+        coverage.count_gap(OPAQUE, 1);
+        coverage.opaque_replays += 1;
+    } else {
+        coverage.seen_replays += 1;
+    }
+    writes_host_unseen
+}
+
+fn follow_plan(
+    graph: &Rc<Graph>,
+    replay: &Replay,
+    source: Source,
+    trunk: Lane,
+    interval: &mut Interval,
+    results: &mut Results,
+) {
+    let (now, issued) = (interval.now(), interval.schedule().lanes_mut().tick());
+    let mut copies: Vec<_> =
+        replay.callbacks.iter().filter_map(|call| Some((graph.callback(call.0)?, call))).collect();
+    copies.sort_by_key(|(place, _)| *place);
+
+    let (mut forks, mut marks) = (Vec::new(), Vec::new());
+    for (number, &(branch, step)) in graph.plan().iter().enumerate() {
+        let lane = if branch == 0 { trunk } else { fork(replay, branch, &mut forks, interval) };
+        match step {
+            Step::Run(slot) => {
+                let at = interval.append(
+                    lane,
+                    Task::Run { graph: graph.clone(), slot, source, issued },
+                    results,
+                );
+                let first = copies.partition_point(|((own, _), _)| *own < slot);
+                for &((_, node), call) in
+                    copies[first..].iter().take_while(|((own, _), _)| *own == slot)
+                {
+                    let (part, hidden_order) = (graph.part(slot), HiddenOrder::default());
+                    let run = Run { part, at, stream: replay.stream, replay: now, hidden_order };
+                    issue_copies(&run, node, call, interval, results);
+                }
+            }
+            Step::Mark => marks.push((number, interval.schedule().mark(lane, now))),
+            Step::After(step) => {
+                if let Ok(found) = marks.binary_search_by_key(&step, |(number, _)| *number) {
+                    interval.schedule().wait_for(lane, marks[found].1.clone(), None);
+                }
+            }
+            Step::External(call) => interval.order(lane, call, results),
+            Step::Callback { launch, blocks } => {
+                interval.queue_callback(CallbackRun { launch, replay: replay.id }, lane, blocks);
+            }
+        }
+    }
+    let schedule = interval.schedule();
+    for fork in forks {
+        let end = schedule.mark(fork, now);
+        schedule.wait_for(trunk, end, None);
+    }
+    marks.into_iter().for_each(|(_, mark)| schedule.lanes_mut().recycle(mark));
+}
+
+/// The lane of one of a replay's other branches, which is added to `forks`.
+fn fork(replay: &Replay, branch: u32, forks: &mut Vec<Lane>, interval: &mut Interval) -> Lane {
+    let lanes = interval.schedule().lanes_mut();
+    let lane =
+        lanes.find(replay.stream, branch).unwrap_or_else(|| lanes.open(replay.stream, branch));
+    if !forks.contains(&lane) {
+        forks.push(lane);
+    }
+    lane
+}
+
+/// The copies that a callback made in this replay are ordinary uses, at its node's place.
+fn issue_copies(
+    run: &Run,
+    node: usize,
+    call: &(u64, Accesses),
+    interval: &mut Interval,
+    results: &mut Results,
+) {
+    let (launch, accesses) = call;
+    let Some(kind) = run.part.nodes().get(node).filter(|own| own.id == *launch).map(|own| own.kind)
+    else {
+        return;
+    };
+    for access in accesses {
+        if let Some(footprint) = interval.memory().0.footprint(access, results.overflows()) {
+            let remembered = is_remembered(kind, footprint.start, interval);
+            interval.issue(
+                run.use_by(node, footprint),
+                Handling { remembered, may_be_input: false },
+                results,
+            );
+        }
+    }
+}

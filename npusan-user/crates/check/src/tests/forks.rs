@@ -1,0 +1,131 @@
+//! Fork and join: a free is judged when the block's stream next works.
+
+use super::program::*;
+
+/// `S` makes a tensor that `M` reads. If `forks`, `S` waits for `M` first, as a fork does.
+fn step(p: &mut Program, shared: Tensor, forks: bool) {
+    if forks {
+        p.wait_stream(S, M);
+    }
+    p.reuse(shared);
+    p.write(S, shared);
+    p.wait_stream(M, S);
+    p.read(M, shared);
+    p.free(shared);
+}
+
+fn steps(forks: &[bool]) -> Program {
+    let mut p = Program::default();
+    let shared = p.old(Origin::Pool { owner: S });
+    forks.iter().for_each(|&forks| step(&mut p, shared, forks));
+    p
+}
+
+#[test]
+fn an_owner_that_waits_before_it_works_again_protects_the_block() {
+    steps(&[true; 4]).expect_clean();
+    assert_eq!(steps(&[true; 4]).ended(false).findings(), []);
+}
+
+#[test]
+fn one_uncovered_step_in_many_is_a_finding() {
+    let found = steps(&[true, true, false, true, true]).expect(MissingRecordStream);
+    assert_eq!((found.count, found.accesses.len()), (1, 2));
+}
+
+#[test]
+fn a_host_sync_after_the_free_excuses_nothing() {
+    let mut p = steps(&[true]);
+    p.sync_all();
+    p.op(S, &[]);
+    p.expect(MissingRecordStream);
+}
+
+#[test]
+fn a_last_free_with_no_earlier_cover_is_reported() {
+    let p = steps(&[true]);
+    p.expect(MissingRecordStream);
+    assert_eq!(p.ended(false).findings()[0].doubt, Some(Doubt::OwnerIdle));
+    let mut joined = p.clone();
+    joined.wait_stream(S, M);
+    joined.expect_clean();
+}
+
+#[test]
+fn a_proved_bug_gets_no_warning_for_its_last_hit() {
+    let found = steps(&[false; 3]).ended(false).findings().to_vec();
+    assert_eq!(found.iter().map(|it| (it.doubt, it.count)).collect::<Vec<_>>(), [(None, 3)]);
+}
+
+#[test]
+fn lines_stay_covered_across_a_window() {
+    let mut p = steps(&[true, true]);
+    p.cut(Cut::Window { unobserved_ns: 1 });
+    let shared = p.old(Origin::Pool { owner: S });
+    step(&mut p, shared, true);
+    p.expect_clean();
+}
+
+#[test]
+fn a_loop_that_binds_its_name_anew_frees_its_last_block_elsewhere() {
+    let (mut p, mut held) = (Program::default(), None);
+    for _ in 0..3 {
+        p.wait_stream(S, M);
+        let shared = p.empty(S);
+        p.write(S, shared);
+        held.replace(shared).map(|old| p.free(old));
+        p.wait_stream(M, S);
+        p.read(M, shared);
+    }
+    p.free(held.unwrap());
+    p.expect_clean();
+}
+
+#[test]
+fn a_wait_before_the_free_that_the_last_step_lacks_is_missed() {
+    let mut p = Program::default();
+    for waits in [true, false] {
+        let x = p.settled();
+        p.read(S, x);
+        if waits {
+            p.wait_stream(M, S);
+        }
+        p.free(x);
+    }
+    p.expect(MissingRecordStream);
+}
+
+#[test]
+fn a_replay_is_work_of_its_stream() {
+    let mut p = steps(&[true, true]);
+    let graph = p.capture(|p| _ = p.op(C, &[]));
+    p.replay(S, graph);
+    p.expect(MissingRecordStream);
+}
+
+#[test]
+fn the_rule_holds_inside_a_capture() {
+    for (forks, guards) in [(true, false), (false, false), (false, true)] {
+        let mut p = Program::default();
+        let shared = p.old(Origin::Pool { owner: S });
+        let graph = p.capture(|p| {
+            p.wait_stream(S, C);
+            for _ in 0..3 {
+                if forks {
+                    p.wait_stream(S, C);
+                }
+                // The allocator does not hand a recorded block out again in the same capture.
+                let block = if guards { p.empty(S) } else { p.reuse(shared) };
+                p.write(S, block);
+                p.wait_stream(C, S);
+                p.read(C, block);
+                p.free_guarded(block, if guards { &[C] } else { &[] });
+            }
+        });
+        p.replay(M, graph);
+        p.expect_unless(forks || guards, MissingRecordStream);
+        for found in p.findings() {
+            assert_eq!(found.accesses[0].node.map(|node| node.graph), Some(graph));
+        }
+    }
+}

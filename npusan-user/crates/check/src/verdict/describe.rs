@@ -1,0 +1,94 @@
+//! The facts of a finding, gathered at its first hit.
+
+use npusan_activity::{ProcessId, Span};
+
+use crate::case::{Against, Case};
+use crate::clock::{Epoch, Lane};
+use crate::finding::{Finding, Place, Slip};
+use crate::memory::Blocks;
+use crate::order::{Lanes, Missing, Waits};
+use crate::shape::intersection;
+use crate::usage::{Site, Use};
+
+/// The state of a process at the moment of a hit.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub process: ProcessId,
+    pub now: Place,
+    pub lanes: &'a Lanes,
+    pub waits: &'a Waits,
+    pub blocks: &'a Blocks,
+}
+
+pub fn describe(case: &Case, scene: Scene) -> Finding {
+    let used = &case.used;
+    let (overlap, allocations) = match &case.against {
+        Against::Use(other) | Against::Refill(other) => {
+            let overlap = shared_hull(used, other);
+            let of = |own: &Use| scene.blocks.allocation(overlap.start, own.ended);
+            let mut allocations: Vec<_> = [used, other].into_iter().filter_map(of).collect();
+            allocations.dedup();
+            (overlap, allocations)
+        }
+        Against::Free { block, .. } | Against::Freed(block) => {
+            (intersection(used.footprint.hull, block.span), vec![block.clone()])
+        }
+    };
+    let missing = missing_wait(case, scene.lanes);
+    Finding {
+        kind: case.kind,
+        doubt: case.doubt,
+        count: case.hits.unwrap_or(1),
+        processes: vec![scene.process],
+        time: scene.now.time,
+        accesses: [used].into_iter().chain(case.other()).map(Use::party).collect(),
+        overlap,
+        allocations,
+        slip: record_stream_on_owner(case).or_else(|| scene.waits.slip(missing?)),
+        waits: missing.map_or_else(Vec::new, |missing| scene.waits.around(missing)),
+    }
+}
+
+fn shared_hull(one: &Use, other: &Use) -> Span {
+    intersection(one.footprint.described_hull(), other.footprint.described_hull())
+}
+
+/// Shows the harm that a missing `record_stream` did, as part of its finding, which blames `site`.
+pub fn add_reuse(finding: &mut Finding, site: Site, used: &Use, reuse: &Use, scene: Scene) {
+    if finding.accesses.len() > 1 || finding.processes[0] != scene.process {
+        return;
+    }
+    // The reuse may be that of a later hit, and the details must tell one story.
+    let overlap = shared_hull(used, reuse);
+    let Some(freed) = scene.blocks.allocation(overlap.start, used.ended) else { return };
+    if used.source.site() == site {
+        finding.accesses[0] = used.party();
+    } else if finding.allocations.first() != Some(&freed) {
+        return;
+    }
+    finding.accesses.push(reuse.party());
+    finding.overlap = overlap;
+    finding.allocations = vec![freed];
+    finding.allocations.extend(scene.blocks.allocation(overlap.start, reuse.ended));
+}
+
+/// The wait that would have made the case right, if any would.
+fn missing_wait(case: &Case, lanes: &Lanes) -> Option<Missing> {
+    let (waiter, at) = match &case.against {
+        Against::Use(other) => (other.source.stream, other.epoch),
+        Against::Refill(other) => (None, Epoch { lane: Lane::HOST, ..other.epoch }),
+        Against::Free { block, at } => (block.owner, *at),
+        Against::Freed(_) => return None,
+    };
+    let captured = case.used.is_captured();
+    let launches = lanes.launches(at.lane).into_iter().filter(|&seq| !captured && seq < at.seq);
+    let last_launch = launches.max().unwrap_or(at.seq);
+    let (recorder, work) = (case.used.source.stream, case.used.epoch.seq);
+    Some(Missing { recorder, work, waiter, needed: at.seq, last_launch, captured })
+}
+
+fn record_stream_on_owner(case: &Case) -> Option<Slip> {
+    let Against::Free { block, .. } = &case.against else { return None };
+    let (_, at) = block.record_streams.iter().find(|(stream, _)| *stream == block.owner)?;
+    Some(Slip::RecordStreamOnOwner { at: *at })
+}

@@ -1,0 +1,165 @@
+//! Whether something that npusan cannot see could have supplied a missing ordering.
+
+use rustc_hash::FxHashMap;
+
+use crate::case::{Against, Case};
+use crate::clock::{Cause, Clock, Epoch, HiddenOrder, Lane, Seq, UnseenWait, View};
+use crate::finding::Doubt;
+use crate::order::{CallbackThread, Callbacks, Lanes, Signalled};
+use crate::usage::Use;
+
+/// What is still to be seen before a case can be called a finding.
+#[derive(Default, PartialEq)]
+pub struct Questions {
+    /// Work, and a wait that may still be open. A signal after the work could be what ends the wait.
+    pub waits: Vec<(Epoch, UnseenWait)>,
+    /// The lanes that may be in a capture that began before the last cut.
+    pub lanes: Vec<Lane>,
+    /// A callback's thread, and work that it launched. If it waits for that work before it returns,
+    /// the work comes before all that the callback holds up.
+    pub callback: Option<(u32, Epoch)>,
+}
+
+impl Questions {
+    pub fn is_empty(&self) -> bool {
+        self.waits.is_empty() && self.lanes.is_empty() && self.callback.is_none()
+    }
+}
+
+/// What has been seen of the things that can order work without leaving a whole trace.
+#[derive(Default)]
+pub struct Excuses {
+    /// Covers the work that comes before some signal.
+    signalled: Clock,
+    /// Covers the work that comes before a signal that could end a wait from before the last cut.
+    before_first_signals: Clock,
+    /// For each event from before the cut that was awaited and then recorded: `signalled`, as it
+    /// was at that record.
+    recorded: FxHashMap<Seq, Clock>,
+    /// Covers the work that comes before some collective, which other ranks may thus know of.
+    before_collectives: Clock,
+    /// Covers each lane's latest download of a single word, which the host may poll.
+    pollable: Clock,
+}
+
+impl Excuses {
+    pub fn note_signal(&mut self, signal: Signalled, view: View) {
+        self.signalled.join_seen(view.own);
+        if signal.ends_old_wait {
+            self.before_first_signals.join_seen(view.own);
+        }
+        if let Some(event) = signal.awaited_event {
+            self.recorded.insert(event, self.signalled.clone());
+        }
+    }
+
+    pub fn begin_collective(&mut self, view: View) {
+        self.before_collectives.join_seen(view.own);
+    }
+
+    /// Another rank may enter this collective only after it has left an earlier one.
+    pub fn end_collective(&self, lane: Lane, lanes: &mut Lanes) {
+        lanes.add_maybe(lane, &self.before_collectives);
+    }
+
+    pub fn note_pollable(&mut self, download: Epoch) {
+        self.pollable.advance(download);
+    }
+
+    /// Gives the doubt if something unseen could have ordered the case, and otherwise what is still
+    /// to be seen.
+    pub fn weigh(
+        &self,
+        case: &Case,
+        lanes: &Lanes,
+        callbacks: &Callbacks,
+    ) -> Result<Questions, Doubt> {
+        let (used, mut questions) = (&case.used, Questions::default());
+        let mut could_precede = |work: &Use, later: &HiddenOrder| {
+            self.could_precede(work, later, lanes, &mut questions)
+        };
+        let (excused, other_lane) = match &case.against {
+            Against::Use(other) => {
+                let either = could_precede(used, &other.hidden_order)
+                    || could_precede(other, &used.hidden_order);
+                (either || may_be_its_callback(used, other), other.epoch.lane)
+            }
+            Against::Refill(other) => (could_precede(used, &lanes.host().hidden), other.epoch.lane),
+            // A capture has weighed its own frees.
+            Against::Free { .. } if used.is_captured() => (false, Lane::HOST),
+            Against::Free { at, .. }
+                if at.lane == Lane::HOST && self.pollable.covers(used.epoch) =>
+            {
+                return Err(Doubt::MayBePolled);
+            }
+            Against::Free { at, .. } => {
+                (could_precede(used, &lanes.peek_hidden_order(at.lane)), at.lane)
+            }
+            Against::Freed(_) => (false, Lane::HOST),
+        };
+        if excused {
+            return Err(Doubt::UnseenOrdering);
+        }
+        if !used.is_captured() {
+            questions.lanes = unknown_lanes([used.epoch.lane, other_lane], lanes);
+            questions.callback = callback_question(case, callbacks)?;
+        }
+        Ok(questions)
+    }
+
+    /// Whether `work` may come before a point whose hidden order is `later`.
+    fn could_precede(
+        &self,
+        work: &Use,
+        later: &HiddenOrder,
+        lanes: &Lanes,
+        questions: &mut Questions,
+    ) -> bool {
+        let could_wait_for_it = |wait: UnseenWait| {
+            let before_signals = match wait.cause {
+                Cause::Anything => return true,
+                Cause::Callback => return false,
+                Cause::Event(event) if self.recorded.contains_key(&event) => {
+                    return self.recorded[&event].covers(work.epoch);
+                }
+                Cause::Event(_) | Cause::Signal => &self.signalled,
+                Cause::BeforeCut => &self.before_first_signals,
+            };
+            if wait.at.lane != Lane::HOST && !lanes.host().covers(wait.at) {
+                questions.waits.push((work.epoch, wait));
+            }
+            before_signals.covers(work.epoch)
+        };
+        later.may_follow(work.epoch) || later.beyond(&work.hidden_order).any(could_wait_for_it)
+    }
+}
+
+/// An opaque graph may hold a host callback, which another thread runs in the middle of the replay.
+fn may_be_its_callback(replay: &Use, later: &Use) -> bool {
+    replay.is_of_opaque_graph() && replay.source.at.thread != later.source.at.thread
+}
+
+/// The lanes from before the cut that `own` follow. A stream that waits for a capturing one is
+/// captured too.
+fn unknown_lanes(own: [Lane; 2], lanes: &Lanes) -> Vec<Lane> {
+    let leads_here = |until: Epoch| own.iter().any(|&lane| lanes.view(lane).covers(until));
+    lanes.all().filter(|&lane| lanes.unknown_until(lane).is_some_and(leads_here)).collect()
+}
+
+fn callback_question(case: &Case, callbacks: &Callbacks) -> Result<Option<(u32, Epoch)>, Doubt> {
+    let pairs = [(Some(&case.used), case.other()), (case.other(), Some(&case.used))];
+    for (own, other) in pairs {
+        let Some(own) = own.filter(|own| own.graph.is_none()) else { continue };
+        let thread = own.source.at.thread;
+        match callbacks.on_thread(thread) {
+            Some(CallbackThread::Unplaced) => return Err(Doubt::UnseenOrdering),
+            Some(CallbackThread::Blocking(wait))
+                if other.is_some_and(|it| it.hidden_order.follows(wait)) =>
+            {
+                return Ok(Some((thread, own.epoch)));
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
