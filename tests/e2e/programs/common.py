@@ -5,12 +5,14 @@ import ctypes
 import threading
 
 import torch
-import torch_npu  # noqa: F401
+import torch_npu
 
 npu = torch.npu
 on, sync = npu.stream, npu.synchronize
 main, side, third = npu.current_stream(), npu.Stream(), npu.Stream()
 simulator = ctypes.CDLL("libruntime.so")
+#: A program that needs something of a later release says so where it uses it.
+RELEASE = tuple(map(int, torch_npu.__version__.split(".")[:2]))
 
 
 def idle(*shape, dtype=torch.float32, device="npu"):

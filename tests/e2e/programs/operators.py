@@ -5,7 +5,7 @@ import contextlib
 import torch
 import torch.nn.functional as functional
 import torch_npu
-from common import idle, on, side, sync
+from common import RELEASE, idle, on, side, sync
 
 
 def inputs_are_only_read():
@@ -74,7 +74,7 @@ def in_place_reads_its_other_operands():
 
 def both_results_are_written():
     x = idle(4, 8)
-    values, indices = x.topk(2)  # data_race: aclnnTopkV2 writes; data_race 2: aclnnTopkV2 writes
+    values, indices = x.max(1)  # data_race: aclnnMaxDim writes; data_race 2: aclnnMaxDim writes
     with on(side):
         values.neg()  # data_race: aclnnNeg reads
         indices.abs()  # data_race 2: aclnnAbs reads
@@ -109,10 +109,10 @@ def a_generated_operator_writes():
 
 
 def a_cast_reads():
-    x = idle()
+    x, half = idle(), idle(dtype=torch.float16)
     x.mul_(3)  # data_race: aclnnInplaceMuls writes
     with on(side):
-        x.to(torch.float16)  # data_race: aclnnInplaceCopy reads
+        half.copy_(x)  # data_race: aclnnInplaceCopy reads
     sync()
 
 
@@ -156,7 +156,10 @@ def scalars_on_the_host_are_not_shared():
 
     def compute():
         for step in range(4):
-            x * scale, scale - x, x.maximum(scale), torch.where(x > step, scale, x)
+            x * scale, scale - x, x.maximum(scale)
+            # torch_npu 2.7 refuses a tensor of the host here.
+            if RELEASE > (2, 7):
+                torch.where(x > step, scale, x)
             torch.where(x > 0, 1.0, step), x.clone().masked_fill_(x > 0, scale)
 
     compute()
