@@ -1,4 +1,4 @@
-"""Each suggestion is applied to its program, and the finding must go. Findings name their origin."""
+"""Each suggestion is applied to its program, and the finding must go. Findings name their cause."""
 
 import ast
 import json

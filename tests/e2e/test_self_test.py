@@ -4,11 +4,13 @@ import base64
 import json
 import subprocess
 import sysconfig
+import tempfile
 from pathlib import Path
 
 from harness import TIMEOUT_S, environment
 
 LIBRARY = Path(sysconfig.get_path("platlib"), "torch_npu/lib/libtorch_npu.so")
+NOBODY = 65534
 ROUNDS = ["attach, bugs", "attach, fixes", "run, bugs", "run, fixes"]
 
 
@@ -50,3 +52,18 @@ def test_it_names_a_python_without_torch_npu(npusan, tmp_path):
     python.chmod(0o755)
     done = npusan.call("doctor", "--self-test", "--python", python, cwd=tmp_path)
     assert done.returncode == 1 and "No module named 'torch'" in done.stdout, done.stdout
+
+
+def test_under_sudo_the_program_and_the_file_are_the_users(npusan):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        python, path = folder / "python", folder / "npusan-self-test.json"
+        python.write_text('#!/bin/sh\necho "Error: user $(id -u)" >&2\n')
+        python.chmod(0o755)
+        sudo = {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY), "SUDO_COMMAND": "npusan doctor"}
+        npusan.call("doctor", "--self-test", "--python", python, cwd=folder, env=sudo)
+        assert path.stat().st_uid == NOBODY
+        for step in ["the program alone", "run, bugs"]:
+            assert steps(path)[step]["mistakes"][0].endswith(f"user {NOBODY}"), steps(path)[step]
+        assert steps(path)["run, bugs"]["report"]["verdict"] == "incomplete"

@@ -1,5 +1,6 @@
 //! One finding or one failed call, laid out as rustc lays out an error.
 
+use npusan_activity::limit;
 use npusan_observe::units::{counted, shortened};
 
 use super::{BLUE, BOLD, CYAN, DIM, GREEN, Page, RED, Style, YELLOW, no_trailer};
@@ -8,9 +9,10 @@ use crate::finding::{Action, Fix};
 use crate::site::Frame;
 use crate::{Failure, Finding, Severity, kind_name, tables};
 
-const MAX_SOURCE: usize = 160;
-/// Lines of callers under one excerpt. The JSON and the HTML page have whole stacks.
-const MAX_CALLERS: usize = 4;
+limit!(SOURCE_WIDTH = "shown source": 160, "characters of a source line on the terminal",
+    Detail("The middle is left out"));
+limit!(CALLERS = "shown callers": 4, "lines of callers under one excerpt on the terminal",
+    Detail("The rest are counted. The JSON and the HTML page have whole stacks"));
 
 pub fn finding(finding: &Finding, color: bool) -> String {
     let excerpts = explain::excerpts(finding);
@@ -145,7 +147,7 @@ impl Sheet {
     fn fix(&mut self, fix: &Fix) {
         self.page.hanging(format!("{}: ", self.page.paint(CYAN, "help")), 6, &fix.message);
         let Some(edit) = &fix.edit else { return };
-        let code = self.page.paint(GREEN, shortened(&edit.code, MAX_SOURCE));
+        let code = self.page.paint(GREEN, shortened(&edit.code, SOURCE_WIDTH.size));
         let Some(frame) = &edit.at else { return self.row("", "+", GREEN, &code) };
         let Some((line, source)) = source(frame) else {
             let side = match edit.action {
@@ -174,9 +176,9 @@ impl Sheet {
     }
 }
 
-/// Its line's number and text.
+/// The number and the text of the frame's line.
 fn source(frame: &Frame) -> Option<(String, String)> {
-    Some((frame.line.to_string(), shortened(frame.source.as_ref()?, MAX_SOURCE)))
+    Some((frame.line.to_string(), shortened(frame.source.as_ref()?, SOURCE_WIDTH.size)))
 }
 
 fn columns(c: char) -> usize {
@@ -189,7 +191,7 @@ fn callers(stack: &[Frame]) -> Vec<String> {
     // With no frame of the user's, the libraries' frames are all there is to go by.
     let folding = !culprit.library;
     let mut runs = outer.chunk_by(|a, b| folding && a.library && b.library);
-    let shown = runs.by_ref().take(MAX_CALLERS).map(|run| match run {
+    let shown = runs.by_ref().take(CALLERS.size).map(|run| match run {
         [frame] if !(folding && frame.library) => format!("called from {frame}"),
         _ => format!("called through {}", folded(run)),
     });

@@ -34,7 +34,7 @@ def ones() -> torch.Tensor:
     return tensor
 
 
-def read_on_another_stream(side: npu.Stream, fixed: bool) -> torch.Tensor:
+def read_on_another_stream(side: torch.npu.Stream, fixed: bool) -> torch.Tensor:
     x = ones()
     x.add_(1)  # planted: data_race
     if fixed:
@@ -45,7 +45,7 @@ def read_on_another_stream(side: npu.Stream, fixed: bool) -> torch.Tensor:
     return y
 
 
-def event_recorded_too_early(side: npu.Stream, fixed: bool) -> torch.Tensor:
+def event_recorded_too_early(side: torch.npu.Stream, fixed: bool) -> torch.Tensor:
     x, written = ones(), npu.Event()
     written.record()
     x.mul_(2)  # planted: data_race
@@ -58,7 +58,7 @@ def event_recorded_too_early(side: npu.Stream, fixed: bool) -> torch.Tensor:
     return y
 
 
-def download_without_a_sync(side: npu.Stream, fixed: bool) -> torch.Tensor:
+def download_without_a_sync(side: torch.npu.Stream, fixed: bool) -> torch.Tensor:
     x = ones()
     with npu.stream(side):
         x.add_(1)  # planted: data_race
@@ -69,7 +69,7 @@ def download_without_a_sync(side: npu.Stream, fixed: bool) -> torch.Tensor:
     return y
 
 
-def free_without_record_stream(side: npu.Stream, fixed: bool) -> torch.Tensor:
+def free_without_record_stream(side: torch.npu.Stream, fixed: bool) -> torch.Tensor:
     x = ones()
     with npu.stream(side):
         y = x + 1  # planted: missing_record_stream
@@ -80,7 +80,7 @@ def free_without_record_stream(side: npu.Stream, fixed: bool) -> torch.Tensor:
     return y
 
 
-def pinned_buffer_refilled(side: npu.Stream, fixed: bool) -> torch.Tensor:
+def pinned_buffer_refilled(side: torch.npu.Stream, fixed: bool) -> torch.Tensor:
     x, staging = ones(), torch.zeros(ITEMS).pin_memory()
     for value in (1, 2):
         staging.fill_(value)
@@ -91,7 +91,7 @@ def pinned_buffer_refilled(side: npu.Stream, fixed: bool) -> torch.Tensor:
     return x
 
 
-def graph_replay_not_awaited(side: npu.Stream, fixed: bool) -> torch.Tensor:
+def graph_replay_not_awaited(side: torch.npu.Stream, fixed: bool) -> torch.Tensor:
     x, graph = ones(), npu.NPUGraph()
     with npu.graph(graph):
         x.mul_(2)  # planted: data_race
@@ -104,7 +104,7 @@ def graph_replay_not_awaited(side: npu.Stream, fixed: bool) -> torch.Tensor:
     return y
 
 
-def run_cases(mode: int, side: npu.Stream, fixed: bool) -> dict[str, str | None]:
+def run_cases(mode: int, side: torch.npu.Stream, fixed: bool) -> dict[str, str | None]:
     """Gives each case's error, or None. Once it is fixed, every case computes a tensor of twos."""
     cases = [
         read_on_another_stream,
