@@ -27,14 +27,19 @@ class Oracle:
         self.accesses = []
         #: By step: the steps directly before it.
         self.after = defaultdict(set)
-        #: Each is the step, its tensor, and the streams that need not be awaited.
+        #: Each is the step, its tensor, its owner, and the streams that need not be awaited.
         self.frees = []
-        last, events, exempt = {}, {}, {}
+        #: The steps that the host waits in, and each stream's steps that launch work.
+        self.on_host, self.works = set(), defaultdict(list)
+        self.last = last = {}
+        events, exempt = {}, {}
 
         def extend(stream, node, *others):
             earlier = {last.get(stream), last.get(HOST), *others}
             self.after[node] |= earlier - {None}
             last[stream] = node
+            if stream == HOST:
+                self.on_host.add(node)
 
         owners = {step.tensor: step.stream for step in steps if step.action == "allocate"}
         for node, step in enumerate(steps):
@@ -44,6 +49,7 @@ class Oracle:
                     extend(step.stream, node)
                 case "work":
                     extend(step.stream, node)
+                    self.works[step.stream].append(node)
                 case "record":
                     extend(step.stream, node)
                     events[step.other] = node
@@ -61,7 +67,7 @@ class Oracle:
                     exempt[step.tensor].add(step.stream)
                 case "free":
                     extend(owners[step.tensor], node)
-                    self.frees.append((node, step.tensor, exempt[step.tensor]))
+                    self.frees.append((node, step.tensor, owners[step.tensor], exempt[step.tensor]))
                 case action:
                     # Work completes only at syncs, so a query has nothing new to tell.
                     assert action == "query"
@@ -72,8 +78,8 @@ class Oracle:
                 writes = view in step.writes
                 self.accesses.append(Access(node, stream, view.tensor, writes, addresses))
 
-    def precedes(self, earlier, later):
-        seen, frontier = set(), {later}
+    def precedes(self, earlier, later, avoiding=frozenset()):
+        seen, frontier = set(avoiding), {later}
         while frontier:
             frontier = {before for node in frontier for before in self.after[node]} - seen
             seen |= frontier
@@ -91,11 +97,14 @@ class Oracle:
         }
 
     def unrecorded(self):
-        """Each stream's last use of a freed tensor, if neither recorded nor awaited."""
-        for free, tensor, exempt in self.frees:
+        """Each stream's last use of a freed tensor, if it is not recorded, not over at the free, and
+        not awaited by the owner before its next work."""
+        for free, tensor, owner, exempt in self.frees:
             uses = {use.stream: use for use in self.accesses if use.tensor == tensor}
+            judged = next((work for work in self.works[owner] if work > free), self.last[owner])
             for stream, use in uses.items():
-                if stream not in exempt and not self.precedes(use.step, free):
+                awaited = self.precedes(use.step, judged, avoiding=self.on_host)
+                if stream not in exempt and not self.precedes(use.step, free) and not awaited:
                     yield use
 
     def disagreements(self, findings):

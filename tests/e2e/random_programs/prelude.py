@@ -33,10 +33,15 @@ def main(programs):
     # Then the allocator's polls order nothing by chance.
     os.environ.update(NPUSAN_SIM_MODE="at-sync", TASK_QUEUE_ENABLE=sys.argv[1])
     streams = [torch.npu.current_stream(), *(torch.npu.Stream() for _ in range(3))]
-    torch.ones(1, device="npu").item()
+    scratch = [here(stream, lambda: torch.ones(1, device="npu")) for stream in streams]
+    torch.npu.synchronize()
     print("ready", flush=True)
     sys.stdin.readline()
     for program in programs:
         program(*streams, *(torch.npu.Event() for _ in range(3)))
         print("placed", json.dumps(addresses))
         addresses.clear()
+        # A free is judged at its stream's next work, which must not be the next program's.
+        for stream, tensor in zip(streams, scratch, strict=True):
+            here(stream, tensor.zero_)
+        torch.npu.synchronize()

@@ -49,6 +49,10 @@ impl UnprotectedFree {
         (self.used.source.site(), free_stack(&self.block))
     }
 
+    fn key(&self) -> Key {
+        (self.lines(), self.used.epoch.lane)
+    }
+
     /// The owner has not waited for the use by `at`.
     pub fn into_case(self, at: Epoch) -> Case {
         self.blame.set(Some(self.used.source.site()));
@@ -76,7 +80,7 @@ impl PendingFrees {
         overflows: &mut Overflows,
     ) -> Blame {
         let pending = self.0.entry(owner).or_default();
-        let key = (free.lines(), free.used.epoch.lane);
+        let key = free.key();
         if let Some(earlier) = pending.remove(&key) {
             // Blocks need not be freed in the order of their uses.
             let (hits, blame) = (earlier.hits + 1, earlier.blame.clone());
@@ -90,6 +94,21 @@ impl PendingFrees {
             overflows.count(&PENDING, 1);
         }
         blame
+    }
+
+    /// Drops the owner's earlier free at the same lines if `is_covered` accepts it. An owner may
+    /// wait at every step and yet launch nothing, as one does that only feeds collectives.
+    pub fn drop_earlier(
+        &mut self,
+        owner: StreamId,
+        free: &UnprotectedFree,
+        is_covered: impl FnOnce(&UnprotectedFree) -> bool,
+    ) {
+        if let Some(pending) = self.0.get_mut(&owner)
+            && pending.get(&free.key()).is_some_and(is_covered)
+        {
+            pending.remove(&free.key());
+        }
     }
 
     /// Removes the frees that come before the owner's work at `seq`, oldest first.

@@ -18,7 +18,7 @@ use super::explain;
 use super::finding::{Finding, Severity};
 use super::suppressions::{Outcome, Suppressions};
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     kind: FindingKind,
     is_warning: bool,
@@ -94,7 +94,10 @@ impl Ledger {
     ) -> Option<usize> {
         let finding = describe(0, facts, &[facts], glossary);
         let (rule, severity) = (self.suppressions.first_match(&finding), finding.severity);
-        let position = *self.by_key.entry(key(facts, rule, glossary)).or_insert(self.bugs.len());
+        let key = key(facts, rule, glossary);
+        // Once a pair of lines is proved to conflict, a hit that is not proved is one more hit.
+        let proved = self.by_key.get(&Key { is_warning: false, ..key.clone() }).copied();
+        let position = proved.unwrap_or_else(|| *self.by_key.entry(key).or_insert(self.bugs.len()));
         if let Some(bug) = self.bugs.get_mut(position) {
             bug.members.push(index);
             self.grouping.repeat(facts, position, glossary);
@@ -177,7 +180,8 @@ impl Bug {
     fn describe(&self, all: &[check::Finding], glossary: &Glossary) -> Option<Finding> {
         let members: Vec<_> = self.members.iter().filter_map(|&index| all.get(index)).collect();
         // A missing record_stream gains a second access once its block is reused.
-        let fullest = members.iter().rev().max_by_key(|facts| facts.accesses.len())?;
+        let rank = |facts: &&&check::Finding| (facts.doubt.is_none(), facts.accesses.len());
+        let fullest = members.iter().rev().max_by_key(rank)?;
         Some(describe(self.id, fullest, &members, glossary))
     }
 }

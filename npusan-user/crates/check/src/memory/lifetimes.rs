@@ -207,6 +207,7 @@ impl Memory {
             let mut free =
                 UnprotectedFree::new(last, freed.allocation.clone(), freed.pool(), freed.seq);
             free.doubt = freed.doubt;
+            self.frees.drop_earlier(stream, &free, |earlier| covered.judge(earlier, view.own));
             let blame = self.frees.add(stream, free, overflows);
             shadow.retain(span, |old| {
                 if old.ended == freed.seq && old.source.stream == user && !view.covers(old.epoch) {

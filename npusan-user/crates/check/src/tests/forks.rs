@@ -129,3 +129,20 @@ fn the_rule_holds_inside_a_capture() {
         }
     }
 }
+
+#[test]
+fn an_owner_that_only_feeds_collectives_covers_its_frees_too() {
+    let mut p = Program::default();
+    let gradient = p.old(Origin::Pool { owner: S });
+    for _ in 0..3 {
+        p.wait_stream(S, M);
+        p.reuse(gradient);
+        p.wait_stream(S2, S);
+        p.launch(S2, LaunchKind::Collective, &[gradient.write()]);
+        p.wait_stream(S, S2);
+        p.wait_stream(M, S);
+        p.read(M, gradient);
+        p.free(gradient);
+    }
+    p.expect_clean();
+}
