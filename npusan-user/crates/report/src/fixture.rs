@@ -256,7 +256,10 @@ impl Program {
             Some(part),
             indexed,
         );
-        self.at(83, "cache.sum()").read("aclnnReduceSum", SIDE, 0x5000).synchronize();
+        // The indices may miss these rows, which makes the conflict a warning.
+        let rows = Some(access(Mode::Read, 0x5000, &[2, 64]));
+        self.at(83, "cache[:2].sum()").launch(operator, "aclnnReduceSum", SIDE, rows, None);
+        self.synchronize();
         self.replay(99).synchronize();
         self.at(90, "fused(x)").launch(
             operator,

@@ -193,7 +193,7 @@ fn a_missing_record_stream_names_the_tensor_and_the_stream() {
 fn a_tensor_that_the_line_does_not_name_is_left_unnamed() {
     let mut program = written();
     program.synchronize().at(20, "parts[0] + 1").read("aclnnAdds", SIDE, X);
-    program.at(21, "del parts").free(X, MAIN);
+    program.at(21, "del parts").free(X, MAIN).write("aclnnMul", MAIN, 2 * X);
     assert_fix(&program, InsertBefore, 20, "<tensor>.record_stream(torch.npu.current_stream())");
 }
 
@@ -202,6 +202,7 @@ fn a_variable_that_may_be_a_tuple_is_only_a_hint() {
     let mut program = Program::new();
     program.at(10, "best = logits.topk(2)").alloc(X, MAIN);
     program.at(20, "send(best)").read("aclnnAdds", SIDE, X).at(21, "del best").free(X, MAIN);
+    program.write("aclnnMul", MAIN, 2 * X);
     assert_fix(&program, InsertBefore, 20, "<tensor>.record_stream(torch.npu.current_stream())");
     assert!(only_finding(&program).fix.message.contains("serve.py:10, perhaps `best` or a part"));
 }
@@ -261,7 +262,7 @@ fn record_stream_on_the_owner_is_mended_there() {
         program.at(13, "side.wait_stream(main)").wait_stream(SIDE, MAIN);
         program.at(recorded, "x.record_stream(main)");
         read_aside(program.push(Kind::RecordStream { address: X, stream: Some(MAIN) }));
-        program.at(21, "del x").free(X, MAIN);
+        program.at(21, "del x").free(X, MAIN).write("aclnnMul", MAIN, 2 * X);
         assert_fix(&program, action, fixed, "x.record_stream(side)");
     }
 }
