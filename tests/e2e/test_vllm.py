@@ -173,14 +173,6 @@ MUTATIONS = {
         "dense eager --offload",
         bug("data_race", "prefetch.py:260 writes", *WEIGHT_READS),
     ),
-    "no_wait_before_shared_experts": (
-        "moe eager",
-        bug("data_race", "layernorm.py:73 writes", "linear.py:58 reads"),
-    ),
-    "no_wait_for_shared_experts": (
-        "moe eager",
-        bug("data_race", "fused_moe_0_23_0.py:357 writes", "moe_runner.py:674 reads"),
-    ),
 }
 
 
@@ -190,3 +182,21 @@ def test_a_removed_wait_gives_one_finding(attach, edit):
     result = attach(arguments, "fix_sampler", edit)
     assert_finds(result, expected)
     assert result.status == 66
+
+
+#: By edit: the race, and the free that the removed wait also protected.
+FORK_AND_JOIN = {
+    "no_wait_before_shared_experts": [
+        bug("data_race", "layernorm.py:73 writes", "linear.py:58 reads"),
+        bug("missing_record_stream", "moe_runner.py:674 reads", "fused_moe_0_23_0.py:415 frees"),
+    ],
+    "no_wait_for_shared_experts": [
+        bug("data_race", "fused_moe_0_23_0.py:357 writes", "moe_runner.py:674 reads"),
+        bug("missing_record_stream", "linear.py:58 reads", "qwen2_moe.py:355 frees"),
+    ],
+}
+
+
+@pytest.mark.parametrize("edit", FORK_AND_JOIN)
+def test_a_removed_fork_or_join_gives_a_race_and_an_unprotected_free(attach, edit):
+    assert_finds(attach("moe eager", "fix_sampler", edit), *FORK_AND_JOIN[edit])
