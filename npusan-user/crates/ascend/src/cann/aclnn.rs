@@ -37,7 +37,7 @@ enum Source {
     /// torch_npu hashed them for its executor cache, on the way to this launch.
     Hashed,
     /// The first phase that made this executor listed them.
-    Executor(Operands),
+    Executor,
     /// No executor accounts for them, but what the thread has just made is for this launch.
     Thread,
     Nowhere,
@@ -205,9 +205,9 @@ fn ran(cx: &mut Cx, call: &Hit, run: Run) {
     let caller = operator_name(cx, call);
     let workspace = shared_workspace(cx, call, run);
     let seen = queue::take_operands(cx);
-    let operands = match source(cx, &seen, prepared, caller) {
+    let operands = match source(cx, &seen, prepared.as_ref(), caller) {
         Source::Hashed | Source::Thread => seen,
-        Source::Executor(operands) => operands,
+        Source::Executor => prepared.unwrap_or_default(),
         Source::Nowhere => Operands::default(),
     };
     let stream = cx.stream_here(call.arg(run.stream));
@@ -241,12 +241,12 @@ fn shared_workspace(cx: &Cx, call: &Hit, run: Run) -> Option<Span> {
 }
 
 /// Chooses between what the thread has `seen` and what the executor was `prepared` with.
-fn source(cx: &Cx, seen: &Operands, prepared: Option<Operands>, caller: Option<NameId>) -> Source {
+fn source(cx: &Cx, seen: &Operands, prepared: Option<&Operands>, caller: Option<NameId>) -> Source {
     if seen.has_arguments() {
         return Source::Hashed;
     }
     let thread_knows = match prepared {
-        Some(operands) if !operands.is_empty() => return Source::Executor(operands),
+        Some(operands) if !operands.is_empty() => return Source::Executor,
         Some(_) => runs_torch(cx),
         // Where the ends of first phases are not seen, the name shows that one has just run.
         None => {

@@ -45,8 +45,11 @@ pub fn resolve(signature: &Signature, listing: &Listing) -> Roles {
 /// reverse two tensors, but never more.
 fn is_in_call_order(form: &[Parameter], listing: &Listing) -> bool {
     let tensors = listing.present.iter().filter(|present| **present).count();
-    let writes_are_last = form.is_sorted_by_key(|parameter| parameter.role.effect.writes());
-    listing.follows_creation && (tensors > 2 || writes_are_last)
+    listing.follows_creation && (tensors > 2 || writes_are_last(form))
+}
+
+fn writes_are_last(form: &[Parameter]) -> bool {
+    form.is_sorted_by_key(|parameter| parameter.role.effect.writes())
 }
 
 fn keeps_call_order(order: &Order, present: &[bool]) -> bool {
@@ -74,10 +77,11 @@ fn roles_of_present(mut agreements: Vec<Agreement>, present: &[bool]) -> Roles {
 /// Every tensor of the call is there and in its place, so whatever is missing was not passed.
 fn by_call_order(form: &[Parameter], present: &[bool]) -> Option<Roles> {
     let strict: Order = form.iter().map(Parameter::as_one_entry).collect();
-    // The table calls an input optional only if it can be missing from torch_npu's hash.
+    // The table calls an input optional only if it can be missing from torch_npu's hash. Where no
+    // write stands among the inputs, leaving out another moves no write.
     let lenient = strict.iter().enumerate().map(|(at, &parameter)| {
-        let optional = parameter.optional || at > 0 && !parameter.role.effect.writes();
-        Parameter { optional, ..parameter }
+        let may_be_null = at > 0 && !parameter.role.effect.writes() && writes_are_last(form);
+        Parameter { optional: parameter.optional || may_be_null, ..parameter }
     });
     let hits: Vec<_> = present.iter().copied().map(Argument::untyped).collect();
     [strict.clone(), lenient.collect()].into_iter().find_map(|form: Order| {

@@ -240,6 +240,7 @@ fn a_list_in_the_order_of_the_call_may_lack_optional_tensors() {
         ("aclnnPromptFlashAttentionV3", "rrrrw"),
         ("aclnnFusedInferAttentionScoreV3", "rRRww"),
         ("aclnnKvRmsNormRopeCache", "rrrrrWWww"),
+        ("aclnnQkvRmsNormRopeCache", "rrrrrrwWW"),
         ("aclnnApplyRotaryPosEmb", "wwrr"),
         ("aclnnScatterNdUpdateV2", "Wrr"),
         ("aclnnFFNV3", "rrrw"),
