@@ -71,8 +71,10 @@ def test_an_exception_passes_through_every_probed_call(npusan, start, compile_ac
     assert "data_race" in result.kinds + result.warnings, result.text
 
 
-def test_a_program_that_escapes_nowhere_is_clean(npusan, unseen):
-    result = npusan.run([unseen])
+@pytest.mark.parametrize("way", ["nowhere", "range"])
+def test_a_program_that_hides_no_work_is_clean(npusan, unseen, tmp_path, way):
+    # Ranges are probed for the timeline.
+    result = npusan.run([unseen, way], "--timeline", tmp_path / "timeline.json")
     assert (result.status, result.report["coverage"]["checked"]) == (0, 2), result.text
 
 

@@ -125,6 +125,19 @@ CASES(old_pinned_memory_is_no_reason_for_a_sync, 2, RACE, RACE) {
     fill(x, b);
 }
 
+/* HIXL's transfer: its kernel records the notify, and the host polls a word that is downloaded
+ * after that. It then frees the word with no sync. */
+CASE(a_transfer_is_polled_in_pinned_memory, CLEAN) {
+    int sim_record_on_device(aclrtNotify, aclrtStream);
+    aclrtNotify done;
+    volatile uint64_t *flag = (uint64_t *)pin();
+    CHECK(sim_set_mode("prompt") || aclrtCreateNotify(&done, 0) || aclrtMemset(x, SIZE, 1, SIZE));
+    CHECK(aclrtWaitAndResetNotify(done, a, 0) || sim_record_on_device(done, b));
+    CHECK(aclrtMemcpyAsync((void *)flag, 8, x, 8, D2H, a));
+    while (!*flag) usleep(100);
+    CHECK(aclrtFreeHost((void *)flag));
+}
+
 static void reduce_on_the_ai_cpu(float *buffer, aclrtStream stream) {
     setenv("HCCL_OP_EXPANSION_MODE", "AI_CPU", 1);
     CHECK(HcclAllReduce(buffer, buffer, ITEMS, HCCL_DATA_TYPE_FP32, 0, communicator, stream));

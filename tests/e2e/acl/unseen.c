@@ -29,6 +29,11 @@ __attribute__((noipa)) int aclopExecuteV2(const char *name) {
     return name ? implementation() : 1;
 }
 
+/* libms_tools_ext hands each range to the profiler that is loaded, through a pointer. */
+__attribute__((noipa)) uint64_t mstxRangeStartA(const char *message, aclrtStream on) {
+    return message && on ? ((uint64_t (*)(void))(void (*)(void))implementation)() : 0;
+}
+
 /* It is of a release that is yet to come. */
 __attribute__((noipa)) int aclrtShuffleAsync(void *memory, aclrtStream on) {
     return !memory || !on;
@@ -51,6 +56,7 @@ int main(int count, char **words) {
         aclrtMemsetAsync(x, 64, 0, 64, stream);
     }
     if (!strcmp(name, "pointer")) CHECK(aclopExecuteV2("Relu"));
+    if (!strcmp(name, "range")) mstxRangeStartA("step", stream);
     if (!strcmp(name, "listed")) CHECK(aclrtGetOverflowStatus(x, 64, stream));
     if (!strcmp(name, "future")) CHECK(aclrtShuffleAsync(x, stream));
     if (!strcmp(name, "model")) {
