@@ -10,7 +10,7 @@ use npusan_common::process::{ARMED, Address, DISARMED, Epilogue, MAX_ADDRESSES, 
 use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, word};
 
 use crate::chunks::reload;
-use crate::registers::{self, Registers};
+use crate::registers::Registers;
 use crate::thread::{self, Thread};
 use crate::{ring, stack};
 
@@ -65,9 +65,8 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     Some(())
 }
 
-/// `returned` tells that the function's `ret` has run.
 #[inline(always)]
-pub fn leave(context: &ProbeContext, returned: bool) -> Option<()> {
+pub fn leave(context: &ProbeContext) -> Option<()> {
     let registers = Registers::of(context);
     let (thread, process) = thread::current(context)?;
     if process.state == DISARMED {
@@ -75,9 +74,7 @@ pub fn leave(context: &ProbeContext, returned: bool) -> Option<()> {
     }
     // The frame is what the stack pointer was at the function's entry.
     let (mut frame, mut result) = (registers.stack(), registers.result());
-    if returned {
-        frame -= registers::POPPED_BY_RETURN;
-    } else if cfg!(bpf_target_arch = "x86_64")
+    if cfg!(bpf_target_arch = "x86_64")
         && let Some(value) = site_at(process, registers.instruction())
         && let epilogue @ Epilogue { distance: 1.., .. } = Epilogue::from(value)
     {

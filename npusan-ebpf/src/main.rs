@@ -14,8 +14,8 @@ mod ring;
 mod stack;
 mod thread;
 
-use aya_ebpf::macros::{raw_tracepoint, uprobe, uretprobe};
-use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+use aya_ebpf::macros::{raw_tracepoint, uprobe};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
 use registers::Registers;
 
@@ -25,18 +25,11 @@ fn enter(context: ProbeContext) -> u32 {
     0
 }
 
-/// Only for functions that no exception can leave: unwinding through a return probe aborts.
-#[uretprobe]
-fn leave(context: RetProbeContext) -> u32 {
-    let context = ProbeContext::new(context.regs.cast());
-    call::leave(&context, true);
-    0
-}
-
-/// On or just before a function's `ret` instructions. Unlike `leave`, that is always safe.
+/// On or just before a function's `ret` instructions. The kernel's return probes are not used,
+/// since unwinding through one aborts the process.
 #[uprobe]
 fn leave_at_ret(context: ProbeContext) -> u32 {
-    call::leave(&context, false);
+    call::leave(&context);
     0
 }
 
@@ -47,14 +40,9 @@ fn code_freed(context: ProbeContext) -> u32 {
     0
 }
 
-/// These two stand in for the others when the benchmark measures what the traps alone cost.
+/// This stands in for the others when the benchmark measures what the traps alone cost.
 #[uprobe]
 fn empty(_: ProbeContext) -> u32 {
-    0
-}
-
-#[uretprobe]
-fn empty_return(_: RetProbeContext) -> u32 {
     0
 }
 

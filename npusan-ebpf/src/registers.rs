@@ -25,7 +25,7 @@ mod at {
     pub const INSTRUCTION: usize = 32;
 }
 
-pub const POPPED_BY_RETURN: u64 = if cfg!(bpf_target_arch = "x86_64") { 8 } else { 0 };
+const POPPED_BY_RETURN: u64 = if cfg!(bpf_target_arch = "x86_64") { 8 } else { 0 };
 
 #[derive(Clone, Copy)]
 pub struct Registers(*const u64);

@@ -126,8 +126,9 @@ CASES(old_pinned_memory_is_no_reason_for_a_sync, 2, RACE, RACE) {
 }
 
 /* HIXL's transfer: its kernel records the notify, and the host polls a word that is downloaded
- * after that. It then frees the word with no sync. */
-CASE(a_transfer_is_polled_in_pinned_memory, CLEAN) {
+ * after that. It then frees the word with no sync. The host's loads are not seen, so that is no
+ * finding, and cannot be proved right either. */
+CASE(a_transfer_is_polled_in_pinned_memory, WARNING(FREED)) {
     int sim_record_on_device(aclrtNotify, aclrtStream);
     aclrtNotify done;
     volatile uint64_t *flag = (uint64_t *)pin();
@@ -135,6 +136,7 @@ CASE(a_transfer_is_polled_in_pinned_memory, CLEAN) {
     CHECK(aclrtWaitAndResetNotify(done, a, 0) || sim_record_on_device(done, b));
     CHECK(aclrtMemcpyAsync((void *)flag, 8, x, 8, D2H, a));
     while (!*flag) usleep(100);
+    if (fixed) CHECK(aclrtSynchronizeStream(a));
     CHECK(aclrtFreeHost((void *)flag));
 }
 

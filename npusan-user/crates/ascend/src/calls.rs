@@ -16,22 +16,23 @@ use super::torch::{allocator, downloads, pools};
 limit!(OPEN_CALLS = "open calls": 16, "probed calls that one thread is inside",
     Refuses("A further one counts as a lost record"));
 
-/// Whether `hit` shows that the thread has left one of its `open` calls unseen.
+/// Whether `hit` shows that the thread has left one of its `open` calls unseen. A call that was
+/// left, and whose return does not matter, is dropped.
 pub fn missed_a_return(
     table: &Table,
     tail_calls: &[(u16, u16)],
-    open: &[Open],
+    open: &mut Vec<Open>,
     hit: &Hit,
     returning: bool,
 ) -> bool {
+    let is_left = |open: &Open| open.frame < hit.frame() || !returning && open.frame == hit.frame();
+    open.pop_if(|open| is_left(open) && table.get(open.site).is_some_and(|site| site.only_labels));
     let (Some(innermost), number) = (open.last(), hit.call.header.site) else { return false };
-    if returning {
-        return innermost.frame < hit.frame();
-    }
-    let is_caught = || table.get(number).is_some_and(|site| site.name == errors::CATCH);
+    let is_caught =
+        || !returning && table.get(number).is_some_and(|site| site.name == errors::CATCH);
     let is_tail_call =
         || innermost.frame == hit.frame() && tail_calls.contains(&(innermost.site, number));
-    innermost.frame <= hit.frame() && !is_caught() && !is_tail_call()
+    is_left(innermost) && !is_caught() && !is_tail_call()
 }
 
 impl Cx<'_> {

@@ -263,11 +263,11 @@ impl Decoder {
             return;
         }
         // The cut comes first, since a call whose return was missed may have ordered this one.
-        if let Some(thread) = watched.threads.get(&header.thread)
+        if let Some(thread) = watched.threads.get_mut(&header.thread)
             && calls::missed_a_return(
                 &self.table,
                 &watched.tail_calls,
-                &thread.open,
+                &mut thread.open,
                 hit,
                 returning,
             )

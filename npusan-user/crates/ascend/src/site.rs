@@ -53,6 +53,8 @@ pub struct Site {
     pub inside: Inside,
     /// It lies in a layer below other sites, and counts only when no probed call has led to it.
     pub direct_only: bool,
+    /// Its return only labels the timeline, so to miss it is no loss.
+    pub only_labels: bool,
     /// A result other than 0 is an error code.
     pub gives_status: bool,
     pub entry: Reads,
@@ -73,6 +75,7 @@ impl Site {
             owns_work: false,
             inside: Inside::Private,
             direct_only: false,
+            only_labels: false,
             gives_status: false,
             entry: Reads::arguments(arguments),
             on_entry: None,

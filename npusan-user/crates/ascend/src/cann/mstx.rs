@@ -2,7 +2,7 @@
 
 use npusan_trace::capture::arg;
 
-use crate::site::{Site, Table};
+use crate::site::{Inside, Site, Table};
 use crate::torch::{begin_range, end_range};
 
 /// Keeps these ranges apart from `record_function`'s, whose token is 0.
@@ -16,7 +16,9 @@ pub fn sites(table: &mut Table) {
     for (start, end, first) in
         [("mstxRangeStartA", "mstxRangeEnd", 0), ("mstxDomainRangeStartA", "mstxDomainRangeEnd", 1)]
     {
-        let mut site = Site::export(start, 2);
+        // It may hand the range to a profiler by a jump through a pointer.
+        let mut site = Site::export(start, 2).inside(Inside::Program);
+        site.only_labels = true;
         let text = site.entry.text(arg(first));
         table.add(site.on_return(move |cx, call, exit| {
             let text = cx.text(call, text, call.arg(first));

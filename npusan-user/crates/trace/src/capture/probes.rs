@@ -78,7 +78,6 @@ impl Probes {
     pub fn load(sizes: Sizes, allow_multi: bool) -> Result<Self> {
         let mut ebpf = EbpfLoader::new()
             .btf(None)
-            .map_max_entries("PLANS", 1024)
             .map_max_entries("RING", sizes.ring_bytes)
             .map_max_entries("THREADS", sizes.threads)
             .load(OBJECT)
