@@ -156,8 +156,9 @@ CASES(ai_cpu_collective_is_followed_by_a_race, 2, RACE, RACE) {
     CHECK(aclrtSynchronizeStream(b));
 }
 
-/* Both collectives pass through the communicator's own stream. */
-CASE(ai_cpu_collectives_do_not_order_their_streams, RACE) {
+/* Both collectives pass through the communicator's own stream, which proves no order. Another rank
+ * could order them, so the conflict is a warning. */
+CASE(ai_cpu_collectives_do_not_order_their_streams, WARNING(RACE)) {
     fill(x, a);
     reduce_on_the_ai_cpu(y, a);
     reduce_on_the_ai_cpu(z, b);
