@@ -3,6 +3,7 @@
 //! A target can make that slow, so it is done in the background. The methods here take a
 //! `meanwhile`, which they call again and again until it is done.
 
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
@@ -118,11 +119,11 @@ impl Libraries {
         read: impl FnOnce(File) -> Option<T> + Send + 'static,
     ) -> Result<Option<T>> {
         self.stalled.retain(|_, thread| !thread.is_finished());
-        if !self.stalled.contains_key(&module.file.device) {
+        if let Entry::Vacant(stall) = self.stalled.entry(module.file.device) {
             let (process, to_open) = (process.clone(), module.clone());
             match background::run(move || read(process.open_module(&to_open).ok()?), meanwhile)? {
                 Outcome::Done(value) => return Ok(value),
-                Outcome::Stalled(thread) => _ = self.stalled.insert(module.file.device, thread),
+                Outcome::Stalled(thread) => _ = stall.insert(thread),
             }
         }
         bail!("the file system of {} does not answer", module.path.display())

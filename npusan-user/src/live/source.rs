@@ -140,7 +140,7 @@ impl Source {
     /// Lets each held thread go on, once the probes that it is about to need are in place.
     pub fn serve(&mut self, session: &mut Session, sink: &mut dyn Sink) {
         let Self::Launched { launcher, stage, lapsed, .. } = self else { return };
-        while let Some((change, hold)) = launcher.next() {
+        while let Some((change, hold)) = launcher.next_change() {
             if *stage == Stage::Watched {
                 session.apply_held(change, &hold, sink);
             }

@@ -86,13 +86,13 @@ impl Launcher {
         Ok(self)
     }
 
-    /// Readable when `next` has something. Call that until it gives `None` before waiting again.
+    /// Readable when `next_change` has something. Call that until it gives `None` before waiting again.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.link.as_fd()
     }
 
     /// Never blocks. The thread concerned stays stopped until the `Hold` is dropped.
-    pub fn next(&mut self) -> Option<(Change, Hold)> {
+    pub fn next_change(&mut self) -> Option<(Change, Hold)> {
         for process in self.released.extract_if(.., |it| !it.alive()).collect::<Vec<_>>() {
             self.take(Event::Exited(process.pid()));
         }

@@ -32,7 +32,7 @@ fn try_start(words: &[impl AsRef<str>]) -> Result<Launcher, Error> {
 /// Waits as npusan does, on the descriptor.
 fn next(launcher: &mut Launcher) -> Option<(Change, Hold)> {
     loop {
-        let change = launcher.next();
+        let change = launcher.next_change();
         if change.is_some() || launcher.finished() {
             return change;
         }
