@@ -1,4 +1,4 @@
-//! npusan finds stream races in a running program on Ascend NPUs. See docs/architecture.md.
+//! npusan finds stream races in a running program on Ascend NPUs. See docs/internals/architecture.md.
 
 mod cli;
 mod live;

@@ -129,7 +129,7 @@ def test_prometheus_scrapes_a_finding_and_fires_its_alert(
     )
     assert lint.returncode == 0, lint.stderr
     assert "0x" not in page
-    documented = (DEPLOY.parent / "docs/metrics.md").read_text() + (
+    documented = (DEPLOY.parent / "docs/reference/metrics.md").read_text() + (
         DEPLOY / "alerts.yml"
     ).read_text()
     served = set(re.findall(r"# TYPE (\w+)", page))

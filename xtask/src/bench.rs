@@ -1,4 +1,4 @@
-//! Runs the benchmarks of tests/bench. docs/performance.md has their method and results.
+//! Runs the benchmarks of tests/bench. docs/reference/performance.md has their method and results.
 
 use std::ffi::OsString;
 

@@ -58,7 +58,7 @@ enum {
     ACL_MODEL_RI_CAPTURE_MODE_RELAXED
 };
 
-/* The simulator's knobs (docs/simulator.md). In libruntime, but for the hook in libnnopbase. */
+/* The simulator's knobs (docs/internals/simulator.md). In libruntime, but for the hook in libnnopbase. */
 int sim_set_mode(const char *mode);
 void sim_set_delay(const char *name_or_null, uint32_t micros);
 int sim_set_stream_delay(aclrtStream stream, uint32_t micros);

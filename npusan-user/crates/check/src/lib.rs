@@ -1,4 +1,4 @@
-//! The checker: activities in, findings out, and no I/O. docs/model.md states the model.
+//! The checker: activities in, findings out, and no I/O. docs/reference/model.md states the model.
 //!
 //! Two accesses conflict if they share a byte and one of them writes. A conflict is a bug unless a
 //! chain of stream order, waits and host syncs leads from one to the other, which vector clocks

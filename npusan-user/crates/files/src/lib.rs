@@ -1,4 +1,4 @@
-//! The files of the user who runs npusan. See docs/security.md.
+//! The files of the user who runs npusan. See docs/reference/security.md.
 //!
 //! npusan is root, but it reads and writes these files with the rights of the invoking [`user`]. It
 //! creates them [`private`], and writes them through a [`spool`], so that no reader can stall it.

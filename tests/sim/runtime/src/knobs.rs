@@ -95,7 +95,7 @@ impl Knobs {
 fn variable<T>(name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
     let text = env::var(name).ok().filter(|text| !text.is_empty())?;
     parse(&text).or_else(|| {
-        eprintln!("simulated CANN: {name}={text} is not valid; see docs/simulator.md");
+        eprintln!("simulated CANN: {name}={text} is not valid; see docs/internals/simulator.md");
         process::abort()
     })
 }

@@ -1,4 +1,4 @@
-//! The activity stream as a file. docs/recordings.md gives the layout.
+//! The activity stream as a file. docs/reference/recordings.md gives the layout.
 //!
 //! A recording is a header, then blocks that each stand alone, then an empty block that marks the
 //! end. Every byte after the version is under a checksum, so damage is never taken for data, and

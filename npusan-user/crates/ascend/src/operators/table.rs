@@ -1,4 +1,4 @@
-//! Reads `table.txt` and `overrides.txt`, whose notation docs/operators.md describes. Start-up only
+//! Reads `table.txt` and `overrides.txt`, whose notation docs/reference/operators.md describes. Start-up only
 //! indexes the lines; each is parsed when its operator is first launched.
 
 use anyhow::{Context, Result, bail};

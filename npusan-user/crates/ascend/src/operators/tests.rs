@@ -331,7 +331,7 @@ fn no_operator_that_has_results_is_left_without_a_write() {
 
 #[test]
 fn the_manuals_example_adds_and_replaces() {
-    let manual = include_str!("../../../../../docs/operators.md");
+    let manual = include_str!("../../../../../docs/reference/operators.md");
     let example = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, example).unwrap();

@@ -1,4 +1,4 @@
-//! Rules that hide known findings. docs/suppressions.md describes the file.
+//! Rules that hide known findings. docs/reference/suppressions.md describes the file.
 
 mod generate;
 

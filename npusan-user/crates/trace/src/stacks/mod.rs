@@ -1,4 +1,4 @@
-//! Python and native frames to file, line and function. See docs/stacks.md.
+//! Python and native frames to file, line and function. See docs/internals/stacks.md.
 //!
 //! The probe puts a key in each record, and before that sends what is new: the code objects, then
 //! the frames. So records must be given in the ring's order.
