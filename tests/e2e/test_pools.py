@@ -17,7 +17,9 @@ def doubts(result):
 
 def is_reading_an_allocator(pid):
     try:
-        return any(it.read_text() == "allocator\n" for it in Path(f"/proc/{pid}").glob("task/*/comm"))
+        return any(
+            it.read_text() == "allocator\n" for it in Path(f"/proc/{pid}").glob("task/*/comm")
+        )
     except OSError:
         return True  # A thread has just ended, so look again.
 
@@ -70,7 +72,9 @@ def test_a_layout_that_cannot_be_confirmed_leaves_only_the_doubt(npusan, start, 
     changed.write_bytes(library.read_bytes().replace(clue, clue.upper()))
     script = 'mount --bind "$0" "$1" && shift && exec python "$@"'
     cases = [CASES, "bugs", "--attach", "output_is_read_early"]
-    result = npusan.attach(start(["unshare", "--mount", "sh", "-c", script, changed, library, *cases]))
+    result = npusan.attach(
+        start(["unshare", "--mount", "sh", "-c", script, changed, library, *cases])
+    )
     [blind] = result.report["coverage"]["blind"]
     assert "could not be confirmed" in blind["why"] and not blind["off"]
     assert (result.kinds, result.status) == ([], 67) and "opaque_graph" in doubts(result)

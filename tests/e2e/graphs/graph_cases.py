@@ -6,9 +6,23 @@ import threading
 import torch
 import torch.distributed as dist
 import torch_npu
-from runner import FREED, MISSING, RACE, REFILL, S2, M, S, captured, case, main, npu, on, settled, sim
+from runner import (
+    FREED,
+    MISSING,
+    RACE,
+    REFILL,
+    S2,
+    M,
+    S,
+    captured,
+    case,
+    main,
+    npu,
+    on,
+    settled,
+    sim,
+)
 from tensors import weak
-
 
 # A replay against other work
 

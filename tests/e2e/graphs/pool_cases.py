@@ -44,17 +44,17 @@ in_dropped_mem_pool, _ = captured(lambda: left_behind * 2, pool=dropped_mem_pool
 del dropped_mem_pool
 
 
-def read_after(graph, tensor, fixed):
-    graph.replay()
-    if fixed:
+def other_stream(waits):
+    if waits:
         S.wait_stream(M)
-    with on(S):
-        tensor + 1
+    return on(S)
 
 
 @case(RACE)
 def output_is_read_early(fixed):
-    read_after(alone, output, fixed)
+    alone.replay()
+    with other_stream(waits=fixed):
+        output + 1
 
 
 @case(RACE)
@@ -66,19 +66,25 @@ def output_is_still_read_when_the_replay_starts(fixed):
     alone.replay()
 
 
-@case(RACE, attached=DOUBT)
+@case(RACE)
 def output_is_held_weakly(fixed):
-    read_after(weakly, weak_output, fixed)
+    weakly.replay()
+    with other_stream(waits=fixed):
+        weak_output + 1
 
 
 @case(RACE, attached=DOUBT)
 def output_lies_in_a_shared_pool(fixed):
-    read_after(sharing, shared_output, fixed)
+    sharing.replay()
+    with other_stream(waits=fixed):
+        shared_output + 1
 
 
 @case(RACE)
 def output_lies_in_a_pool_that_the_program_named(fixed):
-    read_after(named, named_output, fixed)
+    named.replay()
+    with other_stream(waits=fixed):
+        named_output + 1
 
 
 @case(RACE, attached=DOUBT)
@@ -87,7 +93,9 @@ def pool_gains_a_graph_after_the_attach(fixed):
     npu.synchronize()
     if runner.late:
         later_siblings.append(captured(forward, pool=joined.pool()))
-    read_after(joined, joined_output, fixed)
+    joined.replay()
+    with other_stream(waits=fixed):
+        joined_output + 1
 
 
 @case(RACE, attached=DOUBT)
@@ -101,36 +109,50 @@ def static_input_is_written_late(fixed):
 
 @case("")
 def static_input_is_only_read(_):
-    read_after(alone, static, fixed=False)
+    alone.replay()
+    with other_stream(waits=False):
+        static + 1
 
 
 @case("")
 def output_of_another_graph_is_read(_):
-    read_after(alone, named_output, fixed=False)
+    alone.replay()
+    with other_stream(waits=False):
+        named_output + 1
 
 
 @case("")
 def tensor_of_a_mem_pool_is_read(_):
-    read_after(beside_mem_pool, in_mem_pool, fixed=False)
+    beside_mem_pool.replay()
+    with other_stream(waits=False):
+        in_mem_pool + 1
 
 
 @case("", attached=DOUBT)
 def input_in_the_graph_s_mem_pool_is_read(fixed):
-    read_after(in_graph_mem_pool, pooled_input, fixed)
+    in_graph_mem_pool.replay()
+    with other_stream(waits=fixed):
+        pooled_input + 1
 
 
 @case("", attached=DOUBT)
 def input_that_a_mem_pool_has_left_behind_is_read(fixed):
-    read_after(in_dropped_mem_pool, left_behind, fixed)
+    in_dropped_mem_pool.replay()
+    with other_stream(waits=fixed):
+        left_behind + 1
 
 
 def exit_at_once():
     """The process is gone long before npusan decodes its replay."""
-    read_after(alone, output, fixed=True)
+    alone.replay()
+    with other_stream(waits=True):
+        output + 1
     npu.synchronize()
     print("ready", flush=True)
     sys.stdin.readline()
-    read_after(alone, output, fixed=False)
+    alone.replay()
+    with other_stream(waits=False):
+        output + 1
     npu.synchronize()
     os._exit(0)
 
@@ -140,7 +162,9 @@ def serve():
     kept = [torch.empty(16, device="npu") for _ in range(5000)]
     print("ready", flush=True)
     while True:
-        read_after(alone, output, fixed=not select.select([sys.stdin], [], [], 0.005)[0])
+        alone.replay()
+        with other_stream(waits=not select.select([sys.stdin], [], [], 0.005)[0]):
+            output + 1
         npu.synchronize()
         kept = [*kept[8:], *(torch.empty(16, device="npu") for _ in range(8))]
 

@@ -210,7 +210,7 @@ def blocking_copies_of_pinned_memory():
 def strided_and_converting_copies():
     x, host = idle(8, 8), pinned(8, 8)
     x[:, :4].copy_(host[:, :4], non_blocking=True)
-    # torch_npu 2.7 frees its pageable temporary before this download has run, and corrupts the heap.
+    # torch_npu 2.7 frees its pageable temporary before this download runs, and corrupts the heap.
     x[:, :4].t().to("cpu", torch.float16, non_blocking=RELEASE > (2, 7))
     with on(side):
         x[:, 4:].copy_(host[4:].t().half(), non_blocking=True)
