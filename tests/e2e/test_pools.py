@@ -1,5 +1,6 @@
 """The allocator's private pools tell what a graph from before the attach writes."""
 
+import os
 import signal
 import sysconfig
 from pathlib import Path
@@ -48,17 +49,17 @@ def test_a_target_that_has_exited_before_its_replay_is_decoded(npusan, start_tor
     target.expect()
     tracer = npusan.tracer("--pid", target.pid)
     until(lambda: not is_reading_an_allocator(tracer.process.pid))
-    tracer.process.send_signal(signal.SIGSTOP)
+    os.kill(tracer.process.pid, signal.SIGSTOP)
     target.tell()
     target.finish()
-    tracer.process.send_signal(signal.SIGCONT)
+    os.kill(tracer.process.pid, signal.SIGCONT)
     assert tracer.wait().kinds == ["data_race"]
 
 
 def test_a_busy_allocator_is_read_again_in_a_later_window(npusan, start_torch):
     target = start_torch(CASES, "serve")
     target.expect()
-    tracer = npusan.tracer("--pid", target.pid, "--max-overhead", "2%")
+    tracer = npusan.tracer("--pid", target.pid, "--max-overhead", "0.5%")
     until(lambda: patched(target.pid, ["libnnopbase.so"]) == 0)
     target.tell()
     tracer.process.expect("error")

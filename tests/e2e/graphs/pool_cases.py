@@ -163,7 +163,7 @@ def serve():
     print("ready", flush=True)
     while True:
         alone.replay()
-        with other_stream(waits=not select.select([sys.stdin], [], [], 0.005)[0]):
+        with other_stream(waits=not select.select([sys.stdin], [], [], 0)[0]):
             output + 1
         npu.synchronize()
         kept = [*kept[8:], *(torch.empty(16, device="npu") for _ in range(8))]
