@@ -12,13 +12,16 @@ fn inspect_bytes(bytes: &[u8]) -> Result<LibraryReport> {
     inspect(file.path())
 }
 
-fn miniature(flag: &str) -> LibraryReport {
-    inspect_bytes(&library(Arch::Aarch64, "miniature.cpp", &[flag]).stripped).unwrap()
+fn miniature(flags: &[&str]) -> TorchReport {
+    match inspect_bytes(&library(Arch::Aarch64, "miniature.cpp", flags).stripped).unwrap() {
+        LibraryReport::Torch(report) => report,
+        LibraryReport::Cann(_) => panic!("it was taken for one of CANN's libraries"),
+    }
 }
 
 #[test]
 fn a_site_that_the_version_lacks_is_no_failure() {
-    let report = miniature("-DNO_WRAPPER");
+    let report = miniature(&["-DNO_WRAPPER"]);
     assert!(report.is_complete());
     let value = serde_json::to_value(&report).unwrap();
     assert_eq!(value["file_offsets"].as_object().unwrap().len(), 9);
@@ -30,7 +33,7 @@ fn a_site_that_the_version_lacks_is_no_failure() {
 
 #[test]
 fn a_missing_site_is_named_with_its_reason() {
-    let report = miniature("-DRENAMED");
+    let report = miniature(&["-DRENAMED"]);
     assert!(!report.is_complete());
     let missing: Vec<_> = report.missing.keys().copied().collect();
     assert_eq!(missing, ["block_layout", "erase_stream", "tensor", "tensor_wrapper"]);
@@ -40,13 +43,12 @@ fn a_missing_site_is_named_with_its_reason() {
 
 #[test]
 fn the_layout_of_the_pools_is_given() {
-    let report = miniature("-DGRAPHS");
+    let report = miniature(&["-DGRAPHS"]);
     assert!(report.is_complete());
     assert_eq!(serde_json::to_value(&report).unwrap()["pool_layout"]["graph_pools"], 56);
     assert!(report.to_string().contains("graph_pools 0x38"));
 
-    let moved = library(Arch::Aarch64, "miniature.cpp", &["-DGRAPHS", "-DPOOL_MOVED"]);
-    let report = inspect_bytes(&moved.stripped).unwrap();
+    let report = miniature(&["-DGRAPHS", "-DPOOL_MOVED"]);
     assert_eq!(Vec::from_iter(report.missing.into_keys()), ["block_pool"]);
 }
 
