@@ -168,8 +168,8 @@ def test_slow_and_bad_clients_hold_nothing_up(watch, cgroup, start_torch):
     launches = eventually(lambda: sample(port, "npusan_sampled_launches_total"))
     eventually(lambda: sample(port, "npusan_sampled_launches_total") > launches)
     assert stalled[0].recv(1) == b""
-    for request in (b"\0\xff\r\n\r\n", b"GET /".ljust(16 * 1024, b"a")):
-        assert send(request).recv(100).startswith(b"HTTP/1.1 400 ")
+    assert send(b"\0\xff\r\n\r\n").recv(100).startswith(b"HTTP/1.1 400 ")
+    assert send(b"GET /".ljust(16 * 1024, b"a")).recv(100).startswith(b"HTTP/1.1 431 ")
     assert get(port, "/metrics", "POST")[0] == 405
     assert get(port, "/nothing")[0] == 404
     assert get(port, "/healthz?probe=1", "HEAD") == (200, "")

@@ -100,21 +100,11 @@ fn share(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give a percentage above 0, such as 2%".into())
 }
 
-/// Rounded up to what the kernel takes: a power of two, and whole pages of any size.
+/// The size is rounded up to what the kernel takes: a power of two, and whole pages of any size.
 fn ring_size(text: &str) -> Result<u32, String> {
-    let text = text.trim().to_ascii_uppercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim().trim_end_matches('B').trim_end_matches('I') {
-        "" => Some(0),
-        "K" => Some(10),
-        "M" => Some(20),
-        "G" => Some(30),
-        _ => None,
-    };
-    let bytes = shift.and_then(|shift| number.parse::<u32>().ok()?.checked_mul(1 << shift));
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
     let bytes =
-        bytes.filter(|bytes| *bytes <= 1 << 30).ok_or("give a size up to 1G, such as 128M")?;
+        bytes.filter(|bytes| *bytes <= 1 << 30).ok_or("give a size up to 1G, such as 128M")? as u32;
     Ok(bytes.max(64 << 10).next_power_of_two())
 }
 

@@ -3,10 +3,10 @@
 mod claim;
 mod paths;
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use anstream::AutoStream;
 use anyhow::{Result, bail};
 use claim::is_standard_output;
 pub(super) use claim::{Claims, Input};
@@ -90,25 +90,11 @@ impl Outputs {
         let (allowed, latency_only) = (self.allow.clone(), self.latency_only);
         let settings =
             Settings { check_live, latency_only, latency_by, suppressions, values, allowed };
-        let color =
-            wants_color(self.color, io::stderr().is_terminal(), |key| std::env::var_os(key));
+        let color = match self.color {
+            ColorChoice::Auto => AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never,
+            choice => choice == ColorChoice::Always,
+        };
         Analysis::new(settings, destinations, Console::standard_error(color))
-    }
-}
-
-fn wants_color(
-    choice: ColorChoice,
-    terminal: bool,
-    env: impl Fn(&str) -> Option<OsString>,
-) -> bool {
-    match choice {
-        ColorChoice::Always => true,
-        ColorChoice::Never => false,
-        ColorChoice::Auto => {
-            terminal
-                && env("NO_COLOR").is_none_or(|value| value.is_empty())
-                && env("TERM").is_none_or(|term| term != "dumb")
-        }
     }
 }
 

@@ -3,17 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Span {
-    pub start: u64,
-    pub len: u64,
-}
-
-impl Span {
-    pub fn end(self) -> u64 {
-        self.start.saturating_add(self.len)
-    }
-}
+use crate::Span;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Access {

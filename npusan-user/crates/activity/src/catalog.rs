@@ -1,5 +1,6 @@
 //! The definitions seen so far, for whoever turns ids back into words.
 
+mod ascend;
 mod kernel_names;
 
 use std::collections::VecDeque;
@@ -8,8 +9,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::{
     Activity, Kind, Launch, NameId, ProcessId, ProcessInfo, StackId, StreamId, StreamInfo, Timing,
+    limit,
 };
 
 /// All of its text comes from the target, so none of it can be trusted.
@@ -25,10 +27,10 @@ pub struct Frame {
     pub source: Option<Box<str>>,
 }
 
-/// Findings outlive their processes, so this many that have ended are remembered.
-const MAX_ENDED: usize = 4096;
-/// In all. Further streams have no handle and no device.
-const MAX_STREAMS: usize = 1 << 19;
+limit!(ENDED = "ended processes": 4096, "processes that are remembered after their end",
+    Detail("An older one's findings lose its PID and its streams' handles"));
+limit!(STREAMS = "streams in reports": 1 << 19, "streams of all processes",
+    Detail("Further ones have no handle and no device"));
 
 /// An id that was never defined, as in a damaged recording, reads as empty.
 #[derive(Default)]
@@ -55,8 +57,8 @@ impl Catalog {
             Kind::Process(info) => {
                 self.processes.insert(activity.process, (**info).clone());
             }
-            Kind::Stream { stream, info } if self.streams.len() < MAX_STREAMS => {
-                self.streams.insert((activity.process, *stream), *info);
+            Kind::Stream { stream, info } => {
+                STREAMS.insert(&mut self.streams, (activity.process, *stream), *info);
             }
             Kind::End { .. } => self.note_end(activity.process),
             Kind::Launch(Launch { name, .. }) | Kind::Timing(Timing { name, .. }) => {
@@ -85,8 +87,8 @@ impl Catalog {
     /// Forgets the older half at once, since that takes a pass over every stream.
     fn note_end(&mut self, process: ProcessId) {
         self.ended.push_back(process);
-        if self.ended.len() >= 2 * MAX_ENDED {
-            for old in self.ended.drain(..MAX_ENDED) {
+        if self.ended.len() >= 2 * ENDED.size {
+            for old in self.ended.drain(..ENDED.size) {
                 self.processes.remove(&old);
             }
             self.streams.retain(|(process, _), _| self.processes.contains_key(process));
@@ -127,19 +129,29 @@ impl Frame {
     /// Whether it is the framework's, the runtime's or the language's own. Other installed
     /// packages, such as vLLM, are where stream bugs are made, so they count as the user's.
     pub fn is_library(&self) -> bool {
-        // Three of these only wrap functions, as PyTorch has them do to its deprecated ones. The
-        // last three are pytest.
-        const PACKAGES: &str = "torch/ torch_npu/ typing_extensions.py decorator.py wrapt/ \
-            pytest/ _pytest/ pluggy/";
-        const NATIVE: &str = "libtorch libc10 libascend libacl libopapi libcust_opapi libnnopbase \
-            libruntime libhccl libatb libms_tools libpython python libffi _ctypes libstdc++ \
-            libc.so libc- libpthread ?";
+        // These packages only wrap functions, as PyTorch has them do to its deprecated ones.
+        const WRAPPERS: &[&str] = &["typing_extensions.py", "decorator.py", "wrapt/"];
+        const PYTEST: &[&str] = &["pytest/", "_pytest/", "pluggy/"];
+        const SYSTEM: &[&str] = &[
+            "libpython",
+            "python",
+            "libffi",
+            "_ctypes",
+            "libstdc++",
+            "libc.so",
+            "libc-",
+            "libpthread",
+            "?",
+        ];
+        let starts_with_any = |text: &str, lists: &[&[&str]]| {
+            lists.iter().copied().flatten().any(|start| text.starts_with(start))
+        };
         if self.native {
             let name = self.file.rsplit('/').next().unwrap_or_default();
-            return NATIVE.split(' ').any(|library| name.starts_with(library));
+            return starts_with_any(name, &[ascend::LIBRARIES, SYSTEM]);
         }
         match self.file.rsplit_once("-packages/") {
-            Some((_, inside)) => PACKAGES.split(' ').any(|package| inside.starts_with(package)),
+            Some((_, inside)) => starts_with_any(inside, &[ascend::PACKAGES, WRAPPERS, PYTEST]),
             None => ["<frozen ", "/lib/python3.", "/lib64/python3."]
                 .iter()
                 .any(|part| self.file.contains(part)),
@@ -165,7 +177,7 @@ mod tests {
     fn only_the_oldest_ended_processes_are_forgotten() {
         let mut catalog = Catalog::default();
         let info = StreamInfo { handle: 7, ..StreamInfo::default() };
-        let last = 2 * MAX_ENDED as u32 + 1;
+        let last = 2 * ENDED.size as u32 + 1;
         for id in 1..=last {
             let stream = Kind::Stream { stream: StreamId(0), info };
             let end = (id > 1).then_some(Kind::End { exited: true });
@@ -176,6 +188,6 @@ mod tests {
         }
         let handle = |id| catalog.stream(ProcessId(id), StreamId(0)).handle;
         assert_eq!([handle(1), handle(2), handle(last)], [7, 0, 7]);
-        assert_eq!(catalog.processes.len(), MAX_ENDED + 1);
+        assert_eq!(catalog.processes.len(), ENDED.size + 1);
     }
 }

@@ -11,17 +11,23 @@ mod catalog;
 mod ids;
 pub mod limit;
 mod process;
+mod ranges;
 pub mod recording;
 mod sink;
+pub mod span;
+mod span_map;
 
-pub use access::{Access, Dim, Dtype, Extent, Mode, Region, Span};
+pub use access::{Access, Dim, Dtype, Extent, Mode, Region};
 pub use catalog::{Catalog, Frame};
 pub use ids::{EventId, GraphId, GroupId, NameId, PoolId, ProcessId, StackId, StreamId};
 pub use limit::{Limit, Overflow, Overflows};
 pub use process::{Blindness, Check, CommandFailure, ProcessInfo, Unwatched, UnwatchedCause};
+pub use ranges::{RangeStack, ThreadRanges};
 use serde::{Deserialize, Serialize};
 pub use sink::{Needs, Sink};
 use smallvec::SmallVec;
+pub use span::Span;
+pub use span_map::SpanMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Activity {

@@ -6,6 +6,8 @@
 //! that can hide a finding makes the verdict `incomplete`.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasher, Hash};
 
 #[doc(hidden)]
 pub use inventory;
@@ -71,6 +73,67 @@ impl Limit {
     /// Whether `amount` is more than the limit allows.
     pub const fn is_passed(&self, amount: u64) -> bool {
         amount > self.size as u64
+    }
+}
+
+/// The usual ways to keep a table within a limit. None of them counts the excess, so the caller must
+/// do that if the limit [`Hides`](Cost::Hides).
+impl Limit {
+    /// Whether the map already has `key`, or has room to add it.
+    pub fn has_room_for<K>(&self, map: &impl Map<K>, key: &K) -> bool {
+        !self.is_reached(map.count()) || map.has(key)
+    }
+
+    /// Inserts the entry, unless its key is new and the map is full.
+    pub fn insert<K: Eq + Hash, V>(
+        &self,
+        map: &mut HashMap<K, V, impl BuildHasher>,
+        key: K,
+        value: V,
+    ) {
+        if self.has_room_for(map, &key) {
+            map.insert(key, value);
+        }
+    }
+
+    /// Empties a cache that is full, so that it starts again.
+    pub fn clear_if_full<K, V, S>(&self, map: &mut HashMap<K, V, S>) {
+        if self.is_reached(map.len()) {
+            map.clear();
+        }
+    }
+
+    /// Appends the item, and returns the oldest one if that had to make room.
+    pub fn push_back<T>(&self, queue: &mut VecDeque<T>, item: T) -> Option<T> {
+        let oldest = if self.is_reached(queue.len()) { queue.pop_front() } else { None };
+        queue.push_back(item);
+        oldest
+    }
+}
+
+/// A map of either of the standard library's kinds.
+pub trait Map<K> {
+    fn count(&self) -> usize;
+    fn has(&self, key: &K) -> bool;
+}
+
+impl<K: Eq + Hash, V, S: BuildHasher> Map<K> for HashMap<K, V, S> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn has(&self, key: &K) -> bool {
+        self.contains_key(key)
+    }
+}
+
+impl<K: Ord, V> Map<K> for BTreeMap<K, V> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn has(&self, key: &K) -> bool {
+        self.contains_key(key)
     }
 }
 

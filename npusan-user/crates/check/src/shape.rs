@@ -8,6 +8,7 @@
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
+pub use npusan_activity::span::{between, encloses, intersection, overlap};
 use npusan_activity::{Region, Span, limit};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -177,23 +178,6 @@ impl<'a> Bytes<'a> {
         let sum = Offsets::new(run + other_run - 1, terms.iter().chain(other_terms).copied());
         sum.contains((other_hull.end() - 1 - hull.start).into())
     }
-}
-
-pub fn overlap(a: Span, b: Span) -> bool {
-    a.start.max(b.start) < a.end().min(b.end())
-}
-
-pub fn intersection(a: Span, b: Span) -> Span {
-    between(a.start.max(b.start), a.end().min(b.end()))
-}
-
-pub fn encloses(outer: Span, inner: Span) -> bool {
-    outer.start <= inner.start && inner.end() <= outer.end()
-}
-
-/// Empty if `end` is not past `start`.
-pub fn between(start: u64, end: u64) -> Span {
-    Span { start, len: end.saturating_sub(start) }
 }
 
 /// The shapes last seen, so that a program's usual ones are neither analysed nor stored twice.

@@ -1,5 +1,8 @@
 //! Reads a TOML file that a person wrote, however their editor saved it. Every value remembers its
 //! file and line, so that any complaint about it is one `path:line: cause` message.
+//!
+//! The `toml` crate does the parsing. Serde's derive cannot take it from there: it matches keys
+//! exactly, while ours may be in any case, and a value that may be one item or a list loses its line.
 
 use std::fmt::Display;
 use std::io::Read;
@@ -7,13 +10,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use npusan_activity::limit;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::user::User;
 
-/// Far above any typed file; it stops a wrong path such as a recording from filling memory.
-const MAX_BYTES: u64 = 16 << 20;
+limit!(FILE = "user file": 16 << 20, "bytes of a suppression or operators file",
+    Refuses("npusan stops before it attaches"));
 
 #[derive(Debug)]
 pub struct Value {
@@ -34,15 +38,21 @@ enum Kind {
 pub fn read(path: &Path) -> Result<Value> {
     let mut bytes = Vec::new();
     (User::invoking().open(path))
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(FILE.size as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "{}: larger than 16 MiB", path.display());
+    let mebibytes = FILE.size >> 20;
+    ensure!(!FILE.is_passed(bytes.len() as u64), "{}: larger than {mebibytes} MiB", path.display());
     parse(path, &bytes)
 }
 
 /// As `read`, for bytes already at hand. `path` only names them in messages.
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Value> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    // A byte order mark selects UTF-16. A byte that does not decode, as in a comment saved in a
+    // legacy code page, becomes U+FFFD, which `Source::checked` refuses where it would matter.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!text.contains('\0'), "{}: this is not UTF-8 text; save it as UTF-8", path.display());
+    // Two files that have been joined have a byte order mark in the middle.
+    let text = text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
     let breaks = text.match_indices('\n').map(|(at, _)| at).collect();
     let source = Source { path: path.into(), text: &text, breaks };
     let table = DeTable::parse(&text).map_err(|error| {
@@ -53,22 +63,6 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Value> {
         anyhow!("{}:{line}: not valid TOML: {cause}, at: {shown}", path.display())
     })?;
     Ok(Value { path: source.path.clone(), line: 1, kind: source.table(table.get_ref())? })
-}
-
-/// UTF-8 or UTF-16, with or without a byte order mark. Other bytes, as in a comment saved in a
-/// legacy code page, become U+FFFD, which `Source::checked` refuses where it would matter.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    // Joining two files leaves a mark in the middle, too.
-    text.replace('\u{feff}', "")
 }
 
 struct Source<'a> {
@@ -121,7 +115,7 @@ impl Value {
         anyhow!("{}: {cause}", self.place())
     }
 
-    /// `path:line`
+    /// The place is written as `path:line`.
     pub fn place(&self) -> String {
         format!("{}:{}", self.path.display(), self.line)
     }

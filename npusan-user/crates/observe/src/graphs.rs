@@ -1,24 +1,28 @@
 //! Captured graphs as nodes and dependencies, for observers that look inside a replay.
+//!
+//! The checker follows captures too, but for another purpose. It orders nodes by vector clocks and
+//! gives up a graph whose order it cannot prove. An observer needs the edges themselves, and runs
+//! when the checker does not.
 
 use npusan_activity::{
     Access, Activity, Cut, EventId, EventKind, Gap, GraphId, GroupId, Kind, Launch, LaunchKind,
-    NameId, ProcessId, StackId, StreamId,
+    NameId, ProcessId, StackId, StreamId, limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-/// Over all graphs and processes. A graph that would pass it is not kept, as if captured unseen.
-const MAX_NODES: usize = 200_000;
-/// For each of a process's tables of graphs, groups, events and capturing streams.
-const MAX_HANDLES: usize = 65_536;
-/// A node keeps its latest dependencies only.
-const MAX_DEPENDENCIES: usize = 32;
+limit!(NODES = "graph nodes shown": 200_000, "nodes of all graphs, in the timeline or the values",
+    Detail("A further graph is shown as if its capture was not seen"));
+limit!(HANDLES = "graph handles shown": 65_536, "graphs, events or capturing streams of a process, in the timeline or the values",
+    Detail("Further ones are not followed"));
+limit!(DEPENDENCIES = "dependencies of a node": 32, "arrows to one node in the timeline",
+    Detail("Only the latest are drawn"));
 
 /// Indices of nodes.
 type Frontier = SmallVec<[u32; 2]>;
 
 pub struct Node {
-    /// Its `Launch::id` at capture.
+    /// The id of the launch that was captured.
     pub launch: u64,
     pub name: NameId,
     pub kind: LaunchKind,
@@ -44,18 +48,18 @@ pub struct Graph {
 #[derive(Default)]
 pub struct Graphs {
     keep_accesses: bool,
-    processes: FxHashMap<ProcessId, Process>,
+    processes: FxHashMap<ProcessId, ProcessGraphs>,
     nodes: usize,
 }
 
 #[derive(Default)]
-struct Process {
+struct ProcessGraphs {
     graphs: FxHashMap<GraphId, Graph>,
     captured: u32,
-    /// By the stream that began each.
+    /// The captures under way, by the stream that began each.
     captures: FxHashMap<StreamId, Capture>,
     members: FxHashMap<StreamId, Member>,
-    /// Events that were recorded in a capture: which, and after what.
+    /// For each event that was recorded in a capture, that capture and the nodes before the record.
     records: FxHashMap<EventId, (StreamId, Frontier)>,
     /// Events that do not draw a stream into a capture.
     external: FxHashSet<EventId>,
@@ -65,7 +69,7 @@ struct Process {
 #[derive(Default)]
 struct Capture {
     graph: Graph,
-    /// Part of it was not seen, or did not fit.
+    /// Part of the capture was not seen, or did not fit.
     broken: bool,
 }
 
@@ -112,7 +116,7 @@ impl Graphs {
                 if process.updates.contains_key(&launch.stream) {
                     process.replace(node());
                 } else if process.members.contains_key(&launch.stream) {
-                    self.nodes += usize::from(process.add(node(), self.nodes < MAX_NODES));
+                    self.nodes += usize::from(process.add(node(), !NODES.is_reached(self.nodes)));
                 }
             }
             Kind::CaptureEnd { stream, graph } => {
@@ -146,16 +150,16 @@ impl Node {
     }
 }
 
-impl Process {
+impl ProcessGraphs {
     fn observe(&mut self, kind: &Kind) {
         match *kind {
-            Kind::CaptureBegin { stream } if self.members.len() < MAX_HANDLES => {
+            Kind::CaptureBegin { stream } if !HANDLES.is_reached(self.members.len()) => {
                 self.captures.entry(stream).or_default();
                 self.members.insert(stream, Member::of(stream));
             }
             Kind::EventCreated { event, kind } => {
                 self.external.remove(&event);
-                if kind != EventKind::Latest && self.external.len() < MAX_HANDLES {
+                if kind != EventKind::Latest && !HANDLES.is_reached(self.external.len()) {
                     self.external.insert(event);
                 }
             }
@@ -177,7 +181,7 @@ impl Process {
         }
     }
 
-    /// Whether the node was kept.
+    /// Returns whether the node was kept.
     fn add(&mut self, mut node: Node, has_room: bool) -> bool {
         let Some(member) = self.members.get_mut(&node.stream) else { return false };
         let Some(capture) = self.captures.get_mut(&member.capture) else { return false };
@@ -200,7 +204,7 @@ impl Process {
     fn record(&mut self, event: EventId, stream: StreamId) {
         self.records.remove(&event);
         if let Some(member) = self.members.get(&stream)
-            && self.records.len() < MAX_HANDLES
+            && !HANDLES.is_reached(self.records.len())
         {
             self.records.insert(event, (member.capture, member.frontier.clone()));
         }
@@ -208,7 +212,7 @@ impl Process {
 
     fn wait(&mut self, event: EventId, stream: StreamId) {
         let Some((capture, recorded)) = self.records.get(&event) else { return };
-        if !self.external.contains(&event) && self.members.len() < MAX_HANDLES {
+        if !self.external.contains(&event) && !HANDLES.is_reached(self.members.len()) {
             self.members.entry(stream).or_insert_with(|| Member::of(*capture));
         }
         if let Some(member) = self.members.get_mut(&stream).filter(|it| it.capture == *capture) {
@@ -216,7 +220,7 @@ impl Process {
             frontier.extend_from_slice(recorded);
             frontier.sort_unstable_by(|a, b| b.cmp(a));
             frontier.dedup();
-            frontier.truncate(MAX_DEPENDENCIES);
+            frontier.truncate(DEPENDENCIES.size);
         }
     }
 
@@ -228,7 +232,7 @@ impl Process {
         self.captured = self.captured.saturating_add(1);
         self.graphs.remove(&id);
         if let Some(Capture { graph, broken: false }) = capture
-            && self.graphs.len() < MAX_HANDLES
+            && !HANDLES.is_reached(self.graphs.len())
         {
             self.graphs.insert(id, Graph { number: self.captured, ..graph });
         }
@@ -249,9 +253,7 @@ impl Process {
         let owner = owners.max_by_key(|(_, graph)| graph.number);
         let nodes = owner.into_iter().flat_map(|(_, graph)| graph.groups[&group].iter().rev());
         let update = Update { graph: owner.map(|(&id, _)| id), rest: nodes.copied().collect() };
-        if self.updates.len() < MAX_HANDLES {
-            self.updates.insert(stream, update);
-        }
+        HANDLES.insert(&mut self.updates, stream, update);
     }
 
     /// The new work takes the old node's place, lane and annotation. An update that does not match

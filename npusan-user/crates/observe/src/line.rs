@@ -2,18 +2,18 @@
 
 use std::fmt;
 
-use npusan_activity::{Catalog, StackId};
+use npusan_activity::{Catalog, StackId, limit};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-/// Past this many stacks the cache of stacks starts again, and new lines are no longer grouped.
-const MAX_STACKS: usize = 65_536;
+limit!(STACKS = "grouped lines": 65_536, "lines by which timings or values are grouped",
+    Detail("The stacks of further lines are listed apart"));
 
-/// Its text comes from the target.
+/// The text of a line comes from the target.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct Line {
     pub file: String,
-    /// 0 for a native frame.
+    /// The number is 0 for a native frame.
     pub line: u32,
     pub function: String,
 }
@@ -52,14 +52,12 @@ impl Lines {
         }
         let first = match Line::of(stack, catalog) {
             None => StackId::NONE,
-            Some(line) if self.by_line.len() < MAX_STACKS => {
+            Some(line) if STACKS.has_room_for(&self.by_line, &line) => {
                 *self.by_line.entry(line).or_insert(stack)
             }
-            Some(line) => self.by_line.get(&line).copied().unwrap_or(stack),
+            Some(_) => stack,
         };
-        if self.by_stack.len() >= MAX_STACKS {
-            self.by_stack.clear();
-        }
+        STACKS.clear_if_full(&mut self.by_stack);
         self.by_stack.insert(stack, first);
         first
     }

@@ -1,12 +1,12 @@
 //! How much memory one process holds, as far as its allocations and frees were seen.
 
-use npusan_activity::{Block, Kind, Origin};
+use npusan_activity::{Block, Kind, Origin, limit};
 use rustc_hash::FxHashMap;
 
-/// The runtime's allocations whose size is kept for their free. Any more are not counted.
-const MAX_ALLOCATIONS: usize = 65_536;
+limit!(ALLOCATIONS = "counted allocations": 65_536, "live runtime allocations in a process's memory figures",
+    Detail("Further ones are not counted"));
 
-/// In bytes.
+/// All figures are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     /// Handed out by the framework's allocator.
@@ -41,7 +41,7 @@ impl Memory {
 
     fn allocate(&mut self, block: &Block) {
         if block.origin.owner().is_none() {
-            if self.sizes.len() >= MAX_ALLOCATIONS {
+            if ALLOCATIONS.is_reached(self.sizes.len()) {
                 return;
             }
             self.sizes.insert(block.span.start, block.span.len);

@@ -1,12 +1,8 @@
-//! The program's own named ranges that are open on each thread.
+//! The program's named ranges as stretches of time, for every thread of every process.
 
-use npusan_activity::{Activity, Kind, NameId, ProcessId};
-use rustc_hash::FxHashMap;
+use npusan_activity::{Activity, Kind, NameId, ProcessId, ThreadRanges};
 
-/// Deeper ranges push the outermost out: a program that never ends its ranges must not fill memory.
-const MAX_DEPTH: usize = 64;
-/// Threads with a range open. The ranges of any more are not seen.
-const MAX_THREADS: usize = 16_384;
+type Thread = (ProcessId, u32);
 
 #[derive(Clone, Copy)]
 pub struct Range {
@@ -16,10 +12,15 @@ pub struct Range {
     pub begin: u64,
 }
 
-#[derive(Default)]
-pub struct Ranges {
-    open: FxHashMap<(ProcessId, u32), Vec<Range>>,
+impl Range {
+    fn new(((process, thread), name, begin): (Thread, NameId, u64)) -> Self {
+        Self { process, thread, name, begin }
+    }
 }
+
+/// Each open range is kept with the time at which it began.
+#[derive(Default)]
+pub struct Ranges(ThreadRanges<Thread, u64>);
 
 impl Ranges {
     /// Returns the ranges that end here, innermost first. They always nest: one that outlives the
@@ -27,9 +28,9 @@ impl Ranges {
     pub fn observe(&mut self, activity: &Activity) -> Vec<Range> {
         let Activity { process, thread, time, .. } = *activity;
         match activity.kind {
-            Kind::RangeBegin { name } => self.begin(Range { process, thread, name, begin: time }),
+            Kind::RangeBegin { name } => self.0.begin((process, thread), name, time),
             Kind::RangeEnd { name } => return self.end((process, thread), name, time),
-            // Their ends may be among what was not seen.
+            // The ends of the open ranges may be among the activities that were not seen.
             Kind::Cut(_) | Kind::End { .. } => return self.close(|owner| owner == process),
             _ => {}
         }
@@ -38,41 +39,20 @@ impl Ranges {
 
     /// The innermost range around the activity.
     pub fn innermost(&self, activity: &Activity) -> NameId {
-        let open = self.open.get(&(activity.process, activity.thread));
-        open.and_then(|open| open.last()).map_or(NameId::NONE, |range| range.name)
+        self.0.innermost((activity.process, activity.thread))
     }
 
     /// Ends every range of the chosen processes.
-    pub fn close(&mut self, chosen: impl Fn(ProcessId) -> bool) -> Vec<Range> {
-        let threads = self.open.extract_if(|&(process, _), _| chosen(process));
-        threads.flat_map(|(_, open)| open.into_iter().rev()).collect()
+    pub fn close(&mut self, is_chosen: impl Fn(ProcessId) -> bool) -> Vec<Range> {
+        self.0.end_all(|(process, _)| is_chosen(process)).into_iter().map(Range::new).collect()
     }
 
-    fn begin(&mut self, range: Range) {
-        let key = (range.process, range.thread);
-        if self.open.len() >= MAX_THREADS && !self.open.contains_key(&key) {
-            return;
-        }
-        let open = self.open.entry(key).or_default();
-        if open.len() == MAX_DEPTH {
-            open.remove(0);
-        }
-        open.push(range);
-    }
-
-    fn end(&mut self, key: (ProcessId, u32), name: NameId, time: u64) -> Vec<Range> {
-        let Some(open) = self.open.get_mut(&key) else { return Vec::new() };
-        let Some(depth) = open.iter().rposition(|range| range.name == name) else {
-            return Vec::new();
-        };
-        let ended = open[depth..].iter().rev().copied().collect();
-        open.remove(depth);
-        for inner in &mut open[depth..] {
-            inner.begin = time;
-        }
-        if open.is_empty() {
-            self.open.remove(&key);
-        }
+    fn end(&mut self, thread: Thread, name: NameId, time: u64) -> Vec<Range> {
+        let inner = self.0.inside(thread, name).iter_mut().rev();
+        let mut ended: Vec<_> = inner
+            .map(|(name, begin)| Range::new((thread, *name, std::mem::replace(begin, time))))
+            .collect();
+        ended.extend(self.0.end(thread, name).map(|begin| Range::new((thread, name, begin))));
         ended
     }
 }

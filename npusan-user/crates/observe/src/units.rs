@@ -63,9 +63,9 @@ fn scaled(value: u64, base: f64, units: &[&str]) -> String {
 
 /// Ascending numbers with their runs joined: `0-7, 9`.
 pub fn runs(numbers: &[u32]) -> String {
-    const MAX_RUNS: usize = 32;
+    const SHOWN_RUNS: usize = 32;
     let mut runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b));
-    let shown = runs.by_ref().take(MAX_RUNS).map(|run| match run {
+    let shown = runs.by_ref().take(SHOWN_RUNS).map(|run| match run {
         [first, _, .., last] => format!("{first}-{last}"),
         _ => run.iter().map(u32::to_string).collect::<Vec<_>>().join(", "),
     });

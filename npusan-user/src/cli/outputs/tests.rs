@@ -121,15 +121,3 @@ fn only_what_is_asked_for_is_needed() {
     assert_eq!(needs("--latency-only"), [false, false, false]);
     assert_eq!(needs("--latency-only --latency-by device,annotation"), [false, true, false]);
 }
-
-#[test]
-fn colour_needs_a_terminal_and_honours_no_color() {
-    let with = |name: &'static str, value: &'static str| {
-        move |key: &str| (key == name).then(|| value.into())
-    };
-    assert!(wants_color(ColorChoice::Auto, true, with("NO_COLOR", "")));
-    assert!(!wants_color(ColorChoice::Auto, true, with("NO_COLOR", "1")));
-    assert!(!wants_color(ColorChoice::Auto, true, with("TERM", "dumb")));
-    assert!(!wants_color(ColorChoice::Auto, false, with("TERM", "xterm")));
-    assert!(wants_color(ColorChoice::Always, false, with("NO_COLOR", "1")));
-}

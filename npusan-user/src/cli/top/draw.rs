@@ -11,11 +11,11 @@ use ratatui::widgets::{Block, Paragraph, Row, Table, TableState};
 
 use super::model::Snapshot;
 use super::table::{Entry, HEADINGS, NAME_COLUMN, WIDTHS, columns};
-use super::view::View;
+use super::view::{Mode, View};
 
-/// With their borders.
+/// The panels' height includes their borders.
 const PANEL_ROWS: u16 = 10;
-const MAX_FINDING_ROWS: usize = 4;
+const FINDING_ROWS: usize = 4;
 const STREAMS_WIDTH: u16 = 46;
 /// Below this height the panels give way to the table.
 const ROOMY_ROWS: u16 = 22;
@@ -26,7 +26,7 @@ pub fn draw(frame: &mut Frame, view: &View, table: &mut TableState) {
     let Some(snapshot) = &view.snapshot else {
         return frame.render_widget("npusan top: gathering the first interval…", frame.area());
     };
-    let findings = snapshot.findings.len().min(MAX_FINDING_ROWS) as u16;
+    let findings = snapshot.findings.len().min(FINDING_ROWS) as u16;
     let panels = if frame.area().height >= ROOMY_ROWS { PANEL_ROWS } else { 0 };
     let heights = [Length(3), Min(3), Length(panels), Length(findings), Length(1)];
     let [header, middle, panels, findings, footer] = Layout::vertical(heights).areas(frame.area());
@@ -99,8 +99,8 @@ fn histogram<'a>(entry: Option<&Entry>, area: Rect) -> Paragraph<'a> {
 
 fn finding_lines(findings: &[String]) -> Vec<Line<'_>> {
     let mut shown = lines(findings);
-    if findings.len() > MAX_FINDING_ROWS {
-        shown.truncate(MAX_FINDING_ROWS - 1);
+    if findings.len() > FINDING_ROWS {
+        shown.truncate(FINDING_ROWS - 1);
         shown.push(
             format!("and {} more; quit to read them all", findings.len() - shown.len()).into(),
         );
@@ -110,7 +110,9 @@ fn finding_lines(findings: &[String]) -> Vec<Line<'_>> {
 
 fn keys(view: &View) -> Line<'_> {
     match view.filter.as_str() {
-        filter if view.typing => format!("filter: {filter}▏  Enter keep  Esc clear").into(),
+        filter if view.mode == Mode::TypingFilter => {
+            format!("filter: {filter}▏  Enter keep  Esc clear").into()
+        }
         "" => format!("{KEYS}  │  host time, not device time").dim().into(),
         filter => format!("filter: {filter}  Esc clear  {KEYS}").into(),
     }

@@ -20,7 +20,7 @@ use npusan_files::stdio::{self, Messages};
 use npusan_report::analysis::Analysis;
 use screen::Screen;
 use table::Sort;
-use view::View;
+use view::{Mode, View};
 
 use super::live::{self, Capture, Pids};
 use super::outputs::Outputs;
@@ -151,7 +151,7 @@ impl Sink for Top {
         if self.error.is_none() {
             self.error = self.step(false).err();
         }
-        if self.view.quit || self.error.is_some() {
+        if self.view.mode == Mode::Quitting || self.error.is_some() {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())

@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use npusan_activity::{Activity, Catalog, Kind, Metric, ProcessId, StreamId};
+use npusan_activity::{Activity, Catalog, Kind, Metric, ProcessId, StreamId, limit};
 use npusan_observe::memory::{Memory, Usage};
 use npusan_observe::units;
 use npusan_report::{Coverage, Finding, Report};
 
 use super::table::{Entry, Rates};
 
-/// Any more streams are not listed.
-const MAX_STREAMS: usize = 1024;
+limit!(STREAMS = "streams in top": 1024, "streams of all processes",
+    Detail("Further ones are not listed"));
 
 /// One refresh's worth of figures.
 pub struct Snapshot {
@@ -44,7 +44,7 @@ impl Model {
             Kind::Process(_) => _ = self.memory.entry(process).or_default(),
             Kind::Timing(timing) if !matches!(timing.metric, Metric::Queue | Metric::Sync) => {
                 let Some(key) = timing.stream.map(|stream| (process, stream)) else { return };
-                if self.streams.len() < MAX_STREAMS || self.streams.contains_key(&key) {
+                if STREAMS.has_room_for(&self.streams, &key) {
                     *self.streams.entry(key).or_default() += 1;
                 }
             }

@@ -18,7 +18,7 @@ use ratatui::widgets::TableState;
 use super::draw::draw;
 use super::view::View;
 
-const MAX_PENDING_EVENTS: usize = 256;
+const KEY_QUEUE_LENGTH: usize = 256;
 
 pub struct Screen {
     terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<SpooledFile>>>>,
@@ -37,7 +37,7 @@ impl Screen {
     pub fn open() -> io::Result<Self> {
         let backend = CrosstermBackend::new(BufWriter::new(stdio::standard_output()?));
         let terminal = ManuallyDrop::new(Terminal::new(backend)?);
-        let (sender, events) = sync_channel(MAX_PENDING_EVENTS);
+        let (sender, events) = sync_channel(KEY_QUEUE_LENGTH);
         let _held = io::stderr().is_terminal().then(HeldMessages::begin);
         panic::set_hook(Box::new(|panic| _ = writeln!(Messages, "{panic}")));
         let mut screen = Self { terminal, events, table: TableState::new(), _held };

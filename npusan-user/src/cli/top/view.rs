@@ -7,32 +7,30 @@ use super::model::Snapshot;
 use super::table::{Entry, Identity, Sort, arrange};
 
 const PAGE_ROWS: isize = 10;
-const MAX_FILTER_BYTES: usize = 200;
+const FILTER_FIELD_BYTES: usize = 200;
+
+/// What the keys do at present.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Browsing,
+    TypingFilter,
+    Quitting,
+}
 
 pub struct View {
     pub sort: Sort,
     pub filter: String,
-    /// Keys go into the filter.
-    pub typing: bool,
+    pub mode: Mode,
     /// The picture stands still, while the capture goes on.
     pub paused: bool,
-    pub quit: bool,
     pub snapshot: Option<Snapshot>,
-    /// Stays on its row as the order changes. `None` follows the top row.
+    /// The selection stays on its row as the order changes. `None` follows the top row.
     selected: Option<Identity>,
 }
 
 impl View {
     pub fn new(sort: Sort, filter: String) -> Self {
-        Self {
-            sort,
-            filter,
-            typing: false,
-            paused: false,
-            quit: false,
-            snapshot: None,
-            selected: None,
-        }
+        Self { sort, filter, mode: Mode::Browsing, paused: false, snapshot: None, selected: None }
     }
 
     /// The rows to show, and the index of the selected one.
@@ -45,23 +43,26 @@ impl View {
 
     pub fn press(&mut self, key: KeyEvent) {
         let control = key.modifiers.contains(KeyModifiers::CONTROL);
+        let typing = self.mode == Mode::TypingFilter;
         match key.code {
-            KeyCode::Char(c) if control => self.quit |= c == 'c',
+            _ if self.mode == Mode::Quitting => {}
+            KeyCode::Char('c') if control => self.mode = Mode::Quitting,
+            KeyCode::Char(_) if control => {}
             KeyCode::Up => self.step(-1),
             KeyCode::Down => self.step(1),
             KeyCode::PageUp => self.step(-PAGE_ROWS),
             KeyCode::PageDown => self.step(PAGE_ROWS),
             KeyCode::Home => self.selected = None,
             KeyCode::End => self.step(isize::MAX),
-            KeyCode::Esc => (self.filter, self.typing) = (String::new(), false),
-            KeyCode::Enter => self.typing = false,
-            KeyCode::Backspace if self.typing => _ = self.filter.pop(),
-            KeyCode::Char(c) if self.typing => self.type_in(c),
+            KeyCode::Esc => (self.filter, self.mode) = (String::new(), Mode::Browsing),
+            KeyCode::Enter => self.mode = Mode::Browsing,
+            KeyCode::Backspace if typing => _ = self.filter.pop(),
+            KeyCode::Char(c) if typing => self.type_in(c),
             KeyCode::Char('k') => self.step(-1),
             KeyCode::Char('j') => self.step(1),
-            KeyCode::Char('/') => self.typing = true,
+            KeyCode::Char('/') => self.mode = Mode::TypingFilter,
             KeyCode::Char('p' | ' ') => self.paused = !self.paused,
-            KeyCode::Char('q') => self.quit = true,
+            KeyCode::Char('q') => self.mode = Mode::Quitting,
             KeyCode::Char('s') => {
                 let all = Sort::value_variants();
                 self.sort = all[(self.sort as usize + 1) % all.len()];
@@ -71,7 +72,7 @@ impl View {
     }
 
     fn type_in(&mut self, c: char) {
-        if self.filter.len() < MAX_FILTER_BYTES && !c.is_control() {
+        if self.filter.len() < FILTER_FIELD_BYTES && !c.is_control() {
             self.filter.push(c);
         }
     }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use hyper::StatusCode;
+use hyper::body::Bytes;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{SysconfVar, sysconf};
 use npusan_observe::metrics::{Page, Snapshot, Type};
 use npusan_report::Coverage;
 
-use super::http::Response;
+use super::http::{self, Response};
 use crate::live::Heartbeat;
 
 /// The agent is unhealthy while its ring has not been read for this long.
@@ -27,14 +29,14 @@ pub struct Board {
 pub struct Figures {
     time: Instant,
     containers: Snapshot,
-    /// By kind and severity.
+    /// The hits of all findings, by kind and severity.
     hits: BTreeMap<(&'static str, &'static str), u64>,
     launches: u64,
     checked: u64,
     dropped: u64,
     max_overhead: f64,
-    /// Written by the first scrape that wants it, and never by the capture.
-    page: OnceLock<Arc<str>>,
+    /// The first scrape that wants the page writes it, so that the capture never has to.
+    page: OnceLock<Bytes>,
 }
 
 impl Board {
@@ -47,23 +49,22 @@ impl Board {
     }
 
     pub fn answer(&self, path: &str) -> Response {
-        const UNAVAILABLE: &str = "503 Service Unavailable";
+        const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
         let latest = self.figures.lock().unwrap_or_else(PoisonError::into_inner).clone();
         match (path, latest) {
-            ("/metrics" | "/healthz", None) => Response::text(UNAVAILABLE, "starting"),
+            ("/metrics" | "/healthz", None) => http::text(UNAVAILABLE, "starting"),
             ("/metrics" | "/healthz", Some(figures)) if figures.time.elapsed() > STALE => {
-                Response::text(UNAVAILABLE, "the capture is stuck")
+                http::text(UNAVAILABLE, "the capture is stuck")
             }
             ("/healthz", _) if self.heartbeat.get().is_some_and(|it| it.silence() > SILENT) => {
-                Response::text(UNAVAILABLE, "the ring is not being read")
+                http::text(UNAVAILABLE, "the ring is not being read")
             }
-            ("/healthz", _) => Response::text("200 OK", "ok"),
-            ("/metrics", Some(figures)) => Response {
-                status: "200 OK",
-                content_type: Page::CONTENT_TYPE,
-                body: figures.page.get_or_init(|| figures.write().into()).clone(),
-            },
-            _ => Response::text("404 Not Found", "npusan serves /metrics and /healthz"),
+            ("/healthz", _) => http::text(StatusCode::OK, "ok"),
+            ("/metrics", Some(figures)) => {
+                let page = figures.page.get_or_init(|| figures.write().into());
+                http::response(StatusCode::OK, Page::CONTENT_TYPE, page.clone())
+            }
+            _ => http::text(StatusCode::NOT_FOUND, "npusan serves /metrics and /healthz"),
         }
     }
 }

@@ -5,14 +5,17 @@
 
 use std::fs;
 
+use npusan_activity::limit;
+
 const VISIBLE: &[u8] = b"ASCEND_RT_VISIBLE_DEVICES=";
-/// How many entries of the process's /dev are looked at.
-const MAX_ENTRIES: usize = 4096;
+limit!(DEVICE_FILES = "device files": 4096, "entries of a process's /dev",
+    Detail("A device may be labelled with another number"));
 
 /// Empty if nothing says that the process numbers its devices otherwise than the node does.
 pub fn numbers(pid: u32) -> Vec<u16> {
     let entries = fs::read_dir(format!("/proc/{pid}/root/dev")).into_iter().flatten();
-    let names = entries.take(MAX_ENTRIES).filter_map(|it| it.ok()?.file_name().into_string().ok());
+    let names =
+        entries.take(DEVICE_FILES.size).filter_map(|it| it.ok()?.file_name().into_string().ok());
     resolve(names, &fs::read(format!("/proc/{pid}/environ")).unwrap_or_default())
 }
 

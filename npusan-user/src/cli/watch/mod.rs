@@ -23,7 +23,7 @@ use super::outputs::Outputs;
 use crate::live::notice;
 
 /// The share of a target's time that the agent may take, unless told otherwise.
-const DEFAULT_MAX_OVERHEAD: f64 = 0.02;
+const DEFAULT_OVERHEAD: f64 = 0.02;
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    let max_overhead = *args.capture.max_overhead.get_or_insert(DEFAULT_MAX_OVERHEAD);
+    let max_overhead = *args.capture.max_overhead.get_or_insert(DEFAULT_OVERHEAD);
     if !args.outputs.uses_standard_output() {
         args.outputs.paths.set_default("json-lines", "-");
     }

@@ -4,6 +4,7 @@
 //! because two kernels can be launched by one line.
 
 use super::Frame;
+use super::ascend::LAUNCHER_PREFIXES;
 
 /// The handle, if the name is no more than that.
 pub fn bare_handle(name: &str) -> Option<&str> {
@@ -25,8 +26,7 @@ pub fn from_stack<'a>(stack: impl Iterator<Item = &'a Frame>, handle: &str) -> O
 /// Knows Ascend C's generated launchers, Triton's `name[grid](…)` and Inductor's `name.run(…)`.
 fn launched_by(frame: &Frame) -> Option<&str> {
     if frame.native {
-        let prefixes = ["aclrtlaunch_", "launch_and_profiling_"];
-        return prefixes.iter().find_map(|prefix| frame.function.strip_prefix(prefix));
+        return LAUNCHER_PREFIXES.iter().find_map(|prefix| frame.function.strip_prefix(prefix));
     }
     let line = frame.source.as_deref()?.trim();
     let (name, rest) = line.split_at(line.find(|c: char| !c.is_alphanumeric() && c != '_')?);

@@ -10,13 +10,15 @@ mod writer;
 pub use reader::{Ending, Error, Reader};
 pub use writer::Writer;
 
+use crate::limit;
+
 /// The last bytes catch a copy that changed line ends, as PNG's do.
 const MAGIC: [u8; 12] = *b"\x89npusan\0\r\n\x1a\n";
 const VERSION: u32 = 1;
 /// A block is closed once it holds this much.
 const BLOCK_BYTES: usize = 256 << 10;
-/// One large download can stretch a block, but not past this.
-const MAX_BLOCK_BYTES: usize = 128 << 20;
+limit!(LARGEST_BLOCK = "recording block": 128 << 20, "bytes of one block, which a large download can stretch",
+    Refuses("The recording is not written, or not read"));
 
 /// What was asked for when it was made, as far as that limits what a replay can tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use super::{Contents, MAGIC, MAX_BLOCK_BYTES, Sealed, VERSION, unseal};
+use super::{Contents, LARGEST_BLOCK, MAGIC, Sealed, VERSION, unseal};
 use crate::Activity;
 
 #[derive(Debug, thiserror::Error)]
@@ -109,7 +109,7 @@ impl<R: Read> Reader<R> {
             };
         }
         // LZ4 packs at best 255 to 1, so a small file cannot ask for much memory.
-        if len > MAX_BLOCK_BYTES.min(packed_len.saturating_mul(255))
+        if len > LARGEST_BLOCK.size.min(packed_len.saturating_mul(255))
             || packed_len > lz4_flex::block::get_maximum_output_size(len)
         {
             return Err(corrupt("a block has an impossible size"));

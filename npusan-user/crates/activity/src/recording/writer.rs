@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{BLOCK_BYTES, Contents, MAGIC, MAX_BLOCK_BYTES, VERSION, seal};
+use super::{BLOCK_BYTES, Contents, LARGEST_BLOCK, MAGIC, VERSION, seal};
 use crate::Activity;
 
 pub struct Writer<W> {
@@ -34,7 +34,7 @@ impl<W: Write> Writer<W> {
         if self.block.is_empty() {
             return Ok(());
         }
-        if self.block.len() > MAX_BLOCK_BYTES {
+        if self.block.len() > LARGEST_BLOCK.size {
             return Err(io::Error::other("one activity is too large for a recording"));
         }
         let packed = lz4_flex::block::compress(&self.block);

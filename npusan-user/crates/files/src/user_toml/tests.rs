@@ -22,11 +22,9 @@ fn rules(bytes: &[u8]) -> Result<Vec<String>, String> {
 fn ordinary_spellings_read_alike() {
     let marked = format!("\u{feff}{SAMPLE}");
     let mut files = vec![[b"# \xd6\xd0\xce\xc4\n", SAMPLE.as_bytes()].concat()];
-    for text in [SAMPLE, &marked] {
-        files.push(text.into());
-        files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-        files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-    }
+    files.extend([SAMPLE.into(), marked.clone().into()]);
+    files.push(marked.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
     for (from, to) in [
         ("\n", "\r\n"),
         ("\n", "\r"),
@@ -48,7 +46,8 @@ fn lists_under_two_spellings_are_joined() {
 
 #[test]
 fn complaints_give_path_line_and_cause() {
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 8] = [
+        (b"#\0\n\0", "a.toml: this is not UTF-8 text; save it as UTF-8"),
         (b"\r\n[[rule]]\r\nnmae = 1", "a.toml:3: unknown key `nmae`; expected one of name, max"),
         (b"[[rule]]\nname = 1\nNAME = 2", "a.toml:3: `NAME` is given twice"),
         (b"[[rule]]\nname = [1]", "a.toml:2: expected a string, found a list"),

@@ -11,14 +11,14 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{
     IntervalLogWriterBuilder, IntervalLogWriterError, Tag,
 };
-use npusan_activity::{Activity, Catalog, Kind, Metric, NameId};
+use npusan_activity::{Activity, Catalog, Kind, Metric, NameId, limit};
 
 use super::{OTHER, histogram, metric_name, record};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// In one interval. Any more share their metric's overflow tag.
-const MAX_TAGS: usize = 512;
-const MAX_TAG_CHARS: usize = 128;
+limit!(TAGS = "interval log tags": 512, "tags in one second of `--hdr-log`",
+    Detail("Further timings share their metric's tag `(other)`"));
+limit!(TAG_NAME = "name in an interval log tag": 128, "characters", Detail("The rest is cut off"));
 const NS_PER_MS: f64 = 1e6;
 
 pub struct IntervalLog<W: Write> {
@@ -47,8 +47,7 @@ impl<W: Write> IntervalLog<W> {
             self.close_interval();
             self.second = ended.as_secs();
         }
-        let fits = self.open.len() < MAX_TAGS
-            || self.open.contains_key(&(timing.metric, Some(timing.name)));
+        let fits = TAGS.has_room_for(&self.open, &(timing.metric, Some(timing.name)));
         let name = fits.then_some(timing.name);
         let (_, histogram) = self.open.entry((timing.metric, name)).or_insert_with(|| {
             (tag(timing.metric, name.map_or(OTHER, |name| catalog.name(name))), histogram())
@@ -105,7 +104,7 @@ impl<W: Write> IntervalLog<W> {
 /// The format allows neither commas nor white space in a tag.
 fn tag(metric: Metric, name: &str) -> String {
     let allowed = |c: char| if c.is_ascii_graphic() && c != ',' { c } else { '_' };
-    let name: String = name.chars().take(MAX_TAG_CHARS).map(allowed).collect();
+    let name: String = name.chars().take(TAG_NAME.size).map(allowed).collect();
     format!("{}:{name}", metric_name(metric))
 }
 

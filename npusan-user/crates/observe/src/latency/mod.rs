@@ -9,17 +9,16 @@ use std::cmp::Reverse;
 use hdrhistogram::Histogram;
 pub use interval_log::IntervalLog;
 use npusan_activity::{
-    Activity, Catalog, Kind, Metric, NameId, ProcessId, StackId, StreamId, Timing,
+    Activity, Catalog, Kind, Metric, NameId, ProcessId, StackId, StreamId, Timing, limit,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::line::{Line, Lines};
 
-/// A histogram takes about 7 KB, and 17 KB at most. Timings that need one more row than this go to
-/// their metric's [`OTHER`] row.
-const MAX_ROWS: usize = 2048;
-/// About 18 minutes. Anything longer counts as this in the percentiles, but not in the maximum.
+limit!(ROWS = "latency rows": 2048, "histograms, of about 7 KB each",
+    Detail("Further timings share their metric's row `(other)`"));
+/// This is about 18 minutes. Anything longer counts as this in the percentiles, but not in the maximum.
 const LONGEST_NS: u64 = (1 << 40) - 1;
 /// Percentiles are at most 1% above the true value.
 const SIGNIFICANT_DIGITS: u8 = 2;
@@ -35,7 +34,7 @@ pub enum Breakdown {
     Annotation,
 }
 
-/// Its texts come from the target.
+/// The texts of a row come from the target.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Row {
     pub name: String,
@@ -92,7 +91,7 @@ pub struct Latency {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Key {
     metric: Metric,
-    /// `None` in an overflow row.
+    /// An overflow row has no name.
     name: Option<NameId>,
     line: StackId,
     process: Option<ProcessId>,
@@ -119,13 +118,13 @@ impl Latency {
         if let Some(series) = self.series.get_mut(&key) {
             return series.record(timing);
         }
-        if self.series.len() >= MAX_ROWS {
+        if ROWS.is_reached(self.series.len()) {
             key = Key::plain(timing.metric, None);
         }
         self.series.entry(key).or_insert_with(Series::new).record(timing);
     }
 
-    /// By metric, and then the most time first.
+    /// The rows are sorted by metric, and then with the most time first.
     pub fn rows(&self, catalog: &Catalog) -> Vec<Row> {
         let mut all: Vec<_> = self.series.iter().collect();
         all.sort_by_key(|&(key, series)| (key.metric, Reverse(series.total_ns), key));

@@ -95,11 +95,11 @@ fn each_breakdown_splits_by_its_own_label() {
 #[test]
 fn timings_past_the_cap_are_counted_in_one_row() {
     let mut script = Script::new();
-    for name in (0..MAX_ROWS + 50).chain([0]) {
+    for name in (0..ROWS.size + 50).chain([0]) {
         script.timing(Metric::Launch, &name.to_string(), 100);
     }
     let rows = rows(&script, &[]);
-    assert_eq!(rows.len(), MAX_ROWS + 1);
+    assert_eq!(rows.len(), ROWS.size + 1);
     assert_eq!((&*rows[0].name, rows[0].count), (OTHER, 50));
     assert_eq!((&*rows[1].name, rows[1].count), ("0", 2));
 }

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use npusan_activity::{Check, Metric, ProcessId, ProcessInfo, Timing};
+use npusan_activity::{Check, Metric, ProcessId, ProcessInfo, Timing, limit};
 
+use super::add;
 use super::exposition::{Page, Type};
-use super::{Snapshot, add};
 use crate::latency::{OTHER, metric_name};
 
-const MAX_NAME_CHARS: usize = 100;
-/// A device with a higher number is labelled as unknown.
-const MAX_DEVICES: u16 = 64;
+limit!(NAME_LABEL = "name in a metric": 100, "characters", Detail("The rest is cut off"));
+limit!(DEVICES = "labelled devices": 64, "devices of a node, in the metrics",
+    Detail("A device with a higher number has an empty label"));
 /// The upper bounds of the histograms' buckets.
 const BOUNDS_US: [u64; 12] = [5, 10, 20, 50, 100, 200, 500, 1000, 5000, 20_000, 100_000, 1_000_000];
-/// Stands for a name that has an address in it.
+/// This label stands for a name that has an address in it.
 const UNNAMED: &str = "(unnamed)";
 /// The length of a container's id as container tools show it.
 const SHORT_ID_CHARS: usize = 12;
@@ -39,7 +39,7 @@ pub struct Container {
     pub failures: u64,
     /// The findings' ids, by device, kind and severity.
     pub findings: BTreeMap<(Option<u16>, &'static str, &'static str), BTreeSet<usize>>,
-    /// Those of operators and kernels. The runtime's own calls are few, and always have series.
+    /// The operators and kernels that have series of their own. The runtime's own calls are few, and always have series.
     operators: BTreeSet<Arc<str>>,
     series: Vec<Series>,
 }
@@ -49,7 +49,7 @@ struct Series {
     device: Option<u16>,
     metric: Metric,
     name: Arc<str>,
-    /// One for each bound, and one for the rest.
+    /// There is one count for each bound, and one for the timings above them all.
     counts: [u64; BOUNDS_US.len() + 1],
     total_ns: u64,
     bytes: u64,
@@ -85,7 +85,7 @@ impl Container {
         name: &str,
         max_names: usize,
     ) -> usize {
-        let device = device.filter(|&device| device < MAX_DEVICES);
+        let device = device.filter(|&device| !DEVICES.is_reached(device.into()));
         let name = self.admit(metric, name, max_names);
         let same = |it: &Series| (it.device, it.metric, &it.name) == (device, metric, &name);
         self.series.iter().position(same).unwrap_or_else(|| {
@@ -105,7 +105,7 @@ impl Container {
     fn admit(&mut self, metric: Metric, name: &str, max_names: usize) -> Arc<str> {
         let name: Arc<str> = match name {
             _ if has_address(name) => UNNAMED.into(),
-            _ => name.chars().take(MAX_NAME_CHARS).collect::<String>().into(),
+            _ => name.chars().take(NAME_LABEL.size).collect::<String>().into(),
         };
         let is_operator = matches!(metric, Metric::Launch | Metric::Queue);
         if is_operator && self.operators.len() < max_names {
@@ -115,14 +115,22 @@ impl Container {
     }
 }
 
-/// As has the name of a kernel that is known only by its handle.
+/// The name of a kernel that is known only by its handle has an address in it.
 fn has_address(name: &str) -> bool {
     let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
     let is_hex = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_hexdigit());
     words.any(|word| word.strip_prefix("0x").is_some_and(is_hex))
 }
 
+/// The metrics at one moment, which another thread can write out.
+#[derive(Default)]
+pub struct Snapshot(BTreeMap<Arc<Labels>, Container>);
+
 impl Snapshot {
+    pub(super) fn new(containers: BTreeMap<Arc<Labels>, Container>) -> Self {
+        Self(containers)
+    }
+
     pub fn write(&self, page: &mut Page) {
         self.findings(page);
         self.totals(page);
@@ -168,7 +176,7 @@ impl Snapshot {
         family(
             "npusan_sampled_failed_calls_total",
             Type::Counter,
-            "Calls of CANN that returned an error, within sampling windows.",
+            "Calls of the runtime that returned an error, within sampling windows.",
             |it| it.failures as f64,
         );
     }

@@ -11,23 +11,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use container::Snapshot;
 use container::{Container, Labels};
 pub use exposition::{Page, Type};
 use npusan_activity::{
-    Activity, Catalog, Cut, Kind, Metric, NameId, ProcessId, ProcessInfo, StreamId, Timing,
+    Activity, Catalog, Cut, Kind, Metric, NameId, ProcessId, ProcessInfo, StreamId, Timing, limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::latency::OTHER;
 
-/// Any more share one container, named [`OTHER`].
-const MAX_CONTAINERS: usize = 128;
+limit!(CONTAINERS = "labelled containers": 128, "containers of a node, in the metrics",
+    Detail("Further ones share the name `(other)`"));
 /// How long a container's series outlive its last process, so that alerts can still fire.
 const LINGER: Duration = Duration::from_secs(15 * 60);
-/// For one process: the timings whose series is remembered. Past it, that memory starts again.
-const MAX_ROUTES: usize = 8192;
-/// Pairs of a finding and a process that hit it. Any more are not counted.
-const MAX_HITS: usize = 65_536;
+limit!(ROUTES = "cached series": 8192, "series that one process has recently added to",
+    Detail("The cache starts again"));
+limit!(HITS = "findings in the metrics": 65_536, "pairs of a finding and a process that hit it",
+    Detail("Further ones are reported, but left out of `npusan_findings`"));
 
 /// A finding, as far as metrics tell of it.
 pub struct Found<'a> {
@@ -46,11 +47,11 @@ pub struct Metrics {
     device_numbers: DeviceNumbers,
     containers: BTreeMap<Arc<Labels>, Container>,
     members: FxHashMap<ProcessId, Member>,
-    /// By severity, finding and PID. Each is counted once, so a PID's next owner is never blamed.
+    /// Each hit is a severity, a finding and a PID. It is counted once, so a PID's next owner is never blamed.
     hits: FxHashSet<(&'static str, usize, u32)>,
 }
 
-/// A process. After its end it is kept until the next snapshot, for its last findings.
+/// A process of a container. After its end it is kept until the next snapshot, for its last findings.
 struct Member {
     pid: u32,
     labels: Arc<Labels>,
@@ -61,10 +62,6 @@ struct Member {
     /// Indices into its container's series.
     routes: FxHashMap<(Metric, NameId, Option<u16>), usize>,
 }
-
-/// The metrics at one moment, which another thread can write out.
-#[derive(Default)]
-pub struct Snapshot(BTreeMap<Arc<Labels>, Container>);
 
 impl Metrics {
     /// In each container, the first `max_names` names have series of their own.
@@ -119,16 +116,15 @@ impl Metrics {
             }
             now.duration_since(*container.idle_since.get_or_insert(now)) < LINGER
         });
-        Snapshot(self.containers.clone())
+        Snapshot::new(self.containers.clone())
     }
 
     /// A process is told of again when more is learnt, which may move it to another container.
     fn enrol(&mut self, id: ProcessId, info: &ProcessInfo) {
-        let mut labels = Labels::of(info);
-        if self.containers.len() >= MAX_CONTAINERS && !self.containers.contains_key(&labels) {
-            labels = Labels { container_name: OTHER.to_owned(), ..Labels::default() };
+        let mut labels = Arc::new(Labels::of(info));
+        if !CONTAINERS.has_room_for(&self.containers, &labels) {
+            labels = Arc::new(Labels { container_name: OTHER.to_owned(), ..Labels::default() });
         }
-        let labels = Arc::new(labels);
         let old = self.members.get(&id);
         if old.is_some_and(|old| old.labels == labels) {
             return;
@@ -144,7 +140,7 @@ impl Metrics {
 
     fn attribute(&mut self, &Found { kind, severity, id, pids }: &Found) {
         for &pid in pids {
-            if self.hits.len() >= MAX_HITS || !self.hits.insert((severity, id, pid)) {
+            if HITS.is_reached(self.hits.len()) || !self.hits.insert((severity, id, pid)) {
                 continue;
             }
             // After an exec, two members have the PID for a moment.
@@ -172,9 +168,7 @@ impl Member {
         max_names: usize,
         catalog: &Catalog,
     ) -> usize {
-        if self.routes.len() >= MAX_ROUTES {
-            self.routes.clear();
-        }
+        ROUTES.clear_if_full(&mut self.routes);
         *self.routes.entry((timing.metric, timing.name, self.device)).or_insert_with(|| {
             container.series(self.device, timing.metric, catalog.name(timing.name), max_names)
         })

@@ -85,10 +85,10 @@ fn a_finding_stays_with_its_pod_until_that_has_long_been_gone() {
 #[test]
 fn containers_past_the_cap_share_their_series() {
     let mut script = Script::new();
-    for pod in 0..MAX_CONTAINERS as u32 + 2 {
+    for pod in 0..CONTAINERS.size as u32 + 2 {
         script.start_process(in_pod(PID + 1 + pod, &pod.to_string()));
     }
     let lines = samples(&quiet(&mut metrics(&script, 9)), "npusan_processes");
-    assert_eq!(lines.len(), MAX_CONTAINERS + 1);
+    assert_eq!(lines.len(), CONTAINERS.size + 1);
     assert_eq!(lines[..2], [" 1", r#"{container_name="(other)"} 3"#]);
 }

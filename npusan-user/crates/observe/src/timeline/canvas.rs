@@ -5,7 +5,7 @@ use std::io::Write;
 
 use npusan_activity::{
     Activity, Catalog, Cut, EventId, Kind, Launch, Metric, NameId, ProcessId, Replay, StackId,
-    StreamId, Timing,
+    StreamId, Timing, limit,
 };
 use rustc_hash::FxHashMap;
 
@@ -17,19 +17,19 @@ use crate::line::Line;
 use crate::memory::{Memory, Usage};
 use crate::tensor::Described;
 
-/// Arrows that have only one end so far, of each kind and for each process.
-const MAX_LOOSE_ENDS: usize = 16_384;
-/// How many of a launch's tensors its details list.
-const MAX_TENSORS: usize = 16;
+limit!(LOOSE_ENDS = "unfinished arrows": 16_384, "arrows of one kind and process that have only one end",
+    Detail("Older arrows are not drawn"));
+limit!(TENSORS = "tensors of a drawn launch": 16, "tensors in the details of a launch in the timeline",
+    Detail("The rest are not listed"));
 /// A decode loop replays thousands of nodes a hundred times a second, which no viewer could load.
 /// So after this many nodes, replays are drawn whole only as fast as `NODES_PER_SECOND` allows.
 const FIRST_NODES: u64 = 100_000;
 const NODES_PER_SECOND: u64 = 2000;
 
 /// What is remembered of one process.
-pub struct Sheet {
+pub struct ProcessDrawing {
     lanes: Lanes,
-    /// By launch: its enqueueing or its call, whichever came first.
+    /// For each launch, this holds its enqueueing or its call, whichever came first.
     handoffs: BTreeMap<u64, Handoff>,
     /// Each event's latest record.
     records: FxHashMap<EventId, Point>,
@@ -42,7 +42,7 @@ enum Handoff {
     Called(Point),
 }
 
-impl Sheet {
+impl ProcessDrawing {
     pub fn new(process: ProcessId, catalog: &Catalog) -> Self {
         Self {
             lanes: Lanes::new(process, catalog),
@@ -71,7 +71,7 @@ impl NodeBudget {
 /// Draws one activity.
 pub struct Canvas<'a, W: Write> {
     pub events: &'a mut Events<W>,
-    pub sheet: &'a mut Sheet,
+    pub drawing: &'a mut ProcessDrawing,
     pub activity: &'a Activity,
     pub catalog: &'a Catalog,
     /// The annotation around the activity.
@@ -86,7 +86,7 @@ impl<'a, W: Write> Canvas<'a, W> {
         self.memory();
         match *kind {
             Kind::Timing(ref timing) => self.timing(timing),
-            Kind::RangeBegin { .. } => _ = self.sheet.lanes.thread(thread, self.events),
+            Kind::RangeBegin { .. } => _ = self.drawing.lanes.thread(thread, self.events),
             Kind::Launch(ref launch) if runs(launch.stream) => self.launch(launch),
             Kind::Replay(ref replay) => {
                 self.replay(replay, graphs.get(process, replay.graph), budget)
@@ -96,7 +96,7 @@ impl<'a, W: Write> Canvas<'a, W> {
             Kind::Record { event, .. }
             | Kind::Reset { event, .. }
             | Kind::EventDestroyed { event } => {
-                self.sheet.records.remove(&event);
+                self.drawing.records.remove(&event);
             }
             Kind::CaptureBegin { stream } => _ = self.tick(stream, "graph", "capture begins"),
             Kind::CaptureEnd { stream, .. } => _ = self.tick(stream, "graph", "capture ends"),
@@ -110,7 +110,7 @@ impl<'a, W: Write> Canvas<'a, W> {
     }
 
     fn timing(&mut self, timing: &Timing) {
-        let lane = self.sheet.lanes.thread(self.activity.thread, self.events);
+        let lane = self.drawing.lanes.thread(self.activity.thread, self.events);
         let at = Point { lane, ts: self.now() };
         let name = self.catalog.name(timing.name);
         let mut numbers = vec![("host_ns", timing.duration_ns as i64)];
@@ -138,7 +138,7 @@ impl<'a, W: Write> Canvas<'a, W> {
     }
 
     fn hand_off(&mut self, launch: u64, new: Handoff) {
-        let handoffs = &mut self.sheet.handoffs;
+        let handoffs = &mut self.drawing.handoffs;
         match (handoffs.remove(&launch), new) {
             (Some(Handoff::Enqueued(from)), Handoff::Called(to))
             | (Some(Handoff::Called(to)), Handoff::Enqueued(from)) => {
@@ -146,7 +146,7 @@ impl<'a, W: Write> Canvas<'a, W> {
             }
             _ => {
                 handoffs.insert(launch, new);
-                if handoffs.len() > MAX_LOOSE_ENDS {
+                if LOOSE_ENDS.is_passed(handoffs.len() as u64) {
                     handoffs.pop_first();
                 }
             }
@@ -154,7 +154,7 @@ impl<'a, W: Write> Canvas<'a, W> {
     }
 
     fn launch(&mut self, launch: &Launch) {
-        let tensors = launch.accesses.iter().take(MAX_TENSORS);
+        let tensors = launch.accesses.iter().take(TENSORS.size);
         let blocks = [("blocks", i64::from(launch.blocks))];
         let details = Details {
             tensors: tensors.map(|access| Described(access).to_string()).collect(),
@@ -167,14 +167,12 @@ impl<'a, W: Write> Canvas<'a, W> {
 
     fn record(&mut self, event: EventId, stream: StreamId) {
         let at = self.tick(stream, "order", "record event");
-        if self.sheet.records.len() >= MAX_LOOSE_ENDS {
-            self.sheet.records.clear();
-        }
-        self.sheet.records.insert(event, at);
+        LOOSE_ENDS.clear_if_full(&mut self.drawing.records);
+        self.drawing.records.insert(event, at);
     }
 
     fn wait(&mut self, event: EventId, stream: StreamId) {
-        let record = self.sheet.records.get(&event).copied();
+        let record = self.drawing.records.get(&event).copied();
         let earliest = record.map_or(0, |record| record.ts + 1).max(self.now());
         let at = self.place(Track::Stream(stream), earliest);
         let details = self.details(self.activity.stack, self.range);
@@ -208,7 +206,7 @@ impl<'a, W: Write> Canvas<'a, W> {
             let earlier = node.after.iter().filter_map(|&other| points.get(other as usize));
             let sources = earlier.copied().chain(node.after.is_empty().then_some(replay));
             let earliest = sources.clone().map(|source| source.ts + 1).max().unwrap_or(replay.ts);
-            let track = self.sheet.lanes.track_of_node(node.stream, node.range);
+            let track = self.drawing.lanes.track_of_node(node.stream, node.range);
             let at = self.place(track, earliest);
             let handle = self.catalog.stream(self.activity.process, node.stream).handle;
             let details = Details {
@@ -223,22 +221,22 @@ impl<'a, W: Write> Canvas<'a, W> {
     }
 
     fn memory(&mut self) {
-        let before = self.sheet.memory.usage();
-        self.sheet.memory.observe(&self.activity.kind);
-        let after = self.sheet.memory.usage();
+        let before = self.drawing.memory.usage();
+        self.drawing.memory.observe(&self.activity.kind);
+        let after = self.drawing.memory.usage();
         let name = if after.relative { "memory change" } else { "memory" };
         let series = |usage: Usage| {
             [("allocated", usage.allocated), ("reserved", usage.reserved), ("pinned", usage.pinned)]
         };
         for ((series, old), (_, new)) in series(before).into_iter().zip(series(after)) {
             if old != new {
-                self.events.counter(self.sheet.lanes.pid, self.now(), name, series, new);
+                self.events.counter(self.drawing.lanes.pid, self.now(), name, series, new);
             }
         }
     }
 
     fn cut(&mut self, cut: Cut) {
-        self.sheet.records.clear();
+        self.drawing.records.clear();
         let text = match cut {
             Cut::Attach => "npusan attached".to_owned(),
             Cut::Loss(records) => format!("{records} records lost"),
@@ -250,7 +248,7 @@ impl<'a, W: Write> Canvas<'a, W> {
     }
 
     fn marker(&mut self, category: &str, text: &str) {
-        self.events.marker(self.sheet.lanes.pid, self.now(), category, text);
+        self.events.marker(self.drawing.lanes.pid, self.now(), category, text);
     }
 
     fn tick(&mut self, stream: StreamId, category: &str, name: &str) -> Point {
@@ -266,7 +264,7 @@ impl<'a, W: Write> Canvas<'a, W> {
     }
 
     fn place(&mut self, track: Track, earliest: u64) -> Point {
-        self.sheet.lanes.place(track, earliest, self.catalog, self.events)
+        self.drawing.lanes.place(track, earliest, self.catalog, self.events)
     }
 
     fn now(&self) -> u64 {

@@ -2,17 +2,17 @@
 
 use std::io::Write;
 
-use npusan_activity::{Catalog, NameId, ProcessId, StreamId};
+use npusan_activity::{Catalog, NameId, ProcessId, StreamId, limit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::format::{Events, Lane, Point};
 
 /// Lanes that are not threads are numbered from here, which is above every real thread id.
 const FIRST_TID: u32 = 10_000_000;
-/// For one process. Work that needs another lane shares an overflow lane; threads go unnamed.
-const MAX_LANES: u32 = 1000;
-/// Past this many lanes, a graph's nodes stay on the lanes of their streams.
-const MAX_ANNOTATION_LANES: usize = 256;
+limit!(LANES = "timeline lanes": 1000, "lanes of a process",
+    Detail("Further streams share one lane, and further threads have no name"));
+limit!(ANNOTATION_LANES = "annotation lanes": 256, "lanes of a process",
+    Detail("A graph's further nodes stay on the lanes of their streams"));
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Track {
@@ -38,7 +38,7 @@ impl Lanes {
 
     pub fn thread(&mut self, tid: u32, events: &mut Events<impl Write>) -> Lane {
         let lane = Lane { pid: self.pid, tid };
-        if self.threads.len() < MAX_LANES as usize && self.threads.insert(tid) {
+        if !LANES.is_reached(self.threads.len()) && self.threads.insert(tid) {
             events.name_lane(lane, if tid == self.pid { "main thread" } else { "thread" });
         }
         lane
@@ -47,7 +47,7 @@ impl Lanes {
     /// Where a graph's node goes: with its annotation if it has one, or else with its stream.
     pub fn track_of_node(&self, stream: StreamId, range: NameId) -> Track {
         let annotated = Track::NodesInRange(range);
-        let fits = self.tracks.len() < MAX_ANNOTATION_LANES || self.tracks.contains_key(&annotated);
+        let fits = ANNOTATION_LANES.has_room_for(&self.tracks, &annotated);
         if range != NameId::NONE && fits { annotated } else { Track::NodesOnStream(stream) }
     }
 
@@ -60,12 +60,13 @@ impl Lanes {
         catalog: &Catalog,
         events: &mut Events<impl Write>,
     ) -> Point {
-        let count = self.tracks.len() as u32;
-        let fits = count + 1 < MAX_LANES || self.tracks.contains_key(&track);
+        let count = self.tracks.len();
+        // The last lane is kept for the overflow.
+        let fits = !LANES.is_reached(count + 1) || self.tracks.contains_key(&track);
         let track = if fits { track } else { Track::Overflow };
         let (lane, free) = self.tracks.entry(track).or_insert_with(|| {
             // Viewers need thread ids that are unique across processes, and fit in 31 bits.
-            let tid = FIRST_TID + self.process.0 % 2_000_000 * MAX_LANES + count;
+            let tid = FIRST_TID + self.process.0 % 2_000_000 * LANES.size as u32 + count as u32;
             let lane = Lane { pid: self.pid, tid };
             events.name_lane(lane, &track.name(self.process, catalog));
             (lane, 0)

@@ -12,24 +12,25 @@ mod tests;
 
 use std::io::{self, Write};
 
-use canvas::{Canvas, NodeBudget, Sheet};
+use canvas::{Canvas, NodeBudget, ProcessDrawing};
 use format::{Details, Events, Lane, Point, microseconds};
-use npusan_activity::{Activity, Catalog, Kind, NameId, ProcessId};
+use npusan_activity::{Activity, Catalog, Kind, NameId, ProcessId, limit};
 use rustc_hash::FxHashMap;
 
 use super::graphs::Graphs;
 use super::ranges::{Range, Ranges};
 
-/// The PIDs of this many processes are kept, for marks that come after a process's end.
-const MAX_PIDS: usize = 65_536;
-const MAX_RANGE_NAMES: usize = 4096;
+limit!(PIDS = "processes in the timeline": 65_536, "processes whose PID is kept",
+    Detail("A further one's findings and ranges are drawn apart from it"));
+limit!(RANGE_NAMES = "range names in the timeline": 4096, "names kept for the ranges that are open at the end",
+    Detail("Such a range is named `annotation`"));
 
 pub struct Timeline<W: Write> {
     events: Events<W>,
-    sheets: FxHashMap<ProcessId, Sheet>,
+    drawings: FxHashMap<ProcessId, ProcessDrawing>,
     pids: FxHashMap<ProcessId, u32>,
     ranges: Ranges,
-    /// For the ranges that are open at `finish`, which has no catalog.
+    /// `finish` has no catalog, so it takes the names of the ranges that are still open from here.
     range_names: FxHashMap<NameId, Box<str>>,
     graphs: Graphs,
     budget: NodeBudget,
@@ -42,7 +43,7 @@ impl<W: Write> Timeline<W> {
     pub fn new(writer: W) -> Self {
         Self {
             events: Events::new(writer),
-            sheets: FxHashMap::default(),
+            drawings: FxHashMap::default(),
             pids: FxHashMap::default(),
             ranges: Ranges::default(),
             range_names: FxHashMap::default(),
@@ -57,13 +58,11 @@ impl<W: Write> Timeline<W> {
         match &activity.kind {
             Kind::Name { .. } | Kind::Stack { .. } | Kind::Stream { .. } => return,
             Kind::Process(info) => {
-                if self.pids.len() < MAX_PIDS {
-                    self.pids.insert(activity.process, info.pid);
-                }
+                PIDS.insert(&mut self.pids, activity.process, info.pid);
                 let rank = info.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
                 return self.events.name_process(info.pid, &format!("{rank}{}", info.command));
             }
-            Kind::RangeBegin { name } if self.range_names.len() < MAX_RANGE_NAMES => {
+            Kind::RangeBegin { name } if !RANGE_NAMES.is_reached(self.range_names.len()) => {
                 self.range_names.entry(*name).or_insert_with(|| catalog.name(*name).into());
             }
             _ => {}
@@ -74,12 +73,13 @@ impl<W: Write> Timeline<W> {
         }
         let range = self.ranges.innermost(activity);
         let process = activity.process;
-        let sheet = self.sheets.entry(process).or_insert_with(|| Sheet::new(process, catalog));
-        let mut canvas = Canvas { events: &mut self.events, sheet, activity, catalog, range };
+        let drawing =
+            self.drawings.entry(process).or_insert_with(|| ProcessDrawing::new(process, catalog));
+        let mut canvas = Canvas { events: &mut self.events, drawing, activity, catalog, range };
         canvas.draw(&self.graphs, &mut self.budget);
         self.graphs.observe(activity, range);
         if let Kind::End { .. } = activity.kind {
-            self.sheets.remove(&process);
+            self.drawings.remove(&process);
         }
     }
 

@@ -27,7 +27,7 @@ pub struct Trace {
     graphs: Graphs,
     pairing: Pairing,
     text: String,
-    whole: bool,
+    lost_records: bool,
 }
 
 /// What a start line says.
@@ -42,7 +42,7 @@ struct Start<'a> {
 impl Trace {
     pub fn new(filter: Filter, whole_stacks: bool) -> Self {
         let (ranges, graphs, pairing, text) = Default::default();
-        Self { filter, whole_stacks, ranges, graphs, pairing, text, whole: true }
+        Self { filter, whole_stacks, ranges, graphs, pairing, text, lost_records: false }
     }
 
     /// The catalog's text is written as it is, so it must be fit for a terminal.
@@ -88,7 +88,7 @@ impl Trace {
 
     /// False once records have been lost.
     pub fn is_whole(&self) -> bool {
-        self.whole
+        !self.lost_records
     }
 
     /// An activity that comes in program order.
@@ -156,7 +156,7 @@ impl Trace {
         let what = match cut {
             Cut::Attach => return,
             Cut::Loss(records) => {
-                self.whole = false;
+                self.lost_records = true;
                 format!("{} lost", units::counted(records, "record"))
             }
             Cut::Window { unobserved_ns } => {

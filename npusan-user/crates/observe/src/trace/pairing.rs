@@ -5,18 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use npusan_activity::ProcessId;
+use npusan_activity::{ProcessId, limit};
 use rustc_hash::FxHashMap;
 
-/// For each of the tables below. A finish that finds no room is written at once.
-const MAX_UNPAIRED: usize = 65_536;
+limit!(UNPAIRED = "unpaired trace lines": 65_536, "starts or finishes that wait for each other in `trace`",
+    Detail("A finish may be written before its start"));
 /// A finish is written without its start after waiting through this many ticks.
 const PATIENCE: u64 = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Awaited {
     Launch(u64),
-    /// For a call with no number: the time that it began.
+    /// A call with no number is known by the time at which it began.
     Time(u64),
 }
 
@@ -25,7 +25,7 @@ pub struct Pairing {
     started: BTreeSet<(ProcessId, u64)>,
     /// The latest time that each process's starts have reached.
     reached: FxHashMap<ProcessId, u64>,
-    /// With the tick at which each began to wait.
+    /// The finish lines that came before their starts, with the tick at which each began to wait.
     early: BTreeMap<(ProcessId, Awaited), (u64, String)>,
     ticks: u64,
 }
@@ -35,7 +35,7 @@ impl Pairing {
         if let Some((_, line)) = self.early.remove(&(process, Awaited::Launch(launch))) {
             return out.push_str(&line);
         }
-        if self.started.len() >= MAX_UNPAIRED {
+        if UNPAIRED.is_reached(self.started.len()) {
             self.started.pop_first();
         }
         self.started.insert((process, launch));
@@ -61,7 +61,7 @@ impl Pairing {
             0 => (Awaited::Time(time), self.reached.get(&process).is_some_and(|&it| it >= time)),
             _ => (Awaited::Launch(launch), self.started.remove(&(process, launch))),
         };
-        if has_come || self.early.len() >= MAX_UNPAIRED {
+        if has_come || UNPAIRED.is_reached(self.early.len()) {
             return out.push_str(&line);
         }
         let (_, lines) =

@@ -11,7 +11,7 @@ use npusan_files::user::User;
 
 use super::{Tensor, npy};
 
-const MAX_KEY_CHARS: usize = 80;
+const KEY_CHARS_IN_NAME: usize = 80;
 
 pub struct Dump {
     path: PathBuf,
@@ -42,7 +42,7 @@ impl Dump {
     ) -> Option<String> {
         let (folder, spool) = self.open.as_ref().ok()?;
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '_' };
-        let key: String = tensor.key.chars().take(MAX_KEY_CHARS).map(plain).collect();
+        let key: String = tensor.key.chars().take(KEY_CHARS_IN_NAME).map(plain).collect();
         let name = format!("{number:05}-{}-{key}-{}.npy", tensor.pid, tensor.call);
         let shape = tensor.shape.clone().unwrap_or_else(|| vec![tensor.bytes]);
         let (folder, file, mut bytes) = (Arc::clone(folder), name.clone(), Vec::new());

@@ -2,9 +2,12 @@
 
 use std::cmp::Reverse;
 
-use npusan_activity::{Access, Dim, Dtype, Extent, Gap, Mode, NameId, Region, Span, StackId};
+use npusan_activity::{
+    Access, Dim, Dtype, Extent, Gap, Mode, NameId, Region, Span, SpanMap, StackId, limit,
+};
 
-use super::span_map::SpanMap;
+limit!(SPANS = "history of values": 65_536, "ranges of a process whose type or last writer is kept",
+    Detail("All are forgotten, so a tensor may have no type or no writer"));
 
 /// A launch, a graph's node or a blocking copy.
 #[derive(Clone, Copy)]
@@ -38,13 +41,14 @@ pub struct History {
 /// What is known of some bytes, at one point of the program.
 #[derive(Default)]
 pub struct Provenance {
-    /// With the shape, in the order of memory.
+    /// The type and the shape, whose dimensions are in the order of memory.
     pub layout: Option<(Dtype, Vec<u64>)>,
     writes: Vec<(Span, Write)>,
 }
 
 impl History {
     pub fn apply(&mut self, work: Work) {
+        self.make_room();
         self.step += 1;
         if matches!(work.gap, Some(Gap::UnseenTensors | Gap::UnreadableTensor)) {
             self.unseen = self.step;
@@ -53,13 +57,13 @@ impl History {
         let unsure = matches!(work.gap, Some(Gap::UnknownOperator | Gap::AmbiguousArguments));
         for Access { mode, extent, region } in work.accesses {
             if region.dtype != Dtype::Unknown && matches!(extent, Extent::Exact | Extent::Indexed) {
-                self.types.insert(region.hull(), region.clone());
+                self.types.overwrite(region.hull(), region.clone());
             }
             if *mode != Mode::Read || unsure {
                 let Work { name, stack, range, .. } = work;
                 let certain = *mode == Mode::Write && *extent == Extent::Exact;
                 let write = Write { name, stack, range, certain, step: self.step };
-                self.writes.insert(region.hull(), write);
+                self.writes.overwrite(region.hull(), write);
             }
         }
         self.carry_type(work.accesses);
@@ -73,8 +77,9 @@ impl History {
 
     /// The bytes now belong to a new tensor.
     pub fn forget(&mut self, span: Span) {
-        self.types.remove(span);
-        self.writes.remove(span);
+        self.make_room();
+        self.types.punch(span);
+        self.writes.punch(span);
     }
 
     pub fn provenance(&self, span: Span) -> Provenance {
@@ -83,6 +88,12 @@ impl History {
         };
         let writes = self.writes.overlapping(span).map(seen).collect();
         Provenance { layout: self.layout(span), writes }
+    }
+
+    fn make_room(&mut self) {
+        if SPANS.is_reached(self.types.len().max(self.writes.len())) {
+            (self.types, self.writes) = Default::default();
+        }
     }
 
     /// A plain copy of a tensor, as `clone()` makes, has that tensor's type.
@@ -95,22 +106,22 @@ impl History {
         else {
             return;
         };
-        let source = self.types.overlapping(from.hull()).next().map(|(_, region)| region);
+        let source = self.types.overlapping(from.hull()).last().map(|(_, region)| region);
         let source = source.filter(|it| it.hull() == from.hull() && it.hull().len == to.hull().len);
         if let Some(source) = source {
             let copy = Region { start: to.start, ..source.clone() };
-            self.types.insert(copy.hull(), copy);
+            self.types.overwrite(copy.hull(), copy);
         }
     }
 
     /// Every access seen to the bytes must agree on their type.
     fn layout(&self, span: Span) -> Option<(Dtype, Vec<u64>)> {
-        let mut regions = self.types.overlapping(span).map(|(_, region)| region);
-        let region = regions.next()?;
+        let regions = || self.types.overlapping(span).map(|(_, region)| region);
+        let region = regions().last()?;
         let size = u64::from(region.dtype.size()?);
         let whole_items =
             span.start.abs_diff(region.start).is_multiple_of(size) && span.len.is_multiple_of(size);
-        if !whole_items || regions.any(|other| other.dtype != region.dtype) {
+        if !whole_items || regions().any(|other| other.dtype != region.dtype) {
             return None;
         }
         let shape = dense_shape(region).filter(|_| region.hull() == span);

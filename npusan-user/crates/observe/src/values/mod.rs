@@ -5,7 +5,6 @@
 mod dump;
 mod history;
 mod npy;
-mod span_map;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -17,7 +16,7 @@ use dump::Dump;
 use history::{History, Provenance, Work, Write};
 use npusan_activity::{
     Access, Activity, Catalog, Download, Dtype, Kind, LaunchKind, Mode, NameId, ProcessId, Replay,
-    Span, StackId,
+    Span, StackId, limit,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -27,21 +26,21 @@ use super::graphs::Graphs;
 use super::line::{Line, Lines};
 use super::ranges::Ranges;
 
-/// Later tensors are counted and searched for NaN and Inf, but neither listed nor saved.
-const MAX_TENSORS: usize = 10_000;
-/// Annotations and lines whose calls are numbered. The calls of any more are numbered together.
-const MAX_KEYS: usize = 65_536;
-/// For one process: copies made by host callbacks, whose data is yet to come.
-const MAX_AWAITED: usize = 4096;
+limit!(TENSORS = "listed tensors": 10_000, "tensors of `--values`",
+    Detail("Later ones are counted and searched for NaN and Inf, but neither listed nor saved"));
+limit!(KEYS = "keys of values": 65_536, "annotations and lines whose copies are numbered",
+    Detail("The copies of further ones are numbered together"));
+limit!(AWAITED = "awaited downloads": 4096, "copies by a process's host callbacks whose data has not come",
+    Detail("The oldest loses its type and its writer"));
 
-/// Its texts come from the target.
+/// The texts of a summary come from the target.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     /// Every tensor seen, of which `tensors` lists the first.
     pub count: u64,
     pub tensors: Vec<Tensor>,
     pub first_non_finite: Option<NonFinite>,
-    /// Why saving stopped.
+    /// This says why the tensors stopped being saved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dump_error: Option<String>,
 }
@@ -88,7 +87,7 @@ pub struct Values {
     ranges: Ranges,
     graphs: Graphs,
     lines: Lines,
-    processes: FxHashMap<ProcessId, Process>,
+    processes: FxHashMap<ProcessId, ProcessValues>,
     calls: FxHashMap<(ProcessId, NameId, StackId), u64>,
     count: u64,
     tensors: Vec<Tensor>,
@@ -96,7 +95,7 @@ pub struct Values {
 }
 
 #[derive(Default)]
-struct Process {
+struct ProcessValues {
     history: History,
     /// The source of the host's own latest copy, until its data has come.
     last_copy: Option<Span>,
@@ -160,7 +159,7 @@ impl Values {
                 self.download(activity, download, source, catalog);
             }
             // Any block may have changed hands.
-            Kind::Cut(_) => *process = Process::default(),
+            Kind::Cut(_) => *process = ProcessValues::default(),
             Kind::End { .. } => {
                 self.processes.remove(&id);
                 self.calls.retain(|&(process, ..), _| process != id);
@@ -190,7 +189,7 @@ impl Values {
 
     fn download(&mut self, activity: &Activity, copy: &Download, from: Source, catalog: &Catalog) {
         self.count += 1;
-        let listed = self.tensors.len() < MAX_TENSORS;
+        let listed = !TENSORS.is_reached(self.tensors.len());
         if !listed && self.first_non_finite.is_some() {
             return;
         }
@@ -241,7 +240,7 @@ impl Values {
             }
             range => (process, range, StackId::NONE),
         };
-        if self.calls.len() >= MAX_KEYS && !self.calls.contains_key(&key) {
+        if !KEYS.has_room_for(&self.calls, &key) {
             key = (process, NameId::NONE, StackId::NONE);
         }
         let calls = self.calls.entry(key).or_default();
@@ -249,17 +248,14 @@ impl Values {
     }
 }
 
-impl Process {
+impl ProcessValues {
     fn run(&mut self, work: Work, kind: LaunchKind) {
         if matches!(kind, LaunchKind::Callback | LaunchKind::DetachedCallback) {
             for span in reads(work.accesses) {
                 self.last_copy = None;
-                if self.awaited.len() == MAX_AWAITED {
-                    self.awaited.pop_front();
-                }
                 let provenance = self.history.provenance(span);
                 let Work { stack, range, .. } = work;
-                self.awaited.push_back(Source { span, stack, range, provenance });
+                AWAITED.push_back(&mut self.awaited, Source { span, stack, range, provenance });
             }
         }
         self.history.apply(work);

@@ -8,17 +8,17 @@ use npusan_activity::Dtype;
 
 const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
 const ALIGNMENT: usize = 64;
-/// The most that every version of NumPy accepts.
-const MAX_DIMS: usize = 32;
+/// Every version of NumPy accepts this many dimensions.
+const NUMPY_DIMS: usize = 32;
 
-/// Flat, if `data` does not fill `shape`. NumPy has no bfloat16 and no complex32, so those are
+/// The array is flat if `data` does not fill `shape`. NumPy has no bfloat16 and no complex32, so those are
 /// widened, which loses nothing. Other types that it lacks are saved as bytes.
 pub fn write(out: &mut impl Write, dtype: Dtype, shape: &[u64], data: &[u8]) -> io::Result<()> {
     let size = usize::from(dtype.size().unwrap_or(1));
     let items = data.len() / size;
     let data = &data[..items * size];
     let fills = shape.iter().try_fold(1, |all, &size| size.checked_mul(all)) == Some(items as u64);
-    let shape = if fills && shape.len() <= MAX_DIMS { shape } else { &[items as u64] };
+    let shape = if fills && shape.len() <= NUMPY_DIMS { shape } else { &[items as u64] };
     let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
     let header = format!(
         "{{'descr': '{}', 'fortran_order': False, 'shape': ({sizes}), }}",

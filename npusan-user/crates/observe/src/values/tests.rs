@@ -162,10 +162,10 @@ fn a_callback_in_a_replay_sees_memory_as_it_is_at_its_node() {
 fn a_nan_is_still_found_when_the_list_is_full() {
     let mut script = Script::new();
     script.launch("log", MAIN, &[tensor(Write, X, Dtype::Float32, &[1])]);
-    (0..=MAX_TENSORS).for_each(|_| download(&mut script, X, floats(&[0.0])));
+    (0..=TENSORS.size).for_each(|_| download(&mut script, X, floats(&[0.0])));
     download(&mut script, X, floats(&[f32::NAN]));
     let Summary { count, tensors, first_non_finite, .. } = summary(&script, None);
-    assert_eq!((count, tensors.len()), (MAX_TENSORS as u64 + 2, MAX_TENSORS));
+    assert_eq!((count, tensors.len()), (TENSORS.size as u64 + 2, TENSORS.size));
     assert_eq!(first_non_finite.unwrap().tensor.call, count - 1);
 }
 

@@ -1,0 +1,22 @@
+//! What the catalog knows of the names in torch_npu and CANN. Another runtime would add its own.
+
+/// The framework's Python packages, as the start of a path below `site-packages`.
+pub const PACKAGES: &[&str] = &["torch/", "torch_npu/"];
+
+/// The starts of the file names of the framework's and the runtime's native libraries.
+pub const LIBRARIES: &[&str] = &[
+    "libtorch",
+    "libc10",
+    "libascend",
+    "libacl",
+    "libopapi",
+    "libcust_opapi",
+    "libnnopbase",
+    "libruntime",
+    "libhccl",
+    "libatb",
+    "libms_tools",
+];
+
+/// Ascend C generates a launcher for each kernel, and names it by one of these and the kernel's name.
+pub const LAUNCHER_PREFIXES: &[&str] = &["aclrtlaunch_", "launch_and_profiling_"];
