@@ -1,7 +1,7 @@
 //! A missing ordering as a check detects it, before anything unseen has been weighed.
 
 use crate::clock::Epoch;
-use crate::finding::{Allocation, Doubt, FindingKind};
+use crate::finding::{Allocation, Doubt, EventRace, FindingKind};
 use crate::usage::Use;
 
 pub struct Case {
@@ -12,6 +12,7 @@ pub struct Case {
     /// How many hits it stands for. `None` counts once for each activity, so that an operator with
     /// ten racing tensors is one hit.
     pub hits: Option<u64>,
+    pub event_race: Option<EventRace>,
 }
 
 /// What should have been ordered with the use.
@@ -28,7 +29,7 @@ pub enum Against {
 
 impl Case {
     pub fn new(kind: FindingKind, used: Use, against: Against) -> Self {
-        Self { kind, doubt: None, used, against, hits: None }
+        Self { kind, doubt: None, used, against, hits: None, event_race: None }
     }
 
     pub fn doubted(self, doubt: Option<Doubt>) -> Self {

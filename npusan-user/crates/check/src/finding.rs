@@ -8,6 +8,18 @@ pub enum FindingKind {
     MissingRecordStream,
     UseAfterFree,
     HostBufferRace,
+    EventRace,
+}
+
+/// What may overtake what in an event race. The one that is overtaken is the first access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventRace {
+    /// A flag's next record may come before the reset of its last one, and be cleared by it.
+    RecordBeforeReset,
+    /// A flag's reset may come before the record that it is meant to clear.
+    ResetBeforeRecord,
+    /// An update may reach a replay that was issued for the nodes as they were.
+    UpdateBeforeReplay,
 }
 
 /// One bug. Its details are those of the first time it was hit.
@@ -25,6 +37,7 @@ pub struct Finding {
     /// - A missing `record_stream`: the other stream's last use; then, once the block has been
     ///   reused, the access that conflicts with it.
     /// - Freed memory that is used, or memory freed under pending work: the one access.
+    /// - An event race: the two steps, whose accesses mean nothing.
     /// - A host buffer race: the pending upload, and the one that saw other bytes.
     pub accesses: Vec<Party>,
     /// Encloses the bytes in conflict.
@@ -32,6 +45,7 @@ pub struct Finding {
     /// The allocations that the accesses belong to, oldest first, as far as they are known.
     pub allocations: Vec<Allocation>,
     pub slip: Option<Slip>,
+    pub event_race: Option<EventRace>,
     /// The latest few waits that involve the accesses' streams, oldest first.
     pub waits: Vec<Edge>,
 }

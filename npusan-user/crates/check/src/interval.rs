@@ -5,20 +5,23 @@
 
 use std::rc::Rc;
 
-use npusan_activity::{CallbackRun, Limit, ProcessId, Scope, Span};
+use npusan_activity::{CallbackRun, Limit, NameId, ProcessId, Scope, Span, StreamId};
 
 use crate::case::{Against, Case};
 use crate::clock::{Epoch, Lane};
-use crate::finding::{FindingKind, Place};
+use crate::event_races::{self, FlagHistory};
+use crate::finding::{EventRace, FindingKind, Node, Place};
 use crate::findings::Results;
 use crate::frees::CoveredFrees;
 use crate::graph::Graph;
 use crate::memory::{Memory, Run, Uploads};
-use crate::order::{Callbacks, Events, HELD, Lanes, Ordering, Schedule, Signalled, Sync, Syncs};
+use crate::order::{
+    Callbacks, Events, FlagChange, HELD, Lanes, Ordering, Schedule, Signalled, Sync, Syncs,
+};
 use crate::part::Part;
 use crate::static_inputs::StaticInputs;
 use crate::unseen_work::{Unseen, UnseenWork};
-use crate::usage::{Source, Use};
+use crate::usage::{InGraph, Source, Use};
 use crate::verdict::{Ending, Excuses, Scene, Suspects};
 
 /// Work that is checked when its lane reaches it.
@@ -37,6 +40,8 @@ pub enum Task {
     RunOpaque(Source, Option<Rc<Part>>),
     /// Checks an updated graph against itself again.
     Recheck(Rc<Graph>),
+    /// Comes just before the step that changes the flag, which the use stands for.
+    ChangeFlag(FlagChange, Box<Use>),
     Signal(Signalled),
     BeginCollective,
     EndCollective,
@@ -63,6 +68,7 @@ pub struct Interval {
     memory: Memory,
     uploads: Uploads,
     covered_frees: CoveredFrees,
+    flag_history: FlagHistory,
     unseen_work: UnseenWork,
     static_inputs: StaticInputs,
     excuses: Excuses,
@@ -84,6 +90,7 @@ impl Interval {
             memory: Memory::default(),
             uploads: Uploads::default(),
             covered_frees: CoveredFrees::default(),
+            flag_history: FlagHistory::default(),
             unseen_work: UnseenWork::default(),
             static_inputs: StaticInputs::default(),
             excuses: Excuses::default(),
@@ -215,11 +222,52 @@ impl Interval {
         self.weigh_cases(results);
     }
 
-    pub fn order(&mut self, lane: Lane, call: Ordering, results: &mut Results) {
+    /// `node` names the graph and its replay, if the call is a step of one.
+    pub fn order(&mut self, lane: Lane, call: Ordering, node: Option<Node>, results: &mut Results) {
+        if let Some(change) = self.events.flag_change(call, &mut self.schedule)
+            && let Some(word) = self.memory.word(results.overflows())
+        {
+            let at = self.schedule.lanes_mut().next_epoch(lane);
+            let stream = Some(self.lanes().stream(lane));
+            let source = Source { op: NameId::NONE, stream, at: self.now, range: NameId::NONE };
+            let graph = node.map(|node| Rc::new(InGraph { node, private: None }));
+            let step = Box::new(Use { graph, ..Use::new(at, word, source) });
+            self.submit(at, Task::ChangeFlag(change, step), results);
+        }
         if let Some(signal) = self.events.apply(lane, call, self.now, &mut self.schedule) {
             self.append(lane, Task::Signal(signal), results);
         }
         self.run_ready(results);
+    }
+
+    /// `stream` has replaced the part `old`, which must not reach a replay that may still run it.
+    pub fn check_update(
+        &mut self,
+        stream: StreamId,
+        old: &Part,
+        new: &Part,
+        results: &mut Results,
+    ) {
+        let lane = self.schedule.lane(stream);
+        let Some(word) = self.memory.word(results.overflows()) else { return };
+        let Some(node) =
+            new.nodes().first().filter(|_| !old.is_unseen() && !self.lanes().is_held(lane))
+        else {
+            return;
+        };
+        let mut update =
+            Use::new(self.schedule.lanes_mut().next_epoch(lane), word.clone(), node.source);
+        update.hidden_order = self.schedule.lanes_mut().hidden_order(lane);
+        let view = self.schedule.lanes().view(lane);
+        for run in self.memory.history().runs_of(old).iter().filter(|run| !view.covers(run.at)) {
+            let replay = run.use_by(0, word.clone());
+            self.cases.push(event_races::case(
+                EventRace::UpdateBeforeReplay,
+                replay,
+                update.clone(),
+            ));
+        }
+        self.weigh_cases(results);
     }
 
     pub fn begin_sync(&mut self, scope: Scope) {
@@ -303,6 +351,7 @@ impl Interval {
             }
             Task::RunOpaque(source, part) => self.run_opaque(part, at, source, results),
             Task::Recheck(graph) => graph.check_within(&mut self.cases, &mut results.coverage),
+            Task::ChangeFlag(change, step) => self.change_flag(change, *step, results),
             Task::Signal(signal) => {
                 let view = self.schedule.lanes().view(at.lane);
                 self.excuses.note_signal(signal, view);
@@ -356,6 +405,12 @@ impl Interval {
         } else {
             self.memory.history().check(&new, view, cases, overflows);
         }
+    }
+
+    fn change_flag(&mut self, change: FlagChange, mut step: Use, results: &mut Results) {
+        step.hidden_order = self.schedule.lanes_mut().hidden_order(step.epoch.lane);
+        let view = self.schedule.lanes().view(step.epoch.lane);
+        self.cases.extend(self.flag_history.note(change, step, view, results.overflows()));
     }
 
     fn start_run(&mut self, part: Rc<Part>, at: Epoch, source: Source) -> Run {

@@ -14,6 +14,7 @@ mod case;
 mod clock;
 mod coverage;
 mod ending;
+mod event_races;
 mod finding;
 mod findings;
 mod footprint;
@@ -39,7 +40,9 @@ mod usage;
 mod verdict;
 
 pub use coverage::{Beside, Blindspot, Coverage};
-pub use finding::{Allocation, Doubt, Edge, Finding, FindingKind, Node, Party, Place, Slip};
+pub use finding::{
+    Allocation, Doubt, Edge, EventRace, Finding, FindingKind, Node, Party, Place, Slip,
+};
 use findings::Results;
 use npusan_activity::{Activity, Catalog, Cut, Kind, ProcessId, limit};
 use process::ProcessChecker;

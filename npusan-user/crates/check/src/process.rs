@@ -198,7 +198,7 @@ impl ProcessChecker {
     fn order(&mut self, stream: StreamId, call: Ordering, results: &mut Results) {
         if self.captures.is_empty() || !self.capture_ordering(stream, call) {
             let lane = self.interval.schedule().lane(stream);
-            self.interval.order(lane, call, results);
+            self.interval.order(lane, call, None, results);
         }
     }
 
@@ -349,7 +349,8 @@ impl ProcessChecker {
 
     fn end_update(&mut self, stream: StreamId, results: &mut Results) {
         let Some(update) = self.captures.end_update(stream) else { return self.retract() };
-        if let Some(replaced) = self.graphs.update(update) {
+        if let Some([replaced, new]) = self.graphs.update(update) {
+            self.interval.check_update(stream, &replaced, &new, results);
             self.retire(&replaced, results);
         }
     }

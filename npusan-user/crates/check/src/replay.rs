@@ -6,6 +6,7 @@ use npusan_activity::{Accesses, CallbackRun, Gap, Replay};
 
 use crate::clock::{Cause, Epoch, HiddenOrder, Lane};
 use crate::coverage::OPAQUE;
+use crate::finding::Node;
 use crate::findings::Results;
 use crate::graph::{Graph, OpaqueGraphs, Step};
 use crate::interval::{Handling, Interval, Task};
@@ -28,7 +29,11 @@ pub fn opaque(
     // It may hold records and waits of flags, as well as work.
     let ends_old_wait =
         interval.events().0.uses_signals() && !interval.syncs().has_replayed(replay.graph);
-    interval.append(lane, Task::Signal(Signalled { ends_old_wait, awaited_event: None }), results);
+    interval.append(
+        lane,
+        Task::Signal(Signalled { ends_old_wait, ..Signalled::default() }),
+        results,
+    );
     interval.schedule().wait_unseen(lane, Cause::Signal);
     interval.schedule().distrust_signals();
     let (memory, ..) = interval.memory();
@@ -129,7 +134,11 @@ fn follow_plan(
                     interval.schedule().wait_for(lane, marks[found].1.clone(), None);
                 }
             }
-            Step::External(call) => interval.order(lane, call, results),
+            Step::External(call) => {
+                let (graph, graph_number) = graph.name();
+                let node = Node { graph, graph_number, index: 0, replay: Some(now) };
+                interval.order(lane, call, Some(node), results);
+            }
             Step::Callback { launch, blocks } => {
                 interval.queue_callback(CallbackRun { launch, replay: replay.id }, lane, blocks);
             }

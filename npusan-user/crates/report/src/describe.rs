@@ -3,7 +3,7 @@
 use npusan_activity::{
     Catalog, Dim, Extent, Launch, LaunchKind, Mode, NameId, ProcessId, Region, Span, StreamId,
 };
-use npusan_check::{self as check, Doubt, Edge, Party, Place};
+use npusan_check::{self as check, Doubt, Edge, EventRace, Party, Place};
 use npusan_observe::units::{counted, number};
 use rustc_hash::FxHashMap;
 
@@ -72,7 +72,11 @@ impl Describer<'_> {
             tests: Vec::new(),
             related: Vec::new(),
             wait_place: Default::default(),
+            event_race: facts.event_race,
         };
+        if let Some(race) = facts.event_race {
+            name_steps(race, &mut finding);
+        }
         explain::fill_in(&mut finding);
         finding
     }
@@ -135,6 +139,7 @@ impl Describer<'_> {
             },
             annotation: self.name(party.range),
             graph: party.node.map(|node| self.node(node)),
+            is_step: false,
             launch: party.stream.and(self.glossary.launches.get(&party.op).copied()),
         }
     }
@@ -176,6 +181,25 @@ impl Describer<'_> {
             }
         }
     }
+}
+
+/// The steps of an event race touch no tensor, and a record or a reset has no operator.
+fn name_steps(race: EventRace, finding: &mut Finding) {
+    let [first, second] = &mut finding.accesses[..] else { return };
+    let (record, reset) = ("an event's record".to_owned(), "an event's reset".to_owned());
+    let mut subject = "an event's flag";
+    match race {
+        EventRace::RecordBeforeReset => (first.op, second.op) = (reset, record),
+        EventRace::ResetBeforeRecord => (first.op, second.op) = (record, reset),
+        EventRace::UpdateBeforeReplay => {
+            second.op = format!("an update to {}", second.op);
+            subject = "the arguments of a graph's nodes";
+        }
+    }
+    for step in [first, second] {
+        (step.is_step, step.shape, step.strides, step.extent) = (true, None, None, "unknown");
+    }
+    finding.overlap.description = subject.to_owned();
 }
 
 fn doubt(doubt: Doubt) -> &'static str {

@@ -1,7 +1,7 @@
 //! A finding as every format shows it: ids resolved, and put into words.
 
 use npusan_activity::LaunchKind;
-use npusan_check::FindingKind;
+use npusan_check::{EventRace, FindingKind};
 use serde::Serialize;
 
 use super::site::{Process, Site, Stream};
@@ -35,6 +35,8 @@ pub struct Finding {
     pub related: Vec<Related>,
     #[serde(skip)]
     pub(crate) wait_place: WaitPlace,
+    #[serde(skip)]
+    pub(crate) event_race: Option<EventRace>,
 }
 
 /// Where a missing wait has to go, so that it cures the related conflicts too.
@@ -119,11 +121,12 @@ impl Conflict<'_> {
     }
 }
 
-pub const KINDS: [FindingKind; 4] = [
+pub const KINDS: [FindingKind; 5] = [
     FindingKind::DataRace,
     FindingKind::MissingRecordStream,
     FindingKind::UseAfterFree,
     FindingKind::HostBufferRace,
+    FindingKind::EventRace,
 ];
 
 pub fn kind_name(kind: FindingKind) -> &'static str {
@@ -132,6 +135,7 @@ pub fn kind_name(kind: FindingKind) -> &'static str {
         FindingKind::MissingRecordStream => "missing_record_stream",
         FindingKind::UseAfterFree => "use_after_free",
         FindingKind::HostBufferRace => "host_buffer_race",
+        FindingKind::EventRace => "event_race",
     }
 }
 
@@ -177,6 +181,9 @@ pub struct Access {
     /// `None` for the host's own access.
     #[serde(skip)]
     pub launch: Option<LaunchKind>,
+    /// It is a step of an event race, and touches no tensor.
+    #[serde(skip)]
+    pub is_step: bool,
 }
 
 impl Access {

@@ -32,12 +32,12 @@ type Line = (Box<str>, u32, Box<str>, Option<Box<str>>);
 
 /// The hits of one pair of lines.
 struct Bug {
-    /// It is 0 if the bug is suppressed, or is listed under another.
+    /// It is 0 if the bug is suppressed, was withdrawn, or is listed under another.
     id: usize,
     severity: Severity,
     /// The rule that suppresses it.
     rule: Option<usize>,
-    /// Indices into the checker's findings. Never empty.
+    /// Indices into the checker's findings. Only a withdrawn warning has none.
     members: Vec<usize>,
     /// The indices of the other bugs that this one's fix cures.
     related: Vec<usize>,
@@ -51,12 +51,23 @@ pub struct Ledger {
     entered: usize,
     findings: usize,
     warnings: usize,
+    /// How many of the warnings have since become part of a finding.
+    withdrawn: usize,
 }
 
 impl Ledger {
     pub fn new(suppressions: Suppressions) -> Self {
         let (bugs, by_key, grouping) = Default::default();
-        Self { suppressions, bugs, by_key, grouping, entered: 0, findings: 0, warnings: 0 }
+        Self {
+            suppressions,
+            bugs,
+            by_key,
+            grouping,
+            entered: 0,
+            findings: 0,
+            warnings: 0,
+            withdrawn: 0,
+        }
     }
 
     #[inline]
@@ -97,6 +108,7 @@ impl Ledger {
         let key = key(facts, rule, glossary);
         // Once a pair of lines is proved to conflict, a hit that is not proved is one more hit.
         let proved = self.by_key.get(&Key { is_warning: false, ..key.clone() }).copied();
+        let unproved = self.by_key.get(&Key { is_warning: true, ..key.clone() }).copied();
         let position = proved.unwrap_or_else(|| *self.by_key.entry(key).or_insert(self.bugs.len()));
         if let Some(bug) = self.bugs.get_mut(position) {
             bug.members.push(index);
@@ -104,6 +116,7 @@ impl Ledger {
             return rule;
         }
         let mut bug = Bug { id: 0, severity, rule, members: vec![index], related: Vec::new() };
+        bug.members.extend(unproved.map(|at| self.withdraw(at)).unwrap_or_default());
         if rule.is_none() {
             match self.grouping.place(facts, position, glossary) {
                 leader if leader == position => bug.id = self.next_id(severity),
@@ -112,6 +125,18 @@ impl Ledger {
         }
         self.bugs.push(bug);
         rule
+    }
+
+    /// Takes the hits of a warning whose lines are now proved to conflict. A warning that stands
+    /// for other conflicts too is left as it is.
+    fn withdraw(&mut self, position: usize) -> Vec<usize> {
+        let warning = &mut self.bugs[position];
+        if warning.id == 0 || !warning.related.is_empty() {
+            return Vec::new();
+        }
+        (warning.id, self.withdrawn) = (0, self.withdrawn + 1);
+        self.grouping.dissolve(position);
+        std::mem::take(&mut warning.members)
     }
 
     fn next_id(&mut self, severity: Severity) -> usize {
@@ -127,7 +152,7 @@ impl Ledger {
     pub fn count(&self, severity: Severity) -> usize {
         match severity {
             Severity::Error => self.findings,
-            Severity::Warning => self.warnings,
+            Severity::Warning => self.warnings - self.withdrawn,
         }
     }
 

@@ -317,3 +317,26 @@ fn a_failed_call_lists_unfinished_launches_within_a_cap() {
     assert_eq!((latest.site.brief().unwrap().as_str(), latest.count), ("serve.py:129", 2));
     assert_eq!(report.verdict, Verdict::Clean);
 }
+
+#[test]
+fn a_warning_becomes_part_of_a_finding_at_the_same_lines() {
+    for proved in [[false, true], [true, false]] {
+        let mut program = Program::new();
+        for is_proved in proved {
+            let mode = if is_proved { Mode::Read } else { Mode::Unknown };
+            program.at(11, "x.add_(1)").write("aclnnInplaceAdds", MAIN, 0x1000);
+            program.at(13, "y = x + 1");
+            program.launch(
+                LaunchKind::Operator,
+                "aclnnAdds",
+                SIDE,
+                Some(access(mode, 0x1000, &[4])),
+                None,
+            );
+            program.synchronize();
+        }
+        let report = program.report();
+        assert_eq!((report.warnings.len(), report.doubts.len()), (0, 0));
+        assert_eq!((report.findings[0].count, report.findings[0].doubt), (2, None));
+    }
+}

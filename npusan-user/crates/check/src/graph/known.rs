@@ -64,6 +64,10 @@ impl Graph {
         Self { name, slots, plan, callbacks, forked, changed: Cell::new(true), blamed }
     }
 
+    pub fn name(&self) -> GraphName {
+        self.name
+    }
+
     /// Each step with its branch, in the order of capture.
     pub fn plan(&self) -> &[(u32, Step)] {
         &self.plan

@@ -69,15 +69,15 @@ impl Graphs {
         Some(graph)
     }
 
-    /// Gives the part that the update replaces.
-    pub fn update(&mut self, update: Update) -> Option<Rc<Part>> {
+    /// Gives the part that the update replaces, and the one that takes its place.
+    pub fn update(&mut self, update: Update) -> Option<[Rc<Part>; 2]> {
         let &(id, slot) = self.groups.get(&update.group)?;
         let graph = self.get(id)?;
         let nodes = update.nodes.filter(|nodes| self.items + nodes.size() <= size(&ITEMS));
         let old = graph.replace(slot, nodes.unwrap_or_default());
         self.remove_part(&old);
         self.add_part(&graph.part(slot));
-        Some(old)
+        Some([old, graph.part(slot)])
     }
 
     pub fn remove(&mut self, id: GraphId) -> Option<Rc<Graph>> {

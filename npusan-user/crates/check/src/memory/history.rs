@@ -136,6 +136,11 @@ impl History {
         Some(hulls)
     }
 
+    /// The latest run of the part on each lane.
+    pub fn runs_of(&self, part: &Part) -> Vec<Run> {
+        self.runs.of(part)
+    }
+
     pub fn drop_finished_runs(&mut self, finished: &Clock) {
         self.runs.drop_finished(finished);
     }

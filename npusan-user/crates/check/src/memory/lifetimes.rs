@@ -4,7 +4,9 @@
 //! it, and read a graph's outputs through weak references. Such a use stays in the history, and is
 //! reported only if it conflicts with another.
 
-use npusan_activity::{Access, Block, Extent, Guards, Origin, Overflows, PoolId, Span};
+use npusan_activity::{
+    Access, Block, Extent, Guards, Mode, Origin, Overflows, PoolId, Region, Span,
+};
 
 use super::blocks::{Blocks, Free, Holder, PoolBlock};
 use super::history::History;
@@ -120,6 +122,12 @@ impl Memory {
             }
         }
         (!is_empty).then_some(footprint)
+    }
+
+    /// A write of one word at no address, for a step that is ordered like an access but makes none.
+    pub fn word(&mut self, overflows: &mut Overflows) -> Option<Footprint> {
+        let region = Region::bytes(Span { start: 0, len: 8 });
+        self.footprint(&Access { mode: Mode::Write, extent: Extent::Exact, region }, overflows)
     }
 
     /// Whether the use is of a callback's own buffer. Those come from the heap, and change hands

@@ -28,12 +28,19 @@ pub enum Ordering {
 }
 
 /// A lane gives a signal that an unseen wait may be waiting for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Signalled {
     /// It could end a wait from before the last cut.
     pub ends_old_wait: bool,
     /// It is the first record seen of the event with this identity, which was waited for earlier.
     pub awaited_event: Option<Seq>,
+}
+
+/// A flag, or a word that is used as one, is set or cleared.
+#[derive(Clone, Copy)]
+pub struct FlagChange {
+    pub flag: Signal,
+    pub sets: bool,
 }
 
 /// What has been seen of an event since the last cut.
@@ -173,6 +180,27 @@ impl Events {
         true
     }
 
+    /// What `call` will do to a flag, if anything.
+    pub fn flag_change<T>(
+        &mut self,
+        call: Ordering,
+        schedule: &mut Schedule<T>,
+    ) -> Option<FlagChange> {
+        let (id, sets) = match call {
+            Ordering::ValueWrite { address, value } => {
+                return Some(FlagChange { flag: Signal::Address(address), sets: value != 0 });
+            }
+            Ordering::Record(id) if self.uses_signals => (id, true),
+            Ordering::Reset(id) => {
+                self.assume_flag(id, schedule);
+                (id, false)
+            }
+            _ => return None,
+        };
+        let flag = self.events.get(&id).filter(|event| event.kind == Some(EventKind::Flag))?;
+        Some(FlagChange { flag: flag.signal(), sets })
+    }
+
     /// Gives `call` to the lane. Returns the signal that it gives, if any.
     pub fn apply<T>(
         &mut self,
@@ -189,7 +217,7 @@ impl Events {
                 let event = self.event(id, schedule.lanes_mut());
                 if event.kind == Some(EventKind::Flag) {
                     schedule.post(lane, event.signal(), 0, place);
-                    return Some(Signalled { ends_old_wait: false, awaited_event: None });
+                    return Some(Signalled::default());
                 }
             }
             Ordering::ValueWrite { address, value } => {

@@ -17,7 +17,7 @@ limit!(SIGNALS = "flags and values": 1 << 17, "flags, notifies and values of a p
 limit!(POSTS = "writes of one flag or value": 8, "latest writes",
     Refuses("A wait that an older one could have ended counts as unseen"));
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Signal {
     /// By the event's identity, since its handle may come back while a wait for it is held.
     Event(Seq),

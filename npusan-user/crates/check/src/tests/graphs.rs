@@ -304,6 +304,7 @@ fn an_update_can_make_branches_race() {
     });
     p.replay(M, graph);
     p.expect_clean();
+    p.sync(M);
     p.update(S, group, |p| _ = p.read(S, x));
     p.replay(M, graph);
     p.expect(DataRace);

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod cuts;
+mod event_races;
 mod forks;
 mod graphs;
 mod hiding;

@@ -144,6 +144,7 @@ fn a_flag_stays_set_until_it_is_reset() {
         p.wait(S, event);
         if reset {
             p.push(Kind::Reset { event, stream: S });
+            p.wait_stream(M, S);
         }
         p.write(M, x);
         p.record(M, event);

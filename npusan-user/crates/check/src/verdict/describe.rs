@@ -23,6 +23,7 @@ pub struct Scene<'a> {
 pub fn describe(case: &Case, scene: Scene) -> Finding {
     let used = &case.used;
     let (overlap, allocations) = match &case.against {
+        _ if case.event_race.is_some() => (used.footprint.hull, Vec::new()),
         Against::Use(other) | Against::Refill(other) => {
             let overlap = shared_hull(used, other);
             let of = |own: &Use| scene.blocks.allocation(overlap.start, own.ended);
@@ -44,7 +45,9 @@ pub fn describe(case: &Case, scene: Scene) -> Finding {
         accesses: [used].into_iter().chain(case.other()).map(Use::party).collect(),
         overlap,
         allocations,
-        slip: record_stream_on_owner(case).or_else(|| scene.waits.slip(missing?)),
+        event_race: case.event_race,
+        slip: record_stream_on_owner(case)
+            .or_else(|| scene.waits.slip(missing.filter(|_| case.event_race.is_none())?)),
         waits: missing.map_or_else(Vec::new, |missing| scene.waits.around(missing)),
     }
 }

@@ -21,7 +21,10 @@ pub fn excerpts(finding: &Finding) -> Vec<Excerpt<'_>> {
     let is_race = matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_)));
     for (access, number) in finding.accesses.iter().zip(1..) {
         shown.push(primary(&access.site, label(access, number)));
-        if let Some(node) = &access.graph {
+        // A graph's record or reset is known only by its replay, which is then the line itself.
+        if let Some(node) =
+            access.graph.as_ref().filter(|_| access.issued().time_ns != access.site.time_ns)
+        {
             let label = format!("graph {} is replayed here, and runs ({number})", node.number);
             shown.extend(node.replay.as_ref().map(|site| primary(site, label)));
         }
@@ -49,6 +52,9 @@ fn background(site: &Site, label: String) -> Excerpt<'_> {
 
 pub fn label(access: &Access, number: u32) -> String {
     let Access { op, stream, mode, .. } = access;
+    if access.is_step {
+        return format!("({number}) {}", super::actor(access));
+    }
     let mode = if *mode == "unknown" { "use" } else { mode };
     let mut label = format!("({number}) {mode} of {} by {op} on {stream}", operand(access));
     if let Some(node) = &access.graph {

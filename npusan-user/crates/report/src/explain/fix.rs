@@ -20,6 +20,19 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
             advisor.synchronize(message, access, freed(finding).unwrap_or(&access.site))
         }
         Story::Refilled(upload) => advisor.guard_upload(upload),
+        // The next replay may already be waiting for (2), so a wait before (2) would never end.
+        Story::Overtakes(_, first, _) if first.graph.is_some() => {
+            let message = "wait for the last replay before the next one is issued".to_owned();
+            let stream = advisor.own_stream(first);
+            let code = match advisor.native {
+                true => format!("aclrtSynchronizeStream({stream});"),
+                false => format!("{stream}.synchronize()"),
+            };
+            advisor.edit(message, Action::InsertBefore, code, first.issued().frame())
+        }
+        Story::Overtakes(_, first, second) => {
+            words(format!("make {} wait for {} between (1) and (2)", second.stream, first.stream))
+        }
     }
 }
 

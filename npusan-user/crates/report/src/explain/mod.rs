@@ -8,7 +8,7 @@ mod streams;
 mod variables;
 
 pub use excerpts::{Excerpt, excerpts, label, notes};
-use npusan_check::FindingKind;
+use npusan_check::{EventRace, FindingKind};
 pub use pytest::running_test;
 
 use super::finding::{Access, Allocation, Finding, Slip};
@@ -34,6 +34,8 @@ enum Story<'a> {
     FreedWhilePending(&'a Access),
     /// The upload that may be pending.
     Refilled(&'a Access),
+    /// The second step may take effect before the first.
+    Overtakes(EventRace, &'a Access, &'a Access),
 }
 
 impl<'a> Story<'a> {
@@ -41,6 +43,9 @@ impl<'a> Story<'a> {
         let (first, rest) = finding.accesses.split_first()?;
         Some(match (finding.kind, rest.first()) {
             (FindingKind::DataRace, second) => Self::Race(first, second?),
+            (FindingKind::EventRace, second) => {
+                Self::Overtakes(finding.event_race?, first, second?)
+            }
             (FindingKind::MissingRecordStream, _) => Self::Unrecorded(first),
             (FindingKind::HostBufferRace, _) => Self::Refilled(first),
             (FindingKind::UseAfterFree, Some(second)) => Self::Reuse(first, second),
@@ -110,6 +115,16 @@ fn headline(story: Story, finding: &Finding) -> String {
         Story::Refilled(upload) => {
             format!("a pinned buffer is changed while {} it", pending(upload))
         }
+        Story::Overtakes(EventRace::UpdateBeforeReplay, replay, update) => {
+            format!(
+                "an update on {} may reach an earlier replay of {}",
+                update.stream,
+                actor(replay)
+            )
+        }
+        Story::Overtakes(_, first, second) => {
+            format!("{} may overtake {}", actor(second), actor(first))
+        }
     }
 }
 
@@ -139,6 +154,20 @@ fn why(story: Story, finding: &Finding) -> String {
         Story::Refilled(_) => "an asynchronous upload reads its source when the stream gets to \
             it. The source held other bytes at (2), and the host had not waited for (1)"
             .to_owned(),
+        Story::Overtakes(race, first, second) => {
+            let harm = match race {
+                EventRace::RecordBeforeReset => {
+                    "If the record comes first, the reset clears it, and the next wait never ends"
+                }
+                EventRace::ResetBeforeRecord => {
+                    "If the reset comes first, the event stays set, and the next wait ends too early"
+                }
+                EventRace::UpdateBeforeReplay => {
+                    "If the update comes first, that replay runs with the next step's arguments"
+                }
+            };
+            format!("{}. {harm}", unordered(first, second, finding))
+        }
     };
     match &finding.slip {
         Some(slip) => format!("{cause}. {}", lesson(slip)),

@@ -97,7 +97,7 @@ impl Picture {
             Some(picture.card(&stream, block.freed.as_ref()?, "event", "free"))
         });
         let (target, label) = match finding.kind {
-            FindingKind::DataRace => (second, "missing wait"),
+            FindingKind::DataRace | FindingKind::EventRace => (second, "missing wait"),
             FindingKind::MissingRecordStream => (free, "missing record_stream"),
             FindingKind::UseAfterFree => (second.or(free), "missing wait"),
             FindingKind::HostBufferRace => (picture.refill(finding), "missing wait"),

@@ -111,6 +111,11 @@ impl Grouping {
         self.groups[index].number
     }
 
+    /// No conflict is to join group `number` any more.
+    pub fn dissolve(&mut self, number: usize) {
+        self.groups.retain(|group| group.number != number);
+    }
+
     /// Where the wait that cures group `number` goes.
     pub fn wait_place(&self, number: usize) -> WaitPlace {
         let group = self.groups.iter().find(|group| group.number == number);
@@ -251,9 +256,10 @@ impl Remedy {
             |waiter, needed| MissingWait { process, awaited, waiter, work, needed, is_collective };
         let block = facts.allocations.first();
         Some(match (facts.kind, facts.accesses.get(1)) {
-            (FindingKind::DataRace | FindingKind::UseAfterFree, Some(second)) => {
-                Self::Wait(wait(second.stream, issued(second)))
-            }
+            (
+                FindingKind::DataRace | FindingKind::UseAfterFree | FindingKind::EventRace,
+                Some(second),
+            ) => Self::Wait(wait(second.stream, issued(second))),
             (FindingKind::HostBufferRace, Some(second)) => {
                 Self::WaitForUpload(wait(None, issued(second)))
             }

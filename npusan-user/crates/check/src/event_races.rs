@@ -1,0 +1,61 @@
+//! Races on the ordering itself: which record a reset clears, and which replay an update reaches.
+//!
+//! A flag is one bit. If a record and a reset of it are not ordered, the reset may clear the record
+//! that the next wait needs, and that wait then never ends. An update changes a graph's nodes in
+//! place, so it reaches any earlier replay that has not yet run them.
+
+use npusan_activity::{Overflows, limit};
+use rustc_hash::FxHashMap;
+
+use crate::case::{Against, Case};
+use crate::clock::View;
+use crate::finding::{EventRace, FindingKind};
+use crate::order::{FlagChange, Signal};
+use crate::usage::Use;
+
+limit!(FLAGS = "flags checked for races": 1 << 16, "flags and values of a process",
+    Hides("Finished ones go first, at no cost; then all are forgotten"));
+
+/// The latest reset and the latest record of each flag.
+#[derive(Default)]
+pub struct FlagHistory(FxHashMap<Signal, [Option<Use>; 2]>);
+
+impl FlagHistory {
+    /// Gives the case if `new`, which makes `change`, is not ordered after the opposite change.
+    pub fn note(
+        &mut self,
+        change: FlagChange,
+        new: Use,
+        view: View,
+        overflows: &mut Overflows,
+    ) -> Option<Case> {
+        if FLAGS.is_reached(self.0.len()) {
+            self.0.retain(|_, latest| {
+                latest.iter().flatten().any(|old| !view.finished.covers(old.epoch))
+            });
+            if self.0.len() > FLAGS.size / 2 {
+                overflows.count(&FLAGS, std::mem::take(&mut self.0).len());
+            }
+        }
+        let latest = self.0.entry(change.flag).or_default();
+        let opposite =
+            latest[usize::from(!change.sets)].clone().filter(|old| !view.covers(old.epoch));
+        let case = opposite.map(|old| {
+            let (reset, record) = if change.sets { (old, new.clone()) } else { (new.clone(), old) };
+            match reset.epoch.seq < record.epoch.seq {
+                true => case(EventRace::RecordBeforeReset, reset, record),
+                false => case(EventRace::ResetBeforeRecord, record, reset),
+            }
+        });
+        latest[usize::from(change.sets)] = Some(new);
+        case
+    }
+}
+
+/// `first` and `second` are in program order, and nothing keeps them in it.
+pub fn case(race: EventRace, first: Use, second: Use) -> Case {
+    Case {
+        event_race: Some(race),
+        ..Case::new(FindingKind::EventRace, first, Against::Use(second))
+    }
+}
