@@ -38,8 +38,30 @@ pub struct Plan {
     /// Not 0 if a Python stack is to start with the native frames that are nearest to the call.
     pub native_callees: u8,
     pub hold: Field,
+    /// Not 0 if the function returns a C++ object through a hidden pointer. That pointer is then
+    /// the first argument on every architecture.
+    pub returns_object: u64,
     pub bulk: Step,
+    pub sources: Sources,
     pub steps: [Step; MAX_STEPS],
+}
+
+/// The memory that a call is about to upload. It is sent at the call's entry, in records of its own.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Sources {
+    /// The first source. Its address and its length are plain fields, and those of further sources
+    /// are the words after them. With no address, nothing is sent.
+    pub first: Step,
+    /// A source that starts in this range of addresses is left out.
+    pub skipped_start: u64,
+    pub skipped_len: u64,
+    /// How many sources there are. With no bytes, there is one.
+    pub count: Field,
+    /// What each length is multiplied by. With no bytes, that is one.
+    pub rows: Field,
+    /// A source that is no longer than this is left out.
+    pub longer_than: u64,
 }
 
 /// One read. It is skipped if a chunk in `needs` was not read, if `guard` is outside

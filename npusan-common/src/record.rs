@@ -12,8 +12,13 @@ pub const RETURN: u8 = 2;
 pub const STACK: u8 = 3;
 /// Part of the bulk read of the thread's next `RETURN`: a [`Bulk`].
 pub const BULK: u8 = 4;
+/// Part of the memory that the call of the thread's next `ENTRY` uploads: a [`Source`].
+pub const SOURCE: u8 = 5;
 
 pub const NO_SITE: u16 = u16::MAX;
+/// The site of an `ENTRY` that a watchpoint has sent. Its first argument is the watched address,
+/// and its second is the aligned 8 bytes that hold that address.
+pub const WATCHPOINT_SITE: u16 = u16::MAX - 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -72,4 +77,17 @@ pub struct Bulk {
     pub offset: u32,
     pub len: u32,
     pub data: [u8; BULK_PART],
+}
+
+pub const SOURCE_PART: usize = 4 << 10;
+pub const SOURCE_PARTS: usize = 64;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Source {
+    pub header: Header,
+    pub address: u64,
+    /// 0 if the memory could not be read.
+    pub len: u64,
+    pub data: [u8; SOURCE_PART],
 }

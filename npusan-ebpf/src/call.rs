@@ -1,18 +1,18 @@
 //! What happens when a probed function is entered, and when it returns.
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_send_signal_thread};
+use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_probe_read_user, bpf_send_signal_thread};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::ProbeContext;
 use npusan_common::plan::{self, MAX_PLANS, MAX_STEPS, Plan};
 use npusan_common::process::{ARMED, Address, DISARMED, Epilogue, MAX_ADDRESSES, Process};
-use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, word};
+use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, WATCHPOINT_SITE, word};
 
 use crate::chunks::reload;
 use crate::registers::Registers;
 use crate::thread::{self, Thread};
-use crate::{ring, stack};
+use crate::{ring, sources, stack};
 
 /// Ignored by default, so it does no harm if `run`'s supervisor is gone.
 const SIGURG: u32 = 23;
@@ -51,6 +51,9 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if plan.flags & plan::FRAME != 0 {
         registers.copy_frame(thread.chunks.words());
     }
+    if plan.returns_object != 0 {
+        registers.put_object_first(thread.chunks.words());
+    }
     if plan.flags & plan::KEEP != 0 {
         keep(thread, site);
     }
@@ -61,6 +64,29 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
             stack::capture(context, state, process, thread.inner_tid, callees);
     }
     follow(thread, plan);
+    // By the time that a queue's thread gets to an upload, its source may hold other bytes.
+    if plan.sources.first.address.base.bytes != 0 && thread.serves_queue == 0 {
+        sources::send(&thread.chunks, &mut thread.sources, &plan.sources);
+    }
+    send(thread);
+    Some(())
+}
+
+/// The thread has loaded or stored the watched word at `address`.
+#[inline(always)]
+pub fn touch(context: &ProbeContext, address: u64) -> Option<()> {
+    let (thread, process) = thread::current(context)?;
+    if process.state != ARMED {
+        return None;
+    }
+    let words = thread.chunks.words();
+    (words[word::FRAME], words[word::INSTRUCTION], words[word::ARGUMENTS]) = (0, 0, address);
+    let value = &raw mut words[word::ARGUMENTS + 1];
+    // SAFETY: `value` is as long as the read. A failed read leaves zeros.
+    unsafe { bpf_probe_read_user(value.cast(), 8, (address & !7) as _) };
+    begin(thread, process, ENTRY, WATCHPOINT_SITE, word::ARGUMENTS as u8 + 2);
+    thread.chunks.call.header.stack =
+        stack::capture(context, &mut thread.stack, process, thread.inner_tid, false);
     send(thread);
     Some(())
 }

@@ -45,8 +45,14 @@ impl Chunks {
 
     #[inline(always)]
     pub fn field(&self, field: &Field) -> u64 {
+        self.field_after(field, 0)
+    }
+
+    /// The field that lies `distance` bytes after `field`.
+    #[inline(always)]
+    pub fn field_after(&self, field: &Field, distance: u16) -> u64 {
         let start = self.starts[usize::from(reload(&field.chunk)) & 15];
-        let offset = usize::from(start.wrapping_add(field.offset)) & OFFSET_MASK;
+        let offset = usize::from(start.wrapping_add(field.offset).wrapping_add(distance)) & OFFSET_MASK;
         // SAFETY: the mask keeps the word inside `data`. Both architectures allow any alignment.
         let word = unsafe { self.data.as_ptr().byte_add(offset).read_volatile() };
         let half = u32::from(field.bytes) * 4;
@@ -62,7 +68,7 @@ impl Chunks {
     }
 
     #[inline(always)]
-    fn applies(&self, step: &Step) -> bool {
+    pub fn applies(&self, step: &Step) -> bool {
         u64::from(step.needs) & !reload(&self.read) == 0
             && self.field(&step.guard).wrapping_sub(step.low) <= step.high.wrapping_sub(step.low)
     }

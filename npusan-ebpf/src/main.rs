@@ -11,9 +11,11 @@ mod call;
 mod chunks;
 mod registers;
 mod ring;
+mod sources;
 mod stack;
 mod thread;
 
+use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::macros::{raw_tracepoint, uprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
@@ -31,6 +33,16 @@ fn enter(context: ProbeContext) -> u32 {
 fn leave_at_ret(context: ProbeContext) -> u32 {
     call::leave(&context);
     0
+}
+
+/// On a hardware watchpoint. The kernel counts a hit against the watchpoint's allowance only if this
+/// returns 1, which aya's wrapper for such programs never does.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+fn touch(data: *mut bpf_perf_event_data) -> u32 {
+    // SAFETY: the kernel passes a whole `bpf_perf_event_data`, which starts with the registers.
+    call::touch(&ProbeContext::new(data.cast()), unsafe { (*data).addr });
+    1
 }
 
 /// On the deallocator of CPython's code objects.

@@ -19,6 +19,7 @@ mod at {
 mod at {
     pub const ARGUMENTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
     pub const RESULT: usize = 0;
+    pub const OBJECT: usize = 8;
     pub const FRAME: usize = 29;
     pub const LINK: usize = 30;
     pub const STACK: usize = 31;
@@ -99,6 +100,15 @@ impl Registers {
         words[word::INSTRUCTION] = self.instruction();
         for (index, place) in at::ARGUMENTS.into_iter().enumerate() {
             words[word::ARGUMENTS + index] = self.word(place);
+        }
+    }
+
+    /// Makes the pointer to a returned object the first of three arguments, as x86_64 has it.
+    #[inline(always)]
+    pub fn put_object_first(self, _words: &mut [u64; word::COUNT]) {
+        #[cfg(bpf_target_arch = "aarch64")]
+        for (index, place) in [at::OBJECT, 0, 1].into_iter().enumerate() {
+            _words[word::ARGUMENTS + index] = self.word(place);
         }
     }
 

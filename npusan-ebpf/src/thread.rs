@@ -11,7 +11,7 @@ use npusan_common::process::{MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Proc
 use npusan_common::record::word;
 
 use crate::chunks::Chunks;
-use crate::{ring, stack};
+use crate::{ring, sources, stack};
 
 /// How deep calls can nest while their arguments are kept for their return.
 pub const KEPT_CALLS: usize = 3;
@@ -24,6 +24,7 @@ pub struct Thread {
     pub serves_queue: u32,
     pub kept: [Kept; KEPT_CALLS],
     pub chunks: Chunks,
+    pub sources: sources::Cursor,
     pub stack: stack::ThreadState,
 }
 
