@@ -3,3 +3,4 @@
 pub mod capture;
 pub mod stacks;
 pub mod target;
+pub mod watchpoints;

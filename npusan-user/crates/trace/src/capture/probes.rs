@@ -4,13 +4,13 @@ use std::collections::hash_map::Entry;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::num::NonZeroU32;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
 use aya::programs::uprobe::UProbeScope;
-use aya::programs::{RawTracePoint, UProbe};
+use aya::programs::{PerfEvent, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
@@ -22,6 +22,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Link, multi};
 use crate::target;
+use crate::watchpoints::Watchpoints;
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/npusan-x86_64.o");
@@ -140,6 +141,14 @@ impl Probes {
             self.uprobe(name)?.load().with_context(refused)?;
         }
         Ok(())
+    }
+
+    /// Loads the probe for watchpoints, and tries them. The error says why there can be none.
+    pub fn watchpoints(&mut self) -> Result<Watchpoints> {
+        let program = self.ebpf.program_mut("touch").context("no program touch")?;
+        let program: &mut PerfEvent = program.try_into()?;
+        program.load().context("the kernel refused the probe `touch`")?;
+        Watchpoints::prove(program.fd()?.as_fd())
     }
 
     /// Probes `offsets` of `file`, in one process or in all.

@@ -1,8 +1,8 @@
 //! Spells out, for the probes, what to copy at a site.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-use npusan_common::plan::{self, Field, MAX_READ, MAX_STEPS, Plan, Step, Value};
+use npusan_common::plan::{self, Field, MAX_READ, MAX_STEPS, Plan, Sources, Step, Value};
 use npusan_common::record::word;
 
 /// The bytes that one read gave.
@@ -93,6 +93,17 @@ impl Read {
     }
 }
 
+/// How the memory that a call uploads is laid out, given the `Read` of its first piece.
+#[derive(Clone, Copy)]
+pub enum Spread {
+    /// One piece, which is sent only if it is longer than this.
+    LongerThan(u16),
+    /// This many rows, each as long as the read.
+    Rows(Number),
+    /// This many pieces. The read's address and length are each the first word of an array.
+    List(Number),
+}
+
 /// A plan in the making.
 #[derive(Clone, Copy)]
 pub struct Reads(Plan);
@@ -131,6 +142,27 @@ impl Reads {
     pub fn bulk(&mut self, read: Read) {
         self.0.bulk = self.step(read);
         self.0.flags |= plan::BULK;
+    }
+
+    /// Sends the memory that the call uploads, unless it lies in `skipped`.
+    pub fn sources(&mut self, first: Read, spread: Spread, skipped: Range<u64>) {
+        let mut sources = Sources {
+            first: self.step(first),
+            skipped_start: skipped.start,
+            skipped_len: skipped.end - skipped.start,
+            ..Sources::default()
+        };
+        match spread {
+            Spread::LongerThan(len) => sources.longer_than = len.into(),
+            Spread::Rows(rows) => sources.rows = rows.0.base,
+            Spread::List(count) => sources.count = count.0.base,
+        }
+        self.0.sources = sources;
+    }
+
+    /// Makes the hidden pointer to the function's result its first argument.
+    pub fn returns_object(&mut self) {
+        self.0.returns_object = 1;
     }
 
     /// Stops the thread for `run`'s supervisor, unless `address` is probed.

@@ -12,7 +12,7 @@ mod identity;
 mod launch;
 mod modules;
 mod process;
-mod procfs;
+pub(crate) mod procfs;
 #[cfg(test)]
 mod tests;
 mod view;
