@@ -52,7 +52,8 @@ impl Chunks {
     #[inline(always)]
     pub fn field_after(&self, field: &Field, distance: u16) -> u64 {
         let start = self.starts[usize::from(reload(&field.chunk)) & 15];
-        let offset = usize::from(start.wrapping_add(field.offset).wrapping_add(distance)) & OFFSET_MASK;
+        let offset =
+            usize::from(start.wrapping_add(field.offset).wrapping_add(distance)) & OFFSET_MASK;
         // SAFETY: the mask keeps the word inside `data`. Both architectures allow any alignment.
         let word = unsafe { self.data.as_ptr().byte_add(offset).read_volatile() };
         let half = u32::from(field.bytes) * 4;

@@ -223,6 +223,36 @@ pub enum Kind {
     CallbackEnd,
     /// Memory that the next launch or host access writes, and that lies on the host.
     HostDestination(Span),
+    /// A load or store of the program's own hit a watchpoint. `Mode::Read` stands for either, since
+    /// a processor may be unable to watch loads alone.
+    HostTouch {
+        name: NameId,
+        word: Span,
+        mode: Mode,
+    },
+    /// One turn of the watchpoints has ended.
+    WatchpointTurn(WatchpointTurn),
+    /// Pinned buffers recur in the process, and for this reason none can be watched.
+    NoWatchpoints(Box<str>),
+    /// The framework's pool of pinned memory hands out a block, which may have been another's.
+    PinnedAlloc {
+        name: NameId,
+        span: Span,
+    },
+    /// A block goes back to that pool. This only says where: a block is judged when it is reused.
+    PinnedFree {
+        address: u64,
+    },
+}
+
+/// What one turn adds to the totals of a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchpointTurn {
+    /// The pinned buffers that were found to recur since the last turn.
+    pub recurring: u64,
+    /// The buffers that were watched for the first time.
+    pub watched: u64,
+    pub duration_ns: u64,
 }
 
 /// One run of a host callback.

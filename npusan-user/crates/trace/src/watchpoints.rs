@@ -103,15 +103,12 @@ fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
 
 #[cfg(test)]
 mod tests {
-    use crate::capture::{Probes, Sizes, program};
+    use crate::capture::{Probes, Sizes};
 
     #[test]
     fn watchpoints_pass_their_trial_on_this_machine() {
         let sizes = Sizes { ring_bytes: 1 << 16, threads: 1 };
         let mut probes = Probes::load(sizes, true).expect("this test needs root");
-        probes.prepare(program::ENTER).unwrap();
-        let start = std::time::Instant::now();
         probes.watchpoints().unwrap();
-        dbg!(start.elapsed());
     }
 }

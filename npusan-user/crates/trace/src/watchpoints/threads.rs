@@ -28,7 +28,8 @@ impl ProgramThreads {
         let with_inner_id = |id| Some((id, known.get(&id).copied().or_else(|| inner_id(pid, id))?));
         self.inner_ids = procfs::threads(pid).filter_map(with_inner_id).collect();
         let python = python_threads(process, config);
-        let others = self.inner_ids.iter().filter(|&(&id, inner)| id != pid && python.contains(inner));
+        let others =
+            self.inner_ids.iter().filter(|&(&id, inner)| id != pid && python.contains(inner));
         let mut others: Vec<u32> = others.map(|(&id, _)| id).collect();
         others.sort_unstable();
         [pid].into_iter().chain(others).take(WATCHED.size).collect()

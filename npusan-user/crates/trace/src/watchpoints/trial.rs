@@ -13,8 +13,10 @@ use super::{ALLOWANCE, SLOTS, Trigger, Watchpoint, Watchpoints, Word};
 
 pub(super) fn run(watchpoints: &Watchpoints) -> Result<()> {
     // A thread that traps again and again uses up its allowance, and so goes on by itself.
-    thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, || child(watchpoints)).map(|it| it.join()))?
-        .map_err(|_| anyhow!("the trial of a watchpoint failed"))?
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || child(watchpoints)).map(|it| it.join())
+    })?
+    .map_err(|_| anyhow!("the trial of a watchpoint failed"))?
 }
 
 fn child(watchpoints: &Watchpoints) -> Result<()> {
