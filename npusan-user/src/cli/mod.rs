@@ -22,9 +22,9 @@ use crate::live::notice;
 
 const EXIT_CODES: &str = "\
 Exit codes:
-  0   no finding
+  0   no finding, and no doubt
   66  findings
-  67  no finding, but records were lost, a check could not run, or no launch was checked
+  67  no finding, but a doubt: something could have hidden one, and the summary says what
   1   npusan failed
   2   wrong usage
 `run` gives the command's own code if that failed and there is no finding.";

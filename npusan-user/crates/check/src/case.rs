@@ -1,12 +1,12 @@
 //! A missing ordering as a check detects it, before anything unseen has been weighed.
 
 use crate::clock::Epoch;
-use crate::finding::{Allocation, Doubt, EventRace, FindingKind};
+use crate::finding::{Allocation, EventRace, FindingKind, Uncertainty};
 use crate::usage::Use;
 
 pub struct Case {
     pub kind: FindingKind,
-    pub doubt: Option<Doubt>,
+    pub uncertainty: Option<Uncertainty>,
     pub used: Use,
     pub against: Against,
     /// How many hits it stands for. `None` counts once for each activity, so that an operator with
@@ -29,11 +29,11 @@ pub enum Against {
 
 impl Case {
     pub fn new(kind: FindingKind, used: Use, against: Against) -> Self {
-        Self { kind, doubt: None, used, against, hits: None, event_race: None }
+        Self { kind, uncertainty: None, used, against, hits: None, event_race: None }
     }
 
-    pub fn doubted(self, doubt: Option<Doubt>) -> Self {
-        Self { doubt: self.doubt.or(doubt), ..self }
+    pub fn with_uncertainty(self, uncertainty: Option<Uncertainty>) -> Self {
+        Self { uncertainty: self.uncertainty.or(uncertainty), ..self }
     }
 
     /// Two unordered uses that conflict, given in either order.
@@ -42,13 +42,13 @@ impl Case {
         if first.position() > second.position() {
             std::mem::swap(&mut first, &mut second);
         }
-        let doubt = first.footprint.doubt_against(&second.footprint);
+        let uncertainty = first.footprint.uncertainty_against(&second.footprint);
         let shared = first.footprint.hull.start.max(second.footprint.hull.start);
         first.footprint.point_at(shared);
         second.footprint.point_at(shared);
         let reuse = first.is_reused_by(&second);
         let kind = if reuse { FindingKind::UseAfterFree } else { FindingKind::DataRace };
-        Self::new(kind, first, Against::Use(second)).doubted(doubt)
+        Self::new(kind, first, Against::Use(second)).with_uncertainty(uncertainty)
     }
 
     /// The later use, if the case is between two.

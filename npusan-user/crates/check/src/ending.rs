@@ -3,7 +3,7 @@
 use npusan_activity::Catalog;
 
 use crate::clock::Lane;
-use crate::finding::Doubt;
+use crate::finding::Uncertainty;
 use crate::findings::Results;
 use crate::graph::GraphPools;
 use crate::interval::Interval;
@@ -14,9 +14,9 @@ use crate::verdict::Ending;
 pub fn check_live_blocks(exited: bool, interval: &mut Interval, results: &mut Results) {
     interval.give_up_waits(results);
     let (memory, lanes, _) = interval.memory();
-    let doubt = (!exited || lanes.is_after_cut()).then_some(Doubt::StillAlive);
+    let uncertainty = (!exited || lanes.is_after_cut()).then_some(Uncertainty::StillAlive);
     let cases = memory.exposed_live_blocks(lanes, results.overflows());
-    interval.report(cases.into_iter().map(|case| case.doubted(doubt)), results);
+    interval.report(cases.into_iter().map(|case| case.with_uncertainty(uncertainty)), results);
 }
 
 pub fn close(
@@ -57,10 +57,12 @@ fn judge_last_frees(
     let is_excused = covered.excuses(catalog);
     frees.retain(|free| !is_excused(free));
     drop(is_excused);
-    let doubt = (ending != Ending::Exit || covered.is_full()).then_some(Doubt::OwnerIdle);
+    let uncertainty =
+        (ending != Ending::Exit || covered.is_full()).then_some(Uncertainty::OwnerIdle);
     let owners: Vec<_> = frees.iter().map(|free| owner_lane(free.block.owner)).collect();
     let judged = frees.into_iter().zip(owners);
-    let cases = judged.map(|(free, lane)| free.into_case(lanes.next_epoch(lane)).doubted(doubt));
+    let cases = judged
+        .map(|(free, lane)| free.into_case(lanes.next_epoch(lane)).with_uncertainty(uncertainty));
     let cases: Vec<_> = cases.collect();
     interval.report(cases, results);
 }

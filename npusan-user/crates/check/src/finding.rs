@@ -27,7 +27,7 @@ pub enum EventRace {
 pub struct Finding {
     pub kind: FindingKind,
     /// Why it cannot be proved, which makes it a warning.
-    pub doubt: Option<Doubt>,
+    pub uncertainty: Option<Uncertainty>,
     pub count: u64,
     /// Every process that hit it. The details are the first one's.
     pub processes: Vec<ProcessId>,
@@ -39,19 +39,20 @@ pub struct Finding {
     /// - Freed memory that is used, or memory freed under pending work: the one access.
     /// - An event race: the two steps, whose accesses mean nothing.
     /// - A host buffer race: the pending upload, and the one that saw other bytes.
-    pub accesses: Vec<Party>,
+    pub accesses: Vec<ReportedAccess>,
     /// Encloses the bytes in conflict.
     pub overlap: Span,
     /// The allocations that the accesses belong to, oldest first, as far as they are known.
     pub allocations: Vec<Allocation>,
-    pub slip: Option<Slip>,
+    pub mistake: Option<SyncMistake>,
     pub event_race: Option<EventRace>,
     /// The latest few waits that involve the accesses' streams, oldest first.
     pub waits: Vec<Edge>,
 }
 
+/// The reason why a conflict is only a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Doubt {
+pub enum Uncertainty {
     /// An indexed operator may touch other parts of the tensor.
     Indexed,
     /// A kernel's direction or extent is not known.
@@ -73,8 +74,9 @@ pub enum Doubt {
     MayBePolled,
 }
 
+/// An access as a report shows it: with its operator, its stream and its place in the program.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Party {
+pub struct ReportedAccess {
     /// `NameId::NONE` is the replay of a graph, of which no single node can be named.
     pub op: NameId,
     /// `None` is the host.
@@ -116,9 +118,9 @@ pub struct Allocation {
     pub record_streams: Vec<(Option<StreamId>, Place)>,
 }
 
-/// An attempt at ordering that misses.
+/// The program tried to order the accesses, but made this mistake.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slip {
+pub enum SyncMistake {
     /// The later stream waited for itself.
     WaitsForItself { wait: Edge },
     /// The earlier stream waited for the later one.

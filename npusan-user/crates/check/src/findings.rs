@@ -4,7 +4,7 @@ use npusan_activity::{Overflows, ProcessId, limit};
 use rustc_hash::FxHashMap;
 
 use crate::coverage::Coverage;
-use crate::finding::{Doubt, Finding, FindingKind};
+use crate::finding::{Finding, FindingKind, Uncertainty};
 use crate::limits::size;
 use crate::usage::Site;
 
@@ -21,19 +21,24 @@ limit!(PROCESSES = "processes of a finding": 1024, "processes", Detail("The rest
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub kind: FindingKind,
-    pub doubt: Option<Doubt>,
+    pub uncertainty: Option<Uncertainty>,
     /// Sorted, because in a loop each of a racing pair comes first in turn.
     sites: [Option<Site>; 2],
 }
 
 impl Key {
-    pub fn new(kind: FindingKind, doubt: Option<Doubt>, one: Site, other: Option<Site>) -> Self {
+    pub fn new(
+        kind: FindingKind,
+        uncertainty: Option<Uncertainty>,
+        one: Site,
+        other: Option<Site>,
+    ) -> Self {
         let one = Some(one);
-        Self { kind, doubt, sites: [one.min(other), one.max(other)] }
+        Self { kind, uncertainty, sites: [one.min(other), one.max(other)] }
     }
 
-    pub fn with_doubt(self, doubt: Option<Doubt>) -> Self {
-        Self { doubt, ..self }
+    pub fn with_uncertainty(self, uncertainty: Option<Uncertainty>) -> Self {
+        Self { uncertainty, ..self }
     }
 }
 
@@ -105,7 +110,7 @@ impl Findings {
             && self.suppressed < size(&SUPPRESSED)
         {
             self.suppressed += 1;
-            self.counted[usize::from(finding.doubt.is_some())] -= 1;
+            self.counted[usize::from(finding.uncertainty.is_some())] -= 1;
         }
     }
 
@@ -127,13 +132,17 @@ impl Findings {
             }
             return;
         }
-        let is_warning = usize::from(key.doubt.is_some());
+        let is_warning = usize::from(key.uncertainty.is_some());
         let (limit, counted) = (&[FINDINGS, WARNINGS][is_warning], &mut self.counted[is_warning]);
         if *counted >= size(limit) {
             return overflows.count(limit, 1);
         }
         *counted += 1;
         self.listings.insert(key, Listing { index: self.all.len(), last_activity: self.activity });
-        self.all.push(Finding { doubt: key.doubt, count: hits.unwrap_or(1), ..describe() });
+        self.all.push(Finding {
+            uncertainty: key.uncertainty,
+            count: hits.unwrap_or(1),
+            ..describe()
+        });
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use npusan_activity::{Access, Extent, Mode, Overflows, Span};
 
-use crate::finding::Doubt;
+use crate::finding::Uncertainty;
 use crate::shape::{Bytes, SEARCH, Shape, encloses, intersection, overlap};
 
 /// An `Access` that touches something, with its extent worked out.
@@ -65,24 +65,24 @@ impl Footprint {
     }
 
     /// Why it is not known exactly which bytes it reads or writes.
-    pub fn doubt(&self) -> Option<Doubt> {
+    pub fn uncertainty(&self) -> Option<Uncertainty> {
         match (self.guess, self.extent, self.mode) {
-            (Some(Guess::GraphPool), ..) => Some(Doubt::GraphPool),
-            (_, Extent::Pointer, _) => Some(Doubt::UntypedKernel),
-            (_, Extent::Indexed, _) => Some(Doubt::Indexed),
-            (_, _, Mode::Unknown) => Some(Doubt::UntypedKernel),
+            (Some(Guess::GraphPool), ..) => Some(Uncertainty::GraphPool),
+            (_, Extent::Pointer, _) => Some(Uncertainty::UntypedKernel),
+            (_, Extent::Indexed, _) => Some(Uncertainty::Indexed),
+            (_, _, Mode::Unknown) => Some(Uncertainty::UntypedKernel),
             _ => None,
         }
     }
 
     /// Why a conflict between the two cannot be proved. Whichever bytes an indexed access picks,
     /// an exact access to its whole tensor touches them too.
-    pub fn doubt_against(&self, other: &Self) -> Option<Doubt> {
+    pub fn uncertainty_against(&self, other: &Self) -> Option<Uncertainty> {
         let within =
             |indexed: &Self, whole: &Self| indexed.mode != Mode::Unknown && whole.includes(indexed);
-        match (self.doubt(), other.doubt()) {
-            (Some(Doubt::Indexed), None) if within(self, other) => None,
-            (None, Some(Doubt::Indexed)) if within(other, self) => None,
+        match (self.uncertainty(), other.uncertainty()) {
+            (Some(Uncertainty::Indexed), None) if within(self, other) => None,
+            (None, Some(Uncertainty::Indexed)) if within(other, self) => None,
             (own, theirs) => own.or(theirs),
         }
     }
@@ -114,7 +114,7 @@ impl Footprint {
         if !encloses(self.hull, older.hull) {
             return false;
         }
-        if self.doubt().is_some() {
+        if self.uncertainty().is_some() {
             let alike = (self.mode, self.extent) == (older.mode, older.extent);
             return alike && (self.extent == Extent::Pointer || self.same_bytes(older));
         }
@@ -123,7 +123,7 @@ impl Footprint {
 
     /// Whether `next` is the same access to the slice that follows this one's last.
     pub fn is_continued_by(&self, next: &Self) -> bool {
-        let plain = |own: &Self| own.extent == Extent::Exact && own.doubt().is_none();
+        let plain = |own: &Self| own.extent == Extent::Exact && own.uncertainty().is_none();
         self.hull.end() == next.start
             && (self.hull.start, next.hull.start) == (self.start, next.start)
             && Rc::ptr_eq(&self.shape, &next.shape)

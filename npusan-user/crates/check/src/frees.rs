@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, Lane, Seq};
-use crate::finding::{Allocation, Doubt, FindingKind};
+use crate::finding::{Allocation, FindingKind, Uncertainty};
 use crate::limits::size;
 use crate::usage::{Blame, Site, Use};
 
@@ -29,7 +29,7 @@ pub struct UnprotectedFree {
     pub pool: Option<PoolId>,
     pub freed: Seq,
     /// Why it may be no bug, even if the owner does not wait.
-    pub doubt: Option<Doubt>,
+    pub uncertainty: Option<Uncertainty>,
     /// How many frees at the same lines it stands for.
     hits: u64,
     blame: Blame,
@@ -37,7 +37,7 @@ pub struct UnprotectedFree {
 
 impl UnprotectedFree {
     pub fn new(used: Use, block: Allocation, pool: Option<PoolId>, freed: Seq) -> Self {
-        Self { used, block, pool, freed, doubt: None, hits: 1, blame: Blame::default() }
+        Self { used, block, pool, freed, uncertainty: None, hits: 1, blame: Blame::default() }
     }
 
     /// What will name the use as the one at fault, if the owner does not wait for it.
@@ -58,7 +58,7 @@ impl UnprotectedFree {
         self.blame.set(Some(self.used.source.site()));
         let against = Against::Free { block: self.block, at };
         let case = Case::new(FindingKind::MissingRecordStream, self.used, against);
-        Case { hits: Some(self.hits), ..case }.doubted(self.doubt)
+        Case { hits: Some(self.hits), ..case }.with_uncertainty(self.uncertainty)
     }
 }
 

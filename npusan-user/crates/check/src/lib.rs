@@ -27,11 +27,9 @@ mod memory;
 mod order;
 mod part;
 mod process;
-mod ranges;
 mod recent;
 mod replay;
 mod shape;
-mod span_map;
 mod static_inputs;
 #[cfg(test)]
 mod tests;
@@ -41,7 +39,8 @@ mod verdict;
 
 pub use coverage::{Beside, Blindspot, Coverage};
 pub use finding::{
-    Allocation, Doubt, Edge, EventRace, Finding, FindingKind, Node, Party, Place, Slip,
+    Allocation, Edge, EventRace, Finding, FindingKind, Node, Place, ReportedAccess, SyncMistake,
+    Uncertainty,
 };
 use findings::Results;
 use npusan_activity::{Activity, Catalog, Cut, Kind, ProcessId, limit};
@@ -137,8 +136,8 @@ impl Checker {
     }
 
     /// The latest launches not yet known to have finished, oldest first. A graph's replay is one
-    /// party with no operator, and a launch that touches nothing has an empty access.
-    pub fn pending(&self, process: ProcessId) -> Vec<Party> {
+    /// entry with no operator, and a launch that touches nothing has an empty access.
+    pub fn pending(&self, process: ProcessId) -> Vec<ReportedAccess> {
         self.processes.get(&process).map_or_else(Vec::new, |process| process.pending())
     }
 }

@@ -276,7 +276,7 @@ impl Part {
             visited += 1;
             let own = self.footprint(index);
             if own.conflicts(other, overflows) {
-                found(index, own.doubt_against(other).is_none());
+                found(index, own.uncertainty_against(other).is_none());
             }
         });
         visited

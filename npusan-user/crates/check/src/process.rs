@@ -3,11 +3,11 @@
 
 use npusan_activity::{
     Activity, Block, Catalog, Check, Cut, GraphId, Guards, Kind, Launch, NameId, Origin, ProcessId,
-    Replay, Span, StreamId, limit,
+    Replay, Span, StreamId, ThreadRanges, limit,
 };
 
 use crate::clock::View;
-use crate::finding::{Doubt, Party, Place};
+use crate::finding::{Place, ReportedAccess, Uncertainty};
 use crate::findings::Results;
 use crate::graph::{Captures, GraphPools, Graphs, OpaqueGraphs};
 use crate::interval::Interval;
@@ -15,7 +15,6 @@ use crate::launch::{self, Destinations};
 use crate::memory::{Freed, PoolBlock};
 use crate::order::Ordering;
 use crate::part::Part;
-use crate::ranges::Ranges;
 use crate::recent::Recent;
 use crate::shape::between;
 use crate::usage::Source;
@@ -28,7 +27,7 @@ limit!(DESTINATIONS = "host destinations of a launch": 4096, "ranges",
 /// What the activities so far say of the next ones. A cut ends it along with the interval.
 #[derive(Default)]
 struct Context {
-    ranges: Ranges,
+    ranges: ThreadRanges<u32>,
     recent: Recent,
     /// The host memory that the next launch or host access writes.
     host_destinations: Vec<Span>,
@@ -86,7 +85,7 @@ impl ProcessChecker {
         ending::close(ending, &mut self.interval, &self.pools, catalog, results);
     }
 
-    pub fn pending(&self) -> Vec<Party> {
+    pub fn pending(&self) -> Vec<ReportedAccess> {
         self.context.recent.pending(self.interval.lanes().host())
     }
 
@@ -170,8 +169,8 @@ impl ProcessChecker {
                 Check::Lifetimes => self.interval.memory().0.switch_lifetimes_off(),
                 Check::Stacks | Check::Latency => {}
             },
-            Kind::RangeBegin { name } => self.context.ranges.begin(now.thread, name),
-            Kind::RangeEnd { name } => self.context.ranges.end(now.thread, name),
+            Kind::RangeBegin { name } => self.context.ranges.begin(now.thread, name, ()),
+            Kind::RangeEnd { name } => _ = self.context.ranges.end(now.thread, name),
             _ => {}
         }
     }
@@ -283,8 +282,8 @@ impl ProcessChecker {
             Origin::Pool { .. } => self.seen.opaque_replay && lanes.launches(lane)[0] == 0,
             _ => freed.pool().is_some(),
         };
-        freed.doubt =
-            (may_be_a_graphs && freed.allocation.allocated.is_none()).then_some(Doubt::GraphPool);
+        freed.uncertainty = (may_be_a_graphs && freed.allocation.allocated.is_none())
+            .then_some(Uncertainty::GraphPool);
         memory.free_to_pool(
             freed,
             View { host: lanes.host(), ..lanes.view(lane) },

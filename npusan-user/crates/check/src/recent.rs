@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use npusan_activity::{Access, Extent, Mode, Region, Span, limit};
 
 use crate::clock::{Clock, Epoch};
-use crate::finding::Party;
+use crate::finding::ReportedAccess;
 use crate::footprint::Footprint;
 use crate::usage::Source;
 
@@ -25,13 +25,15 @@ impl Recent {
     }
 
     /// Those that `host` does not know to be finished, oldest first.
-    pub fn pending(&self, host: &Clock) -> Vec<Party> {
+    pub fn pending(&self, host: &Clock) -> Vec<ReportedAccess> {
         let region = Region::bytes(Span::default());
         let nothing = Access { mode: Mode::Unknown, extent: Extent::Exact, region };
-        let party = |(_, source, footprint): &(_, Source, Option<Footprint>)| {
-            source
-                .party(footprint.as_ref().map_or_else(|| nothing.clone(), Footprint::access), None)
+        let reported = |(_, source, footprint): &(_, Source, Option<Footprint>)| {
+            source.reported(
+                footprint.as_ref().map_or_else(|| nothing.clone(), Footprint::access),
+                None,
+            )
         };
-        self.0.iter().filter(|(at, ..)| !host.covers(*at)).map(party).collect()
+        self.0.iter().filter(|(at, ..)| !host.covers(*at)).map(reported).collect()
     }
 }

@@ -9,7 +9,7 @@ use npusan_activity::Mode;
 
 use crate::case::Case;
 use crate::clock::{Epoch, Lane, View};
-use crate::finding::Doubt;
+use crate::finding::Uncertainty;
 use crate::footprint::Footprint;
 use crate::usage::{Source, Use};
 
@@ -40,5 +40,5 @@ impl StaticInputs {
 
 fn case(write: &Use, replay: Epoch, source: Source) -> Case {
     let read = Use::new(replay, Footprint { mode: Mode::Read, ..write.footprint.clone() }, source);
-    Case { doubt: Some(Doubt::StaticInput), ..Case::conflict(write, &read) }
+    Case { uncertainty: Some(Uncertainty::StaticInput), ..Case::conflict(write, &read) }
 }

@@ -12,7 +12,7 @@ use crate::coverage::{Beside, Coverage};
 use crate::usage::Site;
 
 limit!(LATEST = "launches compared with unseen work": 32, "latest launches of each stream",
-    Detail("Older ones are not counted or listed, but the latest gives the same doubt"));
+    Detail("Older ones are not counted or listed, but the latest gives the same uncertainty"));
 
 /// Work that may touch memory which npusan does not know of, or write what it takes for read.
 #[derive(Clone, Copy, PartialEq)]

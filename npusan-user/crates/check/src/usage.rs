@@ -6,7 +6,7 @@ use std::rc::Rc;
 use npusan_activity::{Access, Mode, NameId, Overflows, StackId, StreamId};
 
 use crate::clock::{Epoch, HiddenOrder, Seq};
-use crate::finding::{Node, Party, Place};
+use crate::finding::{Node, Place, ReportedAccess};
 use crate::footprint::Footprint;
 
 /// A place in the program: the operator, and the stack that issued it.
@@ -26,8 +26,15 @@ impl Source {
         (self.op, self.at.stack)
     }
 
-    pub fn party(self, access: Access, node: Option<Node>) -> Party {
-        Party { op: self.op, stream: self.stream, at: self.at, access, range: self.range, node }
+    pub fn reported(self, access: Access, node: Option<Node>) -> ReportedAccess {
+        ReportedAccess {
+            op: self.op,
+            stream: self.stream,
+            at: self.at,
+            access,
+            range: self.range,
+            node,
+        }
     }
 }
 
@@ -68,9 +75,9 @@ impl Use {
         Self { epoch, footprint, source, hidden_order, graph, ended, blame, superseded }
     }
 
-    pub fn party(&self) -> Party {
+    pub fn reported(&self) -> ReportedAccess {
         let node = self.node().filter(|node| node.graph_number != OPAQUE_GRAPH);
-        self.source.party(self.footprint.access(), node)
+        self.source.reported(self.footprint.access(), node)
     }
 
     fn node(&self) -> Option<Node> {
@@ -137,7 +144,7 @@ impl Conflicts {
         if exempt || !old.footprint.conflicts(&new.footprint, overflows) {
             return;
         }
-        let proved = old.footprint.doubt_against(&new.footprint).is_none();
+        let proved = old.footprint.uncertainty_against(&new.footprint).is_none();
         let rank = |own: &Use| (own.position(), own.footprint.mode == Mode::Write);
         let alike =
             |own: &&mut Conflict| (own.old.epoch.lane, own.proved) == (old.epoch.lane, proved);

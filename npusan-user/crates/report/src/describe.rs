@@ -3,13 +3,13 @@
 use npusan_activity::{
     Catalog, Dim, Extent, Launch, LaunchKind, Mode, NameId, ProcessId, Region, Span, StreamId,
 };
-use npusan_check::{self as check, Doubt, Edge, EventRace, Party, Place};
+use npusan_check::{self as check, Edge, EventRace, Place, ReportedAccess, Uncertainty};
 use npusan_observe::units::{counted, number};
 use rustc_hash::FxHashMap;
 
 use super::explain;
 use super::finding::{
-    Access, Allocation, Finding, Fix, Node, Overlap, RecordStream, Severity, Slip, Wait,
+    Access, Allocation, Finding, Fix, Node, Overlap, RecordStream, Severity, SyncMistake, Wait,
 };
 use super::site::{Process, Site, Stream, sorted_set};
 
@@ -54,20 +54,20 @@ impl Describer<'_> {
         let mut finding = Finding {
             id,
             kind: facts.kind,
-            severity: if facts.doubt.is_some() { Severity::Warning } else { Severity::Error },
+            severity: if facts.uncertainty.is_some() { Severity::Warning } else { Severity::Error },
             headline: String::new(),
             count,
             first_seen_ns: facts.time,
             pids: sorted_set(processes.iter().map(|process| process.pid)),
             ranks: sorted_set(processes.iter().filter_map(|process| process.rank)),
             processes,
-            accesses: facts.accesses.iter().map(|party| self.access(party)).collect(),
+            accesses: facts.accesses.iter().map(|reported| self.access(reported)).collect(),
             overlap: overlap(facts),
             allocations: facts.allocations.iter().map(|block| self.allocation(block)).collect(),
             waits: facts.waits.iter().map(|&edge| self.wait(edge)).collect(),
-            slip: facts.slip.map(|slip| self.slip(slip)),
+            mistake: facts.mistake.map(|mistake| self.mistake(mistake)),
             why: String::new(),
-            doubt: facts.doubt.map(doubt),
+            uncertainty: facts.uncertainty.map(why_unproved),
             fix: Fix::default(),
             tests: Vec::new(),
             related: Vec::new(),
@@ -83,8 +83,8 @@ impl Describer<'_> {
 
     /// The tests that were running at the accesses of `facts`.
     pub fn tests(&self, facts: &check::Finding) -> impl Iterator<Item = String> {
-        let places = facts.accesses.iter().flat_map(|party| {
-            [party.at].into_iter().chain(party.node.and_then(|node| node.replay))
+        let places = facts.accesses.iter().flat_map(|reported| {
+            [reported.at].into_iter().chain(reported.node.and_then(|node| node.replay))
         });
         places.filter_map(|place| explain::running_test(&self.site(place)))
     }
@@ -111,36 +111,40 @@ impl Describer<'_> {
         Node { number: node.graph_number, node: node.index, replay }
     }
 
-    fn access(&self, party: &Party) -> Access {
-        let region = &party.access.region;
-        let has_shape = matches!(party.access.extent, Extent::Exact | Extent::Indexed);
+    fn access(&self, reported: &ReportedAccess) -> Access {
+        let region = &reported.access.region;
+        let has_shape = matches!(reported.access.extent, Extent::Exact | Extent::Indexed);
         let dims =
             |part: fn(&Dim) -> u64| has_shape.then(|| region.dims.iter().map(part).collect());
-        let is_whole_replay = party.op == NameId::NONE;
+        let is_whole_replay = reported.op == NameId::NONE;
         Access {
-            op: if is_whole_replay { "(graph replay)".to_owned() } else { self.operator(party.op) },
-            mode: match party.access.mode {
+            op: if is_whole_replay {
+                "(graph replay)".to_owned()
+            } else {
+                self.operator(reported.op)
+            },
+            mode: match reported.access.mode {
                 Mode::Read => "read",
                 Mode::Write => "write",
                 Mode::Unknown => "unknown",
             },
-            stream: self.stream(party.stream),
-            site: self.site(party.at),
+            stream: self.stream(reported.stream),
+            site: self.site(reported.at),
             dtype: region.dtype.name(),
             shape: dims(|dim| dim.size),
             strides: dims(|dim| dim.stride),
             item_bytes: region.item_size,
             address: format!("{:#x}", region.start),
-            extent: match party.access.extent {
+            extent: match reported.access.extent {
                 Extent::Exact => "exact",
                 Extent::Indexed => "indexed",
                 Extent::Pointer => "unknown",
                 Extent::ToEnd => "to_end",
             },
-            annotation: self.name(party.range),
-            graph: party.node.map(|node| self.node(node)),
+            annotation: self.name(reported.range),
+            graph: reported.node.map(|node| self.node(node)),
             is_step: false,
-            launch: party.stream.and(self.glossary.launches.get(&party.op).copied()),
+            launch: reported.stream.and(self.glossary.launches.get(&reported.op).copied()),
         }
     }
 
@@ -169,15 +173,19 @@ impl Describer<'_> {
         }
     }
 
-    fn slip(&self, slip: check::Slip) -> Slip {
-        match slip {
-            check::Slip::WaitsForItself { wait } => Slip::WaitsForItself { wait: self.wait(wait) },
-            check::Slip::WaitReversed { wait } => Slip::WaitReversed { wait: self.wait(wait) },
-            check::Slip::RecordedTooEarly { wait } => {
-                Slip::RecordedTooEarly { wait: self.wait(wait) }
+    fn mistake(&self, mistake: check::SyncMistake) -> SyncMistake {
+        match mistake {
+            check::SyncMistake::WaitsForItself { wait } => {
+                SyncMistake::WaitsForItself { wait: self.wait(wait) }
             }
-            check::Slip::RecordStreamOnOwner { at } => {
-                Slip::RecordStreamOnOwner { call: self.site(at) }
+            check::SyncMistake::WaitReversed { wait } => {
+                SyncMistake::WaitReversed { wait: self.wait(wait) }
+            }
+            check::SyncMistake::RecordedTooEarly { wait } => {
+                SyncMistake::RecordedTooEarly { wait: self.wait(wait) }
+            }
+            check::SyncMistake::RecordStreamOnOwner { at } => {
+                SyncMistake::RecordStreamOnOwner { call: self.site(at) }
             }
         }
     }
@@ -202,37 +210,37 @@ fn name_steps(race: EventRace, finding: &mut Finding) {
     finding.overlap.description = subject.to_owned();
 }
 
-fn doubt(doubt: Doubt) -> &'static str {
-    match doubt {
-        Doubt::Indexed => {
+fn why_unproved(uncertainty: Uncertainty) -> &'static str {
+    match uncertainty {
+        Uncertainty::Indexed => {
             "an indexed operator touches only the parts that its indices choose, and those are on \
              the device, so the two may touch different bytes"
         }
-        Doubt::UntypedKernel => {
+        Uncertainty::UntypedKernel => {
             "a kernel's arguments do not say which bytes it reads or writes; describe the kernel \
              in `--operators FILE` to get a verdict"
         }
-        Doubt::UnseenOrdering => {
+        Uncertainty::UnseenOrdering => {
             "something that npusan cannot see may order the two: a graph captured unseen, another \
              process, or a value that a kernel wrote"
         }
-        Doubt::StillAlive => "the block is still alive, and may yet be recorded or awaited",
-        Doubt::OwnerIdle => {
+        Uncertainty::StillAlive => "the block is still alive, and may yet be recorded or awaited",
+        Uncertainty::OwnerIdle => {
             "watching ended before the block's own stream worked again, and it may yet have waited"
         }
-        Doubt::GraphPool => {
+        Uncertainty::GraphPool => {
             "the memory lies in a private pool, and npusan did not see which graph uses it; start \
              the program with `npusan run` to get a verdict"
         }
-        Doubt::StaticInput => {
+        Uncertainty::StaticInput => {
             "the tensor is old enough to be an input of the graph, whose capture was not seen; \
              start the program with `npusan run` to get a verdict"
         }
-        Doubt::MayBeCaptured => {
+        Uncertainty::MayBeCaptured => {
             "a stream was not synced while npusan watched, so it may have been capturing a graph, \
              and captured work does not run"
         }
-        Doubt::MayBePolled => {
+        Uncertainty::MayBePolled => {
             "the stream downloads a single word, which the host may have polled until it changed"
         }
     }
@@ -248,11 +256,11 @@ fn overlap(facts: &check::Finding) -> Overlap {
         }
         None => format!("{} at {:#x}", counted(span.len, "byte"), span.start),
     };
-    let items = facts.accesses.iter().zip(1..).filter_map(|(party, label)| {
-        let region = &party.access.region;
+    let items = facts.accesses.iter().zip(1..).filter_map(|(reported, label)| {
+        let region = &reported.access.region;
         let first = within(span, region.hull())?.checked_div(region.item_size.into())?;
         let end = first.saturating_add(span.len.div_ceil(region.item_size.into()));
-        let numbered = party.access.extent == Extent::Exact && region.dtype.name().is_some();
+        let numbered = reported.access.extent == Extent::Exact && region.dtype.name().is_some();
         (numbered && is_contiguous(region)).then(|| format!("items {first}..{end} of ({label})"))
     });
     items.for_each(|items| description += &format!(", {items}"));

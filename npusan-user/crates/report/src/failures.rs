@@ -1,10 +1,10 @@
-//! Who caused this error? A device fault surfaces at a later call, far from its cause, so each
+//! The calls that failed, and their likely causes. A device fault surfaces at a later call, far from its cause, so each
 //! failed call is listed with the launches that were not yet known to have finished.
 
 use std::cmp::Reverse;
 
-use npusan_activity::{self as activity, Activity, Kind, NameId, StreamId};
-use npusan_check::{Party, Place};
+use npusan_activity::{self as activity, Activity, Kind, NameId, StreamId, limit};
+use npusan_check::{Place, ReportedAccess};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -12,10 +12,11 @@ use super::describe::{Describer, Glossary};
 use super::finding::Node;
 use super::site::{Frame, Process, Site, Stream};
 
-/// After a fault, every later call may fail too. The first are the ones that tell something.
-const MAX_FAILURES: usize = 16;
-const MAX_SUSPECTS: usize = 20;
-const MAX_PIDS: usize = 256;
+limit!(FAILURES = "failed calls": 16, "distinct failed calls",
+    Detail("Further ones are only counted. After a fault, the first ones tell the most"));
+limit!(SUSPECTS = "suspects of a failed call": 20, "rows of unfinished launches",
+    Detail("The rest are only counted"));
+limit!(PIDS = "processes of a failed call": 256, "PIDs", Detail("Further ones are not listed"));
 
 /// The same error from the same call and line. Its details are those of the first time.
 #[derive(Clone, Debug, Serialize)]
@@ -30,7 +31,7 @@ pub struct Failure {
     pub on: Option<Stream>,
     #[serde(flatten)]
     pub site: Site,
-    /// Those on the call's own stream first, and then the latest first.
+    /// The launches on the call's own stream come first, and then the latest.
     pub pending: Vec<Suspect>,
     /// Launches past the cap on `pending`.
     pub pending_omitted: u64,
@@ -63,7 +64,7 @@ impl Failures {
         &mut self,
         activity: &Activity,
         glossary: &Glossary,
-        pending: impl FnOnce() -> Vec<Party>,
+        pending: impl FnOnce() -> Vec<ReportedAccess>,
     ) -> Option<&Failure> {
         let Kind::Failure { call, code, meaning, stream } = activity.kind else { return None };
         let Activity { time, process, thread, stack, .. } = *activity;
@@ -72,13 +73,13 @@ impl Failures {
         if let Some((_, failure)) = self.seen.iter_mut().find(|(known, _)| *known == key) {
             failure.count += 1;
             if let Err(at) = failure.pids.binary_search(&who.pid)
-                && failure.pids.len() < MAX_PIDS
+                && !PIDS.is_reached(failure.pids.len())
             {
                 failure.pids.insert(at, who.pid);
             }
             return None;
         }
-        if self.seen.len() == MAX_FAILURES {
+        if FAILURES.is_reached(self.seen.len()) {
             self.omitted += 1;
             return None;
         }
@@ -108,32 +109,37 @@ impl Failures {
     }
 }
 
-/// With the number of launches left out.
+/// Returns the suspects, and the number of launches that are left out.
 fn suspects(
-    mut pending: Vec<Party>,
+    mut pending: Vec<ReportedAccess>,
     failed: Option<StreamId>,
     describer: &Describer,
 ) -> (Vec<Suspect>, u64) {
-    let issued = |party: &Party| party.node.and_then(|node| node.replay).unwrap_or(party.at).time;
-    pending.sort_by_key(|party| (party.stream != failed, Reverse((issued(party), party.at.time))));
+    let issued = |reported: &ReportedAccess| {
+        reported.node.and_then(|node| node.replay).unwrap_or(reported.at).time
+    };
+    pending.sort_by_key(|reported| {
+        (reported.stream != failed, Reverse((issued(reported), reported.at.time)))
+    });
     let (mut suspects, mut omitted) = (Vec::<Suspect>::new(), 0);
     let mut positions = FxHashMap::default();
-    for party in &pending {
-        let key = (party.op, party.stream, describer.glossary.catalog.culprit(party.at.stack));
+    for reported in &pending {
+        let key =
+            (reported.op, reported.stream, describer.glossary.catalog.culprit(reported.at.stack));
         if let Some(&position) = positions.get(&key) {
             let suspect: &mut Suspect = &mut suspects[position];
             suspect.count += 1;
-        } else if suspects.len() == MAX_SUSPECTS {
+        } else if SUSPECTS.is_reached(suspects.len()) {
             omitted += 1;
         } else {
             positions.insert(key, suspects.len());
             suspects.push(Suspect {
-                op: describer.operator(party.op),
+                op: describer.operator(reported.op),
                 count: 1,
-                stream: describer.stream(party.stream),
-                site: describer.site(party.at),
-                annotation: describer.name(party.range),
-                graph: party.node.map(|node| describer.node(node)),
+                stream: describer.stream(reported.stream),
+                site: describer.site(reported.at),
+                annotation: describer.name(reported.range),
+                graph: reported.node.map(|node| describer.node(node)),
             });
         }
     }

@@ -24,10 +24,12 @@ pub struct Finding {
     pub overlap: Overlap,
     pub allocations: Vec<Allocation>,
     pub waits: Vec<Wait>,
-    pub slip: Option<Slip>,
+    #[serde(rename = "slip")]
+    pub mistake: Option<SyncMistake>,
     pub why: String,
     /// Why a warning cannot be proved.
-    pub doubt: Option<&'static str>,
+    #[serde(rename = "doubt")]
+    pub uncertainty: Option<&'static str>,
     pub fix: Fix,
     /// The tests that were running when it, or a related conflict, was hit.
     pub tests: Vec<String>,
@@ -151,6 +153,14 @@ pub enum Severity {
 }
 
 impl Severity {
+    /// Gives the name that the JSON report has for it.
+    pub fn level(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        }
+    }
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Error => "finding",
@@ -239,7 +249,7 @@ pub struct Wait {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Slip {
+pub enum SyncMistake {
     WaitsForItself { wait: Wait },
     WaitReversed { wait: Wait },
     RecordedTooEarly { wait: Wait },
@@ -271,4 +281,15 @@ pub enum Action {
     InsertBefore,
     InsertAfter,
     Replace,
+}
+
+impl Action {
+    /// Says where the new line goes, in relation to the old one.
+    pub fn side(self) -> &'static str {
+        match self {
+            Self::InsertBefore => "before",
+            Self::InsertAfter => "after",
+            Self::Replace => "instead of",
+        }
+    }
 }

@@ -4,6 +4,8 @@
 //! add only what they need of their own, such as HTML's escapes.
 
 pub mod analysis;
+mod ascend;
+mod bugs;
 mod coverage;
 mod describe;
 mod doubts;
@@ -14,7 +16,6 @@ mod finding;
 pub mod fixture;
 pub mod html;
 pub mod json;
-mod ledger;
 pub mod outputs;
 pub mod safe;
 mod site;
@@ -22,17 +23,17 @@ pub mod suppressions;
 mod tables;
 pub mod text;
 
+pub use bugs::BugList;
 pub use coverage::{Circumstances, Coverage};
 pub use describe::Glossary;
 pub use doubts::{Doubt, DoubtKind, Doubts, Verdict};
 pub use failures::{Failure, Failures};
 pub use finding::{Finding, Severity, kind_name};
-pub use ledger::Ledger;
 use npusan_observe::units::{self, counted};
 use npusan_observe::{latency, values};
 use serde::Serialize;
 
-/// Raised only when a field changes its meaning or goes. See docs/report.schema.json.
+/// The number is raised only when a field changes its meaning or goes. See docs/report.schema.json.
 pub const SCHEMA: u32 = 1;
 
 #[derive(Clone, Debug, Serialize)]
@@ -48,7 +49,7 @@ pub struct Report {
     /// Failed calls that were past the cap on `failures`.
     pub failures_omitted: u64,
     pub coverage: Coverage,
-    /// Host time, all of it.
+    /// Every figure here is host time.
     pub latency: Vec<latency::Row>,
     pub values: Option<values::Summary>,
 }

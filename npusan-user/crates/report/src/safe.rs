@@ -3,17 +3,17 @@
 
 use std::fmt::Write;
 
-use npusan_activity::{Activity, Blindness, Frame, Kind, Overflow, ProcessInfo, Unwatched};
+use npusan_activity::{Activity, Blindness, Frame, Kind, Overflow, ProcessInfo, Unwatched, limit};
 
-/// Longer text is cut, and ends in `…`.
-const MAX_CHARS: usize = 1000;
+limit!(TEXT = "target's text": 1000, "characters of a name, a path or a source line",
+    Detail("The rest is cut off, and the text ends in `…`"));
 
 /// `text` on one line, with whatever a terminal would obey or hide spelled out as `\u{…}`.
 pub fn text(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len().min(MAX_CHARS));
+    let mut shown = String::with_capacity(text.len().min(TEXT.size));
     for (index, c) in text.chars().enumerate() {
         match c {
-            _ if index == MAX_CHARS => return shown + "…",
+            _ if index == TEXT.size => return shown + "…",
             '\t' => shown.push(' '),
             _ if is_hazard(c) => _ = write!(shown, "{}", c.escape_unicode()),
             _ => shown.push(c),
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn long_text_is_cut() {
-        assert_eq!(text(&"é".repeat(MAX_CHARS)), "é".repeat(MAX_CHARS));
-        assert_eq!(text(&"é".repeat(5000)), "é".repeat(MAX_CHARS) + "…");
+        assert_eq!(text(&"é".repeat(TEXT.size)), "é".repeat(TEXT.size));
+        assert_eq!(text(&"é".repeat(5000)), "é".repeat(TEXT.size) + "…");
     }
 }

@@ -5,7 +5,7 @@ use std::iter::repeat;
 use npusan_observe::units::{bytes, counted, duration, number, runs, times};
 use npusan_observe::{latency, values};
 
-use super::{Coverage, Failure, Finding, kind_name, suppressions};
+use super::{Coverage, Failure, Finding, ascend, kind_name, suppressions};
 
 pub struct Table {
     pub columns: &'static [(&'static str, Align)],
@@ -21,11 +21,21 @@ pub enum Align {
 use Align::{Left, Right};
 
 impl Table {
-    /// The columns that hold anything, with their indices.
     pub fn used_columns(&self) -> Vec<(usize, &'static str, Align)> {
         let is_used = |index: usize| self.rows.iter().any(|row| !row[index].is_empty());
         let columns = self.columns.iter().enumerate().filter(|&(index, _)| is_used(index));
         columns.map(|(index, &(title, align))| (index, title, align)).collect()
+    }
+
+    /// Gives the heading and then the rows, without the columns that are empty throughout.
+    pub fn grid(&self) -> Vec<Vec<(&str, Align)>> {
+        let is_used = |&index: &usize| self.rows.iter().any(|row| !row[index].is_empty());
+        let used: Vec<_> = (0..self.columns.len()).filter(is_used).collect();
+        let heading = used.iter().map(|&index| self.columns[index]).collect();
+        let rows = self.rows.iter().map(|row| {
+            used.iter().map(|&index| (row[index].as_str(), self.columns[index].1)).collect()
+        });
+        if self.rows.is_empty() { Vec::new() } else { [heading].into_iter().chain(rows).collect() }
     }
 }
 
@@ -133,13 +143,13 @@ pub fn latency(rows: &[latency::Row]) -> Table {
     Table { columns, rows: rows.iter().map(row).collect() }
 }
 
-/// Its name, and whatever it is broken down by.
+/// The label is the row's name, followed by whatever the row is broken down by.
 pub fn latency_label(row: &latency::Row) -> String {
     let parts = [
         Some(row.name.clone()),
         row.line.as_ref().map(|line| format!("at {line}")),
         row.pid.map(|pid| format!("pid {pid}")),
-        row.device.map(|device| format!("npu:{device}")),
+        row.device.map(ascend::device_name),
         row.stream.as_ref().map(|stream| format!("stream {stream}")),
         row.annotation.as_ref().map(|range| format!("in \"{range}\"")),
     ];
@@ -150,7 +160,7 @@ pub fn latency_label(row: &latency::Row) -> String {
 pub fn metric_title(metric: &str) -> String {
     let meaning = match metric {
         "launch" => "in the call that launches it",
-        "queue" => "waiting in torch_npu's task queue",
+        "queue" => &format!("waiting in {}", ascend::TASK_QUEUE),
         "sync" => "blocked in a sync",
         "replay" => "in the call that replays a graph",
         "collective" => "in the call that starts a collective",

@@ -337,6 +337,6 @@ fn a_warning_becomes_part_of_a_finding_at_the_same_lines() {
         }
         let report = program.report();
         assert_eq!((report.warnings.len(), report.doubts.len()), (0, 0));
-        assert_eq!((report.findings[0].count, report.findings[0].doubt), (2, None));
+        assert_eq!((report.findings[0].count, report.findings[0].uncertainty), (2, None));
     }
 }

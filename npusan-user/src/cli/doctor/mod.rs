@@ -22,7 +22,8 @@ pub struct Args {
     /// Also check this process: its libraries and their probe sites
     #[arg(long, short, conflicts_with = "library")]
     pid: Option<u32>,
-    /// Only find the probe sites in this libtorch_npu.so, of either architecture (needs no root)
+    /// Only find the probe sites in this libtorch_npu.so or library of CANN's, of either
+    /// architecture (needs no root)
     #[arg(long, value_name = "FILE")]
     library: Option<PathBuf>,
     /// Run planted bugs and their fixes on the NPU, and check what npusan says of them

@@ -16,7 +16,7 @@ use board::{Board, Figures};
 use npusan_activity::{Activity, Sink};
 use npusan_observe::metrics::{Found, Metrics};
 use npusan_report::analysis::Analysis;
-use npusan_report::{Finding, Severity, kind_name};
+use npusan_report::{Finding, kind_name};
 
 use super::live::{self, Capture, Selection};
 use super::outputs::Outputs;
@@ -110,9 +110,5 @@ impl Sink for Agent {
 
 /// Its kind and its severity, as the JSON report spells them.
 fn labels(finding: &Finding) -> (&'static str, &'static str) {
-    let severity = match finding.severity {
-        Severity::Error => "error",
-        Severity::Warning => "warning",
-    };
-    (kind_name(finding.kind), severity)
+    (kind_name(finding.kind), finding.severity.level())
 }

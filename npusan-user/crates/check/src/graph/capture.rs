@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::case::Case;
 use crate::clock::{Cause, Clock, Epoch, Lane, Seq, UnseenWait};
-use crate::finding::{Allocation, Doubt, Node, Place};
+use crate::finding::{Allocation, Node, Place, Uncertainty};
 use crate::frees::{PendingFrees, UnprotectedFree};
 use crate::memory::Freed;
 use crate::order::{Mark, Ordering, Test};
@@ -189,7 +189,7 @@ impl Capture {
                 let case = free.into_case(work.epoch);
                 self.result
                     .unprotected
-                    .push(case.doubted(may_wait.then_some(Doubt::UnseenOrdering)));
+                    .push(case.with_uncertainty(may_wait.then_some(Uncertainty::UnseenOrdering)));
             }
         }
     }

@@ -8,7 +8,8 @@
 use std::rc::Rc;
 
 use npusan_activity::{
-    Access, Extent, GraphId, LaunchKind, Mode, NameId, PoolContents, PoolId, Region, Span, limit,
+    Access, Extent, GraphId, LaunchKind, Mode, NameId, PoolContents, PoolId, Region, Span, SpanMap,
+    limit,
 };
 use rustc_hash::FxHashMap;
 
@@ -16,7 +17,6 @@ use crate::clock::{Epoch, Lane};
 use crate::finding::Place;
 use crate::footprint::{Footprint, Guess};
 use crate::part::{CapturedLaunch, NodeAccess, Nodes, Part, Position};
-use crate::span_map::SpanMap;
 use crate::usage::{OPAQUE_GRAPH, Source};
 
 limit!(GRAPHS = "opaque graphs": 1 << 16, "graphs of a process, and as many pools",

@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 
-use npusan_activity::{Guards, Overflows, Span, StreamId, limit};
+use npusan_activity::{Guards, Overflows, Span, SpanMap, StreamId, limit};
 use rustc_hash::FxHashMap;
 
 use crate::clock::Seq;
 use crate::finding::{Allocation, Place};
 use crate::limits::size;
 use crate::shape::overlap;
-use crate::span_map::SpanMap;
 use crate::usage::PrivateBlock;
 
 limit!(POOL_BLOCKS = "live blocks": 1 << 20, "blocks of a process's pools",

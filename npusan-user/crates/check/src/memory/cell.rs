@@ -91,7 +91,7 @@ impl Cell {
     /// it subsumes and those that are finished.
     pub fn needs_sweep(&self, new: &Footprint) -> bool {
         let Self::Many(index) = self else { return true };
-        let overwrites = new.writes() && new.doubt().is_none() && new.shape.is_dense();
+        let overwrites = new.writes() && new.uncertainty().is_none() && new.shape.is_dense();
         index.len >= index.sweep_at || overwrites && encloses(new.hull, index.extent)
     }
 

@@ -13,7 +13,7 @@ use super::history::History;
 use super::runs::Run;
 use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, Lane, Seq, View};
-use crate::finding::{Allocation, Doubt, FindingKind, Place};
+use crate::finding::{Allocation, FindingKind, Place, Uncertainty};
 use crate::footprint::{Footprint, Guess};
 use crate::frees::{CoveredFrees, PendingFrees, UnprotectedFree};
 use crate::order::Lanes;
@@ -28,7 +28,7 @@ pub struct Freed {
     pub private: PrivateBlock,
     pub guards: Guards,
     /// Why a missing `record_stream` on it could not be proved.
-    pub doubt: Option<Doubt>,
+    pub uncertainty: Option<Uncertainty>,
 }
 
 impl Freed {
@@ -176,7 +176,7 @@ impl Memory {
             origin: block.origin,
             private,
             guards: guards.clone(),
-            doubt: None,
+            uncertainty: None,
         }
     }
 
@@ -214,7 +214,7 @@ impl Memory {
             let user = last.source.stream;
             let mut free =
                 UnprotectedFree::new(last, freed.allocation.clone(), freed.pool(), freed.seq);
-            free.doubt = freed.doubt;
+            free.uncertainty = freed.uncertainty;
             self.frees.drop_earlier(stream, &free, |earlier| covered.judge(earlier, view.own));
             let blame = self.frees.add(stream, free, overflows);
             shadow.retain(span, |old| {
@@ -301,9 +301,10 @@ impl Memory {
     #[inline]
     pub fn use_of_freed(&self, used: &Use) -> Option<Case> {
         let block = self.blocks.returned(used.footprint.start)?.clone();
-        let doubt = (used.footprint.extent == Extent::Pointer).then_some(Doubt::UntypedKernel);
+        let uncertainty =
+            (used.footprint.extent == Extent::Pointer).then_some(Uncertainty::UntypedKernel);
         let case = Case::new(FindingKind::UseAfterFree, used.clone(), Against::Freed(block));
-        Some(case.doubted(doubt))
+        Some(case.with_uncertainty(uncertainty))
     }
 
     /// A pool's blocks outlive their frees for a graph, but not the release of the pool's memory.
@@ -353,7 +354,8 @@ impl Memory {
 }
 
 fn freed_under(used: Use, block: &Allocation, seq: Seq) -> Case {
-    let doubt = used.footprint.doubt().filter(|doubt| *doubt == Doubt::GraphPool);
+    let uncertainty =
+        used.footprint.uncertainty().filter(|uncertainty| *uncertainty == Uncertainty::GraphPool);
     let against = Against::Free { block: block.clone(), at: Epoch { lane: Lane::HOST, seq } };
-    Case::new(FindingKind::UseAfterFree, used, against).doubted(doubt)
+    Case::new(FindingKind::UseAfterFree, used, against).with_uncertainty(uncertainty)
 }

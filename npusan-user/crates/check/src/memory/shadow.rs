@@ -3,13 +3,12 @@
 //! Memory is divided into cells, and a use lies within one. A block is a cell; where no block is
 //! known, uses whose hulls overlap share one. Cells outlive their blocks, and so does history.
 
-use npusan_activity::{Overflows, Span, limit};
+use npusan_activity::{Overflows, Span, SpanMap, limit};
 
 use super::cell::Cell;
 use crate::clock::{Clock, Seq, View};
 use crate::limits::size;
 use crate::shape::{between, encloses, intersection, overlap};
-use crate::span_map::SpanMap;
 use crate::usage::{Conflicts, Use};
 
 limit!(HISTORY = "access history": 1 << 19, "accesses and blocks of a process",

@@ -6,7 +6,7 @@ use npusan_activity::{StreamId, limit};
 
 use super::lanes::Mark;
 use crate::clock::Seq;
-use crate::finding::{Edge, Place, Slip};
+use crate::finding::{Edge, Place, SyncMistake};
 
 limit!(KEPT = "waits kept to explain a finding": 256, "latest waits of a process",
     Detail("Older ones are not shown"));
@@ -69,7 +69,7 @@ impl Waits {
         edges
     }
 
-    pub fn slip(&self, missing: Missing) -> Option<Slip> {
+    pub fn mistake(&self, missing: Missing) -> Option<SyncMistake> {
         self.latest_first(missing).find_map(|wait| {
             let edge = wait.edge;
             let (from, to) = (Some(edge.recorder), edge.waiter);
@@ -77,11 +77,11 @@ impl Waits {
             let aimed_here =
                 to == missing.waiter && (after_work || wait.waited > missing.last_launch);
             if aimed_here && from == to {
-                Some(Slip::WaitsForItself { wait: edge })
+                Some(SyncMistake::WaitsForItself { wait: edge })
             } else if aimed_here && from == missing.recorder && wait.recorded < missing.work {
-                Some(Slip::RecordedTooEarly { wait: edge })
+                Some(SyncMistake::RecordedTooEarly { wait: edge })
             } else if after_work && (from, to) == (missing.waiter, missing.recorder) {
-                Some(Slip::WaitReversed { wait: edge })
+                Some(SyncMistake::WaitReversed { wait: edge })
             } else {
                 None
             }

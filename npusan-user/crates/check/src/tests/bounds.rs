@@ -174,7 +174,7 @@ fn warnings_crowd_out_no_finding() {
     }
     p.write(S, x);
     let checker = with_limits_of(1000, || p.observed());
-    assert_eq!(checker.findings().last().map(|found| found.doubt), Some(None));
+    assert_eq!(checker.findings().last().map(|found| found.uncertainty), Some(None));
     let dropped = checker.coverage().overflows.iter().map(|it| (&*it.limit, it.count));
     assert_eq!(Vec::from_iter(dropped), [("warnings", 100)]);
 }

@@ -5,8 +5,8 @@ use super::program::*;
 const WINDOW: Cut = Cut::Window { unobserved_ns: 1 };
 const CUTS: [Cut; 3] = [Cut::Attach, Cut::Loss(1), WINDOW];
 
-fn counts(checker: &Checker) -> Vec<(Option<Doubt>, u64)> {
-    checker.findings().iter().map(|own| (own.doubt, own.count)).collect()
+fn counts(checker: &Checker) -> Vec<(Option<Uncertainty>, u64)> {
+    checker.findings().iter().map(|own| (own.uncertainty, own.count)).collect()
 }
 
 fn after_seconds(p: &Program, seconds: u64) -> Checker {
@@ -33,7 +33,7 @@ fn a_stream_that_is_never_synced_shows_in_other_ways_that_it_runs() {
             p.record(M, old);
         }
         for checker in [p.ended(false), after_seconds(&p, 40)] {
-            assert!(checker.findings().iter().any(|found| found.doubt.is_none()));
+            assert!(checker.findings().iter().any(|found| found.uncertainty.is_none()));
         }
     }
 }
@@ -50,7 +50,7 @@ fn an_event_from_before_a_cut_may_be_a_flag_or_be_exported() {
         p.write(M, x);
         p.record(M, recorded);
         p.sync_all();
-        p.expect_warning(DataRace, Doubt::UnseenOrdering);
+        p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
     }
 }
 
@@ -77,7 +77,7 @@ fn a_notify_may_be_awaited_since_before_anything_was_seen() {
     let notify = p.event(EventKind::Notify);
     p.record(M, notify);
     p.sync_all();
-    p.expect_warning(DataRace, Doubt::UnseenOrdering);
+    p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_wait_from_before_a_cut_may_still_be_open() {
         p.read(S, x);
         p.write(M, x);
         p.record(M, flag);
-        p.expect_warning(DataRace, Doubt::UnseenOrdering);
+        p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
     }
 }
 
@@ -131,7 +131,7 @@ fn the_host_may_act_before_it_ends_such_a_wait() {
     p.read(S, x);
     p.host(x.write());
     p.record(M, flag);
-    p.expect_warning(DataRace, Doubt::UnseenOrdering);
+    p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
 }
 
 #[test]
@@ -149,9 +149,9 @@ fn a_finding_waits_until_its_streams_are_known_not_to_be_capturing() {
     synced.sync(S);
     assert_eq!(counts(&synced.observed()), [(None, 3)]);
     assert_eq!(counts(&p.ended(true)), [(None, 3)]);
-    assert_eq!(counts(&p.ended(false)), [(Some(Doubt::MayBeCaptured), 3)]);
+    assert_eq!(counts(&p.ended(false)), [(Some(Uncertainty::MayBeCaptured), 3)]);
     assert_eq!(counts(&after_seconds(&p, 7)), []);
-    assert_eq!(counts(&after_seconds(&p, 40)), [(Some(Doubt::MayBeCaptured), 3)]);
+    assert_eq!(counts(&after_seconds(&p, 40)), [(Some(Uncertainty::MayBeCaptured), 3)]);
 
     p.push(Kind::CaptureEnd { stream: S, graph: Some(GraphId(9)) });
     p.write(M, x);

@@ -45,7 +45,7 @@ fn a_host_sync_after_the_free_excuses_nothing() {
 fn a_last_free_with_no_earlier_cover_is_reported() {
     let p = steps(&[true]);
     p.expect(MissingRecordStream);
-    assert_eq!(p.ended(false).findings()[0].doubt, Some(Doubt::OwnerIdle));
+    assert_eq!(p.ended(false).findings()[0].uncertainty, Some(Uncertainty::OwnerIdle));
     let mut joined = p.clone();
     joined.wait_stream(S, M);
     joined.expect_clean();
@@ -54,7 +54,7 @@ fn a_last_free_with_no_earlier_cover_is_reported() {
 #[test]
 fn a_proved_bug_gets_no_warning_for_its_last_hit() {
     let found = steps(&[false; 3]).ended(false).findings().to_vec();
-    assert_eq!(found.iter().map(|it| (it.doubt, it.count)).collect::<Vec<_>>(), [(None, 3)]);
+    assert_eq!(found.iter().map(|it| (it.uncertainty, it.count)).collect::<Vec<_>>(), [(None, 3)]);
 }
 
 #[test]

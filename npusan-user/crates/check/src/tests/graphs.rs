@@ -16,9 +16,9 @@ fn captured_work_runs_only_at_a_replay() {
     p.write(S, x);
     p.expect_clean();
     let replay = p.replay(M, graph);
-    let party = p.expect(DataRace).accesses.remove(1);
-    let named = party.node.unwrap();
-    assert_eq!((party.at.stack, party.stream), (node, Some(M)));
+    let reported = p.expect(DataRace).accesses.remove(1);
+    let named = reported.node.unwrap();
+    assert_eq!((reported.at.stack, reported.stream), (node, Some(M)));
     assert_eq!((named.graph, named.graph_number, named.index), (graph, 1, 1));
     assert_eq!(named.replay.map(|at| at.stack), Some(replay));
 }
@@ -368,6 +368,6 @@ fn an_opaque_graph_may_wait_for_a_signal_given_before_or_after() {
             produce(&mut p);
         }
         p.sync_all();
-        p.expect_warning(DataRace, Doubt::UnseenOrdering);
+        p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
     }
 }

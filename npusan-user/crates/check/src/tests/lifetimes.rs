@@ -242,7 +242,7 @@ fn live_blocks_are_checked_at_the_end_on_request() {
     };
     let mut unrecorded = live(&|_, _| {});
     unrecorded.expect(MissingRecordStream);
-    assert_eq!(unrecorded.ended(false).findings()[0].doubt, Some(Doubt::StillAlive));
+    assert_eq!(unrecorded.ended(false).findings()[0].uncertainty, Some(Uncertainty::StillAlive));
     let mut awaited = unrecorded.clone();
     awaited.wait_stream(M, S);
     awaited.expect_clean();

@@ -228,12 +228,12 @@ fn an_unseen_opener_makes_a_warning() {
         let event = p.event(EventKind::Shared);
         p.wait(S, event);
     });
-    shared.expect_warning(DataRace, Doubt::UnseenOrdering);
+    shared.expect_warning(DataRace, Uncertainty::UnseenOrdering);
     let mut unwritten = two_writes(|p| p.value_wait(S, VALUE, Condition::Equal, 1));
-    unwritten.expect_warning(DataRace, Doubt::UnseenOrdering);
+    unwritten.expect_warning(DataRace, Uncertainty::UnseenOrdering);
     unwritten.sync_all();
     assert_eq!(unwritten.observed().findings().len(), 1, "the sync proves that the wait ended");
-    unwritten.expect_warning(DataRace, Doubt::UnseenOrdering);
+    unwritten.expect_warning(DataRace, Uncertainty::UnseenOrdering);
 }
 
 #[test]
@@ -268,10 +268,11 @@ fn unknown_extents_and_directions_make_warnings() {
         p
     };
     against_a_write(&|x| x.access(Mode::Write, Extent::Indexed))
-        .expect_warning(DataRace, Doubt::Indexed);
+        .expect_warning(DataRace, Uncertainty::Indexed);
     against_a_write(&|x| x.access(Mode::Unknown, Extent::Exact))
-        .expect_warning(DataRace, Doubt::UntypedKernel);
-    against_a_write(&|x| x.slice(12, 13).pointer()).expect_warning(DataRace, Doubt::UntypedKernel);
+        .expect_warning(DataRace, Uncertainty::UntypedKernel);
+    against_a_write(&|x| x.slice(12, 13).pointer())
+        .expect_warning(DataRace, Uncertainty::UntypedKernel);
     against_a_write(&|x| x.access(Mode::Read, Extent::ToEnd)).expect(DataRace);
     against_a_write(&|x| x.slice(8, 9).access(Mode::Read, Extent::ToEnd)).expect_clean();
 }
@@ -306,7 +307,8 @@ fn a_write_hides_only_what_it_covers() {
     p.op(S2, &[x.access(Mode::Write, Extent::Indexed), x.pointer()]);
     p.wait(S, too_early);
     p.read(S, x.slice(1, 2));
-    let proved: Vec<_> = p.findings().into_iter().filter(|found| found.doubt.is_none()).collect();
+    let proved: Vec<_> =
+        p.findings().into_iter().filter(|found| found.uncertainty.is_none()).collect();
     assert_eq!(proved.len(), 1);
     assert_eq!(proved[0].accesses[0].stream, Some(M));
 }

@@ -92,7 +92,7 @@ fn a_weakly_held_output_counts_too_and_a_shared_pool_gives_a_warning() {
         let (mut p, output, weak) = attached(sole_user);
         p.replay(M, OLD);
         p.read(S, if is_weak { weak } else { output });
-        assert_eq!(p.verdicts(), [(DataRace, (!sole_user).then_some(Doubt::GraphPool))]);
+        assert_eq!(p.verdicts(), [(DataRace, (!sole_user).then_some(Uncertainty::GraphPool))]);
     }
 }
 
@@ -120,7 +120,7 @@ fn a_write_to_an_old_tensor_may_be_to_an_old_graphs_input() {
         let input = p.old(COMMON);
         p.write(S, input);
     });
-    assert_eq!(warned, [[(DataRace, Some(Doubt::StaticInput))]; 2]);
+    assert_eq!(warned, [[(DataRace, Some(Uncertainty::StaticInput))]; 2]);
     let quiet = beside(&|p| {
         let (weight, new, host) = (p.old(COMMON), p.allocate(COMMON), p.old(Origin::Pinned));
         p.op(S, &[weight.read(), new.write()]);

@@ -7,7 +7,7 @@ use std::panic::Location;
 pub use npusan_activity::*;
 
 pub use crate::FindingKind::{DataRace, HostBufferRace, MissingRecordStream, UseAfterFree};
-pub use crate::{Checker, Doubt, Finding, FindingKind, Options, Slip};
+pub use crate::{Checker, Finding, FindingKind, Options, SyncMistake, Uncertainty};
 
 pub const M: StreamId = StreamId(0);
 pub const S: StreamId = StreamId(1);
@@ -292,8 +292,8 @@ impl Program {
         self.ended(true).findings().to_vec()
     }
 
-    pub fn verdicts(&self) -> Vec<(FindingKind, Option<Doubt>)> {
-        self.findings().iter().map(|finding| (finding.kind, finding.doubt)).collect()
+    pub fn verdicts(&self) -> Vec<(FindingKind, Option<Uncertainty>)> {
+        self.findings().iter().map(|finding| (finding.kind, finding.uncertainty)).collect()
     }
 
     /// No finding and no warning.
@@ -310,8 +310,8 @@ impl Program {
     }
 
     #[track_caller]
-    pub fn expect_warning(&self, kind: FindingKind, doubt: Doubt) {
-        assert_eq!(self.verdicts(), [(kind, Some(doubt))]);
+    pub fn expect_warning(&self, kind: FindingKind, uncertainty: Uncertainty) {
+        assert_eq!(self.verdicts(), [(kind, Some(uncertainty))]);
     }
 
     /// Clean if `fixed`, and otherwise the one finding.
@@ -329,7 +329,7 @@ pub fn start() -> (Program, Tensor) {
 }
 
 pub fn lines(finding: &Finding) -> Vec<StackId> {
-    finding.accesses.iter().map(|party| party.at.stack).collect()
+    finding.accesses.iter().map(|reported| reported.at.stack).collect()
 }
 
 /// Runs `check` with no limit of the checker above `ceiling`.

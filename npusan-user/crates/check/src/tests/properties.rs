@@ -25,7 +25,10 @@ fn for_programs(features: Features, check: impl Fn(u64, &Generator, &Truth)) {
 fn confirmed(seed: u64, generated: &Generator, truth: &Truth) -> Vec<Finding> {
     let findings = generated.program.findings();
     for finding in &findings {
-        assert!(finding.doubt.is_none() && truth.confirms(finding), "seed {seed}: {finding:#?}");
+        assert!(
+            finding.uncertainty.is_none() && truth.confirms(finding),
+            "seed {seed}: {finding:#?}"
+        );
     }
     assert_eq!(findings.is_empty(), truth.is_clean(), "seed {seed}: {:?}", truth.conflicts);
     findings
@@ -43,7 +46,7 @@ fn every_race_is_reported_or_is_fixed_by_fixing_one_that_is() {
             let reported: Vec<_> =
                 truth.conflicts.iter().filter(|own| is_reported(own, &findings)).collect();
             for conflict in &truth.conflicts {
-                // One party is the same, and the other is the same or a later access.
+                // One access is the same, and the other is the same or a later access.
                 let [a, b] = conflict.vertices;
                 let stands_for = |[x, y]: [usize; 2]| {
                     (y == b && truth.precedes(a, x)) || (y == a && truth.precedes(b, x))
@@ -92,7 +95,7 @@ fn losing_any_stretch_invents_nothing() {
                 let to = rng.usize(from..=program.activities.len().min(from + 12));
                 let cut = Activity { kind: Kind::Cut(Cut::Loss(1)), ..program.activities[from] };
                 program.activities.splice(from..to, [cut]);
-                for finding in program.findings().iter().filter(|own| own.doubt.is_none()) {
+                for finding in program.findings().iter().filter(|own| own.uncertainty.is_none()) {
                     assert!(truth.confirms(finding), "seed {seed}, {from}..{to}: {finding:#?}");
                 }
             }

@@ -32,7 +32,7 @@ fn processes_share_no_memory() {
 }
 
 #[test]
-fn a_party_has_its_thread_and_that_threads_range() {
+fn an_access_has_its_thread_and_that_threads_range() {
     let (mut p, x) = start();
     for name in [NameId(7), NameId(8), NameId(9)] {
         p.push(Kind::RangeBegin { name });
@@ -50,19 +50,19 @@ fn a_party_has_its_thread_and_that_threads_range() {
 }
 
 #[test]
-fn the_slips_of_a_wait_are_recognised() {
-    let slip = |waiter, recorder| {
+fn the_mistakes_of_a_wait_are_recognised() {
+    let mistake = |waiter, recorder| {
         let (mut p, x) = start();
         p.write(M, x);
         let line = p.wait_stream(waiter, recorder);
         p.read(S, x);
         let found = p.expect(DataRace);
         assert_eq!(found.waits.last().map(|edge| edge.waited.stack), Some(line));
-        found.slip
+        found.mistake
     };
-    assert!(matches!(slip(S, S), Some(Slip::WaitsForItself { .. })));
-    assert!(matches!(slip(M, S), Some(Slip::WaitReversed { .. })));
-    assert_eq!(slip(S, S2), None);
+    assert!(matches!(mistake(S, S), Some(SyncMistake::WaitsForItself { .. })));
+    assert!(matches!(mistake(M, S), Some(SyncMistake::WaitReversed { .. })));
+    assert_eq!(mistake(S, S2), None);
 }
 
 #[test]
@@ -73,18 +73,18 @@ fn an_event_recorded_too_early_is_recognised() {
     p.write(M, x);
     p.wait(S, event);
     p.read(S, x);
-    let Some(Slip::RecordedTooEarly { wait }) = p.expect(DataRace).slip else { panic!() };
+    let Some(SyncMistake::RecordedTooEarly { wait }) = p.expect(DataRace).mistake else { panic!() };
     assert_eq!((wait.recorded.stack, wait.recorder, wait.waiter), (record, M, Some(S)));
 }
 
 #[test]
-fn a_wait_made_for_earlier_work_is_no_slip() {
+fn a_wait_made_for_earlier_work_is_no_mistake() {
     let (mut p, x) = start();
     p.wait_stream(S, M);
     p.op(S, &[]);
     p.write(M, x);
     p.read(S, x);
-    assert_eq!(p.expect(DataRace).slip, None);
+    assert_eq!(p.expect(DataRace).mistake, None);
 }
 
 #[test]
@@ -97,8 +97,10 @@ fn record_stream_on_the_owner_is_recognised() {
         p.wait_stream(M, S);
         p.read(M, weight);
         p.free_guarded(weight, &[S]);
-        let slip = p.expect(MissingRecordStream).slip;
-        assert!(matches!(slip, Some(Slip::RecordStreamOnOwner { at }) if at.stack == line));
+        let mistake = p.expect(MissingRecordStream).mistake;
+        assert!(
+            matches!(mistake, Some(SyncMistake::RecordStreamOnOwner { at }) if at.stack == line)
+        );
     }
 }
 
@@ -109,7 +111,7 @@ fn launches_are_pending_until_a_sync_succeeds() {
     let second = p.op(S, &[]);
     let third = p.replay(M, GraphId(99));
     let pending = |p: &Program| -> Vec<_> {
-        p.observed().pending(PROCESS).iter().map(|party| party.at.stack).collect()
+        p.observed().pending(PROCESS).iter().map(|reported| reported.at.stack).collect()
     };
     p.sync_scope(Scope::Context(None), false);
     assert_eq!(pending(&p), [first, second, third]);

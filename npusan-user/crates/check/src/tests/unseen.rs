@@ -77,13 +77,13 @@ fn an_indexed_access_meets_one_to_its_whole_tensor() {
         let (mut p, x) = start();
         p.op(M, &[x.access(mode, Extent::Indexed)]);
         p.op(S, &[x.slice(0, if whole { 16 } else { 15 }).access(other, Extent::Exact)]);
-        assert_eq!(p.verdicts(), [(DataRace, (!whole).then_some(Doubt::Indexed))]);
+        assert_eq!(p.verdicts(), [(DataRace, (!whole).then_some(Uncertainty::Indexed))]);
     }
     // A mask may select nothing at all.
     let (mut p, x) = start();
     p.op(M, &[x.access(Mode::Unknown, Extent::Indexed)]);
     p.read(S, x);
-    p.expect_warning(DataRace, Doubt::Indexed);
+    p.expect_warning(DataRace, Uncertainty::Indexed);
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn held_work_is_judged_by_what_the_host_knew_when_it_was_issued() {
         p.sync_all();
         assert_eq!(
             p.verdicts(),
-            Vec::from_iter((!ordered).then_some((DataRace, Some(Doubt::UnseenOrdering))))
+            Vec::from_iter((!ordered).then_some((DataRace, Some(Uncertainty::UnseenOrdering))))
         );
     }
 }
@@ -127,7 +127,7 @@ fn another_rank_may_order_two_collectives() {
         p.launch(S, LaunchKind::Collective, &[]);
         p.launch(S2, LaunchKind::Collective, &Vec::from_iter((!second_waits).then(|| x.read())));
         second_waits.then(|| p.read(S2, x));
-        assert_eq!(p.verdicts(), [(DataRace, second_waits.then_some(Doubt::UnseenOrdering))]);
+        assert_eq!(p.verdicts(), [(DataRace, second_waits.then_some(Uncertainty::UnseenOrdering))]);
     }
 }
 
@@ -139,7 +139,7 @@ fn the_host_may_poll_a_downloaded_word_and_then_free_it() {
         p.push(Kind::HostDestination(Span { start: flag.address(), len }));
         p.copy(S, x.slice(0, len / 4), flag.slice(0, len / 4));
         p.free(flag);
-        assert_eq!(p.verdicts(), [(UseAfterFree, (len == 8).then_some(Doubt::MayBePolled))]);
+        assert_eq!(p.verdicts(), [(UseAfterFree, (len == 8).then_some(Uncertainty::MayBePolled))]);
     }
 }
 
@@ -169,7 +169,7 @@ fn calling_back(known: bool, waits: bool) -> Program {
 fn a_callback_in_a_graph_runs_between_the_nodes_around_it() {
     calling_back(true, true).expect_clean();
     assert_eq!(calling_back(true, false).expect(DataRace).accesses[0].node.unwrap().index, 2);
-    calling_back(false, true).expect_warning(DataRace, Doubt::UnseenOrdering);
+    calling_back(false, true).expect_warning(DataRace, Uncertainty::UnseenOrdering);
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn nothing(_: &mut Program, _: Tensor, _: Tensor) {}
 #[test]
 fn a_buffer_is_refilled_only_once_its_upload_is_over() {
     let found = refill(nothing, nothing).expect(HostBufferRace);
-    assert!(found.accesses.iter().all(|party| party.access.mode == Mode::Read));
+    assert!(found.accesses.iter().all(|reported| reported.access.mode == Mode::Read));
     refill(nothing, |p, _, _| p.sync(S)).expect(HostBufferRace);
     refill(nothing, |p, _, _| p.sync(M)).expect_clean();
     refill(nothing, |p, _, _| {

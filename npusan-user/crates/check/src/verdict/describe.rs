@@ -4,7 +4,7 @@ use npusan_activity::{ProcessId, Span};
 
 use crate::case::{Against, Case};
 use crate::clock::{Epoch, Lane};
-use crate::finding::{Finding, Place, Slip};
+use crate::finding::{Finding, Place, SyncMistake};
 use crate::memory::Blocks;
 use crate::order::{Lanes, Missing, Waits};
 use crate::shape::intersection;
@@ -38,16 +38,16 @@ pub fn describe(case: &Case, scene: Scene) -> Finding {
     let missing = missing_wait(case, scene.lanes);
     Finding {
         kind: case.kind,
-        doubt: case.doubt,
+        uncertainty: case.uncertainty,
         count: case.hits.unwrap_or(1),
         processes: vec![scene.process],
         time: scene.now.time,
-        accesses: [used].into_iter().chain(case.other()).map(Use::party).collect(),
+        accesses: [used].into_iter().chain(case.other()).map(Use::reported).collect(),
         overlap,
         allocations,
         event_race: case.event_race,
-        slip: record_stream_on_owner(case)
-            .or_else(|| scene.waits.slip(missing.filter(|_| case.event_race.is_none())?)),
+        mistake: record_stream_on_owner(case)
+            .or_else(|| scene.waits.mistake(missing.filter(|_| case.event_race.is_none())?)),
         waits: missing.map_or_else(Vec::new, |missing| scene.waits.around(missing)),
     }
 }
@@ -65,11 +65,11 @@ pub fn add_reuse(finding: &mut Finding, site: Site, used: &Use, reuse: &Use, sce
     let overlap = shared_hull(used, reuse);
     let Some(freed) = scene.blocks.allocation(overlap.start, used.ended) else { return };
     if used.source.site() == site {
-        finding.accesses[0] = used.party();
+        finding.accesses[0] = used.reported();
     } else if finding.allocations.first() != Some(&freed) {
         return;
     }
-    finding.accesses.push(reuse.party());
+    finding.accesses.push(reuse.reported());
     finding.overlap = overlap;
     finding.allocations = vec![freed];
     finding.allocations.extend(scene.blocks.allocation(overlap.start, reuse.ended));
@@ -90,8 +90,8 @@ fn missing_wait(case: &Case, lanes: &Lanes) -> Option<Missing> {
     Some(Missing { recorder, work, waiter, needed: at.seq, last_launch, captured })
 }
 
-fn record_stream_on_owner(case: &Case) -> Option<Slip> {
+fn record_stream_on_owner(case: &Case) -> Option<SyncMistake> {
     let Against::Free { block, .. } = &case.against else { return None };
     let (_, at) = block.record_streams.iter().find(|(stream, _)| *stream == block.owner)?;
-    Some(Slip::RecordStreamOnOwner { at: *at })
+    Some(SyncMistake::RecordStreamOnOwner { at: *at })
 }

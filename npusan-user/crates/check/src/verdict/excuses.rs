@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::case::{Against, Case};
 use crate::clock::{Cause, Clock, Epoch, HiddenOrder, Lane, Seq, UnseenWait, View};
-use crate::finding::Doubt;
+use crate::finding::Uncertainty;
 use crate::order::{CallbackThread, Callbacks, Lanes, Signalled};
 use crate::usage::Use;
 
@@ -66,14 +66,14 @@ impl Excuses {
         self.pollable.advance(download);
     }
 
-    /// Gives the doubt if something unseen could have ordered the case, and otherwise what is still
+    /// Gives a reason if something unseen could have ordered the case, and otherwise what is still
     /// to be seen.
     pub fn weigh(
         &self,
         case: &Case,
         lanes: &Lanes,
         callbacks: &Callbacks,
-    ) -> Result<Questions, Doubt> {
+    ) -> Result<Questions, Uncertainty> {
         let (used, mut questions) = (&case.used, Questions::default());
         let mut could_precede = |work: &Use, later: &HiddenOrder| {
             self.could_precede(work, later, lanes, &mut questions)
@@ -90,7 +90,7 @@ impl Excuses {
             Against::Free { at, .. }
                 if at.lane == Lane::HOST && self.pollable.covers(used.epoch) =>
             {
-                return Err(Doubt::MayBePolled);
+                return Err(Uncertainty::MayBePolled);
             }
             Against::Free { at, .. } => {
                 (could_precede(used, &lanes.peek_hidden_order(at.lane)), at.lane)
@@ -98,7 +98,7 @@ impl Excuses {
             Against::Freed(_) => (false, Lane::HOST),
         };
         if excused {
-            return Err(Doubt::UnseenOrdering);
+            return Err(Uncertainty::UnseenOrdering);
         }
         if !used.is_captured() {
             questions.lanes = unknown_lanes([used.epoch.lane, other_lane], lanes);
@@ -146,13 +146,16 @@ fn unknown_lanes(own: [Lane; 2], lanes: &Lanes) -> Vec<Lane> {
     lanes.all().filter(|&lane| lanes.unknown_until(lane).is_some_and(leads_here)).collect()
 }
 
-fn callback_question(case: &Case, callbacks: &Callbacks) -> Result<Option<(u32, Epoch)>, Doubt> {
+fn callback_question(
+    case: &Case,
+    callbacks: &Callbacks,
+) -> Result<Option<(u32, Epoch)>, Uncertainty> {
     let pairs = [(Some(&case.used), case.other()), (case.other(), Some(&case.used))];
     for (own, other) in pairs {
         let Some(own) = own.filter(|own| own.graph.is_none()) else { continue };
         let thread = own.source.at.thread;
         match callbacks.on_thread(thread) {
-            Some(CallbackThread::Unplaced) => return Err(Doubt::UnseenOrdering),
+            Some(CallbackThread::Unplaced) => return Err(Uncertainty::UnseenOrdering),
             Some(CallbackThread::Blocking(wait))
                 if other.is_some_and(|it| it.hidden_order.follows(wait)) =>
             {

@@ -13,7 +13,7 @@ use npusan_activity::limit;
 
 use crate::case::Case;
 use crate::clock::{Cause, Epoch, Lane, UnseenWait, View};
-use crate::finding::{Doubt, Finding, FindingKind};
+use crate::finding::{Finding, FindingKind, Uncertainty};
 use crate::findings::{Key, Results};
 use crate::limits::size;
 use crate::order::{Callbacks, Lanes, Signalled};
@@ -42,24 +42,25 @@ struct Suspect {
 }
 
 impl Suspect {
-    fn publish(self, doubt: Option<Doubt>, results: &mut Results) {
+    fn publish(self, uncertainty: Option<Uncertainty>, results: &mut Results) {
         // Once one hit is proved, the others need no proof.
-        let doubt = doubt.filter(|_| !results.findings.has(self.key));
+        let uncertainty = uncertainty.filter(|_| !results.findings.has(self.key));
         let (process, hits) = (self.finding.processes[0], Some(self.finding.count));
-        results.add(self.key.with_doubt(doubt), process, hits, || self.finding);
+        results.add(self.key.with_uncertainty(uncertainty), process, hits, || self.finding);
     }
 
     /// What keeps it from being a finding if its questions are never answered.
-    fn standing_doubt(&self, lanes: &Lanes) -> Option<Doubt> {
+    fn remaining_uncertainty(&self, lanes: &Lanes) -> Option<Uncertainty> {
         let Questions { waits, lanes: unknown, callback } = &self.questions;
         // A stream that is given the same conflicting work again and again is taken to be running,
         // rather than to be in a wait of which there is no sign.
         let is_dismissed =
             |(_, wait): &(_, UnseenWait)| wait.cause == Cause::BeforeCut && self.recurs;
         if !unknown.iter().all(|&lane| lanes.is_eager(lane)) {
-            Some(Doubt::MayBeCaptured)
+            Some(Uncertainty::MayBeCaptured)
         } else {
-            (callback.is_some() || !waits.iter().all(is_dismissed)).then_some(Doubt::UnseenOrdering)
+            (callback.is_some() || !waits.iter().all(is_dismissed))
+                .then_some(Uncertainty::UnseenOrdering)
         }
     }
 }
@@ -83,12 +84,14 @@ impl Suspects {
         }
         let other = case.other().map(|other| other.source.site());
         let key = Key::new(case.kind, None, case.used.source.site(), other);
-        let weighed = match case.doubt {
-            Some(Doubt::OwnerIdle) | None if results.findings.has(key) => Ok(Questions::default()),
-            Some(doubt) => Err(doubt),
+        let weighed = match case.uncertainty {
+            Some(Uncertainty::OwnerIdle) | None if results.findings.has(key) => {
+                Ok(Questions::default())
+            }
+            Some(uncertainty) => Err(uncertainty),
             None => excuses.weigh(case, scene.lanes, callbacks),
         };
-        let doubt = match weighed {
+        let uncertainty = match weighed {
             // The host has finished its access, and the callback that made it has not returned.
             Ok(Questions { callback: Some((_, Epoch { lane: Lane::HOST, .. })), .. }) => return,
             Ok(questions) if questions.is_empty() => None,
@@ -96,11 +99,11 @@ impl Suspects {
                 if self.hold(key, questions, case, scene, results.findings.activity()) {
                     return;
                 }
-                Some(Doubt::UnseenOrdering)
+                Some(Uncertainty::UnseenOrdering)
             }
-            Err(doubt) => Some(doubt),
+            Err(uncertainty) => Some(uncertainty),
         };
-        results.add(key.with_doubt(doubt), scene.process, case.hits, || {
+        results.add(key.with_uncertainty(uncertainty), scene.process, case.hits, || {
             describe::describe(case, scene)
         });
     }
@@ -144,7 +147,7 @@ impl Suspects {
         let key = Key::new(FindingKind::MissingRecordStream, None, site, None);
         let waiting = self.0.iter_mut().find(|suspect| suspect.key == key);
         let finding = results.findings.get_mut(key).or(waiting.map(|suspect| &mut suspect.finding));
-        if let Some(finding) = finding.filter(|_| reuse.footprint.doubt().is_none()) {
+        if let Some(finding) = finding.filter(|_| reuse.footprint.uncertainty().is_none()) {
             describe::add_reuse(finding, site, &case.used, reuse, scene);
         }
         true
@@ -159,7 +162,7 @@ impl Suspects {
         };
         for excused in self.0.extract_if(.., |suspect| suspect.questions.waits.iter().any(ends_it))
         {
-            excused.publish(Some(Doubt::UnseenOrdering), results);
+            excused.publish(Some(Uncertainty::UnseenOrdering), results);
         }
         if let Some(event) = signal.awaited_event {
             let is_open = |(_, wait): &(_, UnseenWait)| wait.cause != Cause::Event(event);
@@ -198,29 +201,29 @@ impl Suspects {
         let is_overdue = |suspect: &Suspect| now.saturating_sub(suspect.finding.time) > PATIENCE_NS;
         if self.0.first().is_some_and(is_overdue) {
             let overdue = self.0.extract_if(.., |suspect| is_overdue(suspect)).collect();
-            settle(overdue, |suspect| suspect.standing_doubt(lanes), results);
+            settle(overdue, |suspect| suspect.remaining_uncertainty(lanes), results);
         }
     }
 
     pub fn close(&mut self, ending: Ending, lanes: &Lanes, results: &mut Results) {
-        let doubt = |suspect: &Suspect| match ending {
+        let uncertainty = |suspect: &Suspect| match ending {
             Ending::Exit => None,
-            Ending::Pause => suspect.standing_doubt(lanes),
-            Ending::Loss => Some(Doubt::UnseenOrdering),
+            Ending::Pause => suspect.remaining_uncertainty(lanes),
+            Ending::Loss => Some(Uncertainty::UnseenOrdering),
         };
-        settle(std::mem::take(&mut self.0), doubt, results);
+        settle(std::mem::take(&mut self.0), uncertainty, results);
     }
 }
 
 /// Findings go first, so that a bug with one proved hit gets no warning as well.
 fn settle(
     mut suspects: Vec<Suspect>,
-    doubt: impl Fn(&Suspect) -> Option<Doubt>,
+    uncertainty: impl Fn(&Suspect) -> Option<Uncertainty>,
     results: &mut Results,
 ) {
-    suspects.sort_by_key(|suspect| doubt(suspect).is_some());
+    suspects.sort_by_key(|suspect| uncertainty(suspect).is_some());
     for suspect in suspects {
-        let doubt = doubt(&suspect);
-        suspect.publish(doubt, results);
+        let uncertainty = uncertainty(&suspect);
+        suspect.publish(uncertainty, results);
     }
 }

@@ -23,7 +23,7 @@ use watched::Watched;
 pub use crate::Verdict;
 use crate::suppressions::Suppressions;
 use crate::{
-    Circumstances, Coverage, DoubtKind, Doubts, Failures, Glossary, Ledger, Report, Severity, safe,
+    BugList, Circumstances, Coverage, DoubtKind, Doubts, Failures, Glossary, Report, Severity, safe,
 };
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ pub struct Analysis {
     needs: Needs,
     glossary: Glossary,
     checker: Checker,
-    ledger: Ledger,
+    bugs: BugList,
     doubts: Doubts,
     failures: Failures,
     latency: Latency,
@@ -69,7 +69,7 @@ impl Analysis {
             needs,
             glossary: Glossary::default(),
             checker: Checker::new(check::Options { check_live }),
-            ledger: Ledger::new(suppressions),
+            bugs: BugList::new(suppressions),
             doubts: Doubts::new(allowed),
             failures: Failures::default(),
             latency: Latency::new(&latency_by),
@@ -116,17 +116,17 @@ impl Analysis {
         };
         let mut coverage = Coverage::new(self.checker.coverage(), around, catalog);
         let blindspots = self.checker.coverage().blindspots();
-        let doubts = self.doubts.list(self.ledger.count(Severity::Warning), &blindspots, &coverage);
+        let doubts = self.doubts.list(self.bugs.count(Severity::Warning), &blindspots, &coverage);
         let standing = doubts.iter().filter(|doubt| !doubt.allowed);
         coverage.incomplete = standing.flat_map(|doubt| doubt.briefs.clone()).collect();
         Report {
             schema: crate::SCHEMA,
             version: env!("CARGO_PKG_VERSION"),
-            verdict: Verdict::of(self.ledger.count(Severity::Error), &doubts),
+            verdict: Verdict::of(self.bugs.count(Severity::Error), &doubts),
             doubts,
-            findings: self.ledger.list(Severity::Error, facts, &self.glossary),
-            warnings: self.ledger.list(Severity::Warning, facts, &self.glossary),
-            suppressions: self.ledger.outcomes(facts),
+            findings: self.bugs.list(Severity::Error, facts, &self.glossary),
+            warnings: self.bugs.list(Severity::Warning, facts, &self.glossary),
+            suppressions: self.bugs.outcomes(facts),
             failures: self.failures.list(),
             failures_omitted: self.failures.omitted(),
             coverage,
@@ -150,7 +150,7 @@ impl Analysis {
     fn observe(&mut self, activity: &Activity) {
         self.glossary.catalog.observe(activity);
         self.watched.observe(activity);
-        self.ledger.observe(activity);
+        self.bugs.observe(activity);
         self.doubts.observe(&activity.kind);
         // With no check asked for, the checker still keeps the count of what went unseen.
         if self.needs.checks
@@ -170,8 +170,8 @@ impl Analysis {
         if let Some(values) = &mut self.values {
             values.observe(activity, catalog);
         }
-        if self.ledger.is_behind(self.checker.findings()) {
-            for finding in self.ledger.catch_up(&mut self.checker, &self.glossary) {
+        if self.bugs.is_behind(self.checker.findings()) {
+            for finding in self.bugs.catch_up(&mut self.checker, &self.glossary) {
                 self.files.finding(&finding, activity.process);
                 self.console.finding(&finding);
             }
@@ -210,8 +210,8 @@ impl Sink for Analysis {
             seen: if self.needs.checks { coverage.launches } else { self.timings },
             checked: coverage.checked,
             lost_records: coverage.lost_records,
-            findings: self.ledger.count(Severity::Error),
-            warnings: self.ledger.count(Severity::Warning),
+            findings: self.bugs.count(Severity::Error),
+            warnings: self.bugs.count(Severity::Warning),
         });
         // As any filter does when its pipe closes, stop once nobody is left to tell.
         let unheard = self.console.is_closed() || self.files.lost_a_reader();

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use npusan_observe::units::{counted, runs};
 
 use super::Story;
-use crate::finding::{Access, Allocation, Finding, Slip};
+use crate::ascend;
+use crate::finding::{Access, Allocation, Finding, SyncMistake};
 use crate::site::Site;
 
 pub struct Excerpt<'a> {
@@ -31,10 +32,10 @@ pub fn excerpts(finding: &Finding) -> Vec<Excerpt<'_>> {
     }
     if !is_race {
         for (index, block) in finding.allocations.iter().enumerate() {
-            lifetime(block, index > 0, finding.slip.as_ref(), &mut shown);
+            lifetime(block, index > 0, finding.mistake.as_ref(), &mut shown);
         }
     }
-    shown.extend(finding.slip.iter().flat_map(slip));
+    shown.extend(finding.mistake.iter().flat_map(mistake));
     // Clocks of different threads may disagree with program order, which (1) and (2) must keep.
     if finding.accesses.is_sorted_by_key(|access| access.issued().time_ns) {
         shown.sort_by_key(|excerpt| excerpt.site.time_ns);
@@ -83,7 +84,7 @@ fn operand(access: &Access) -> String {
 fn lifetime<'a>(
     block: &'a Allocation,
     is_reuse: bool,
-    slip: Option<&Slip>,
+    mistake: Option<&SyncMistake>,
     shown: &mut Vec<Excerpt<'a>>,
 ) {
     if let Some(site) = &block.allocated {
@@ -95,10 +96,10 @@ fn lifetime<'a>(
         return;
     }
     for call in &block.record_streams {
-        let is_the_slip = matches!(slip, Some(Slip::RecordStreamOnOwner { .. }))
+        let is_the_mistake = matches!(mistake, Some(SyncMistake::RecordStreamOnOwner { .. }))
             && call.recorded.is_some()
             && call.recorded == block.owner;
-        if !is_the_slip {
+        if !is_the_mistake {
             let stream = call.recorded.as_ref().map_or("another stream", |stream| &stream.name);
             shown.push(background(&call.site, format!("record_stream names {stream}")));
         }
@@ -106,26 +107,26 @@ fn lifetime<'a>(
     shown.extend(block.freed.as_ref().map(|site| primary(site, "freed here".to_owned())));
 }
 
-fn slip(slip: &Slip) -> Vec<Excerpt<'_>> {
-    let (site, label) = match slip {
-        Slip::WaitsForItself { wait } => {
+fn mistake(mistake: &SyncMistake) -> Vec<Excerpt<'_>> {
+    let (site, label) = match mistake {
+        SyncMistake::WaitsForItself { wait } => {
             (&wait.waited, format!("{} waits for itself", wait.waiter))
         }
-        Slip::WaitReversed { wait } => {
+        SyncMistake::WaitReversed { wait } => {
             let label = format!("{} waits for {}: the wrong way round", wait.waiter, wait.recorder);
             (&wait.waited, label)
         }
-        Slip::RecordedTooEarly { wait } if wait.recorded.frame() == wait.waited.frame() => {
+        SyncMistake::RecordedTooEarly { wait } if wait.recorded.frame() == wait.waited.frame() => {
             let label =
                 format!("{} waits for {} too early, before (1)", wait.waiter, wait.recorder);
             (&wait.waited, label)
         }
-        Slip::RecordedTooEarly { wait } => {
+        SyncMistake::RecordedTooEarly { wait } => {
             let recorded = format!("the event is recorded on {} before (1)", wait.recorder);
             let waited = format!("{} waits for that event, which does not cover (1)", wait.waiter);
             return vec![background(&wait.recorded, recorded), background(&wait.waited, waited)];
         }
-        Slip::RecordStreamOnOwner { call } => {
+        SyncMistake::RecordStreamOnOwner { call } => {
             (call, "record_stream names the stream that already owns the block".to_owned())
         }
     };
@@ -135,7 +136,7 @@ fn slip(slip: &Slip) -> Vec<Excerpt<'_>> {
 /// The notes under the excerpts, each as a heading and its text.
 pub fn notes(finding: &Finding) -> Vec<(&'static str, String)> {
     let mut notes = vec![("why", finding.why.clone())];
-    notes.extend(finding.doubt.map(|doubt| ("unproved", doubt.to_owned())));
+    notes.extend(finding.uncertainty.map(|why| ("unproved", why.to_owned())));
     notes.push(("memory", finding.overlap.description.clone()));
     if matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_))) {
         let allocated = super::block(finding).and_then(|block| block.allocated.as_ref()?.frame());
@@ -168,7 +169,10 @@ fn streams(finding: &Finding) -> Option<String> {
     streams.sort_by_key(|stream| (stream.name.len(), &stream.name));
     streams.dedup();
     let named = streams.iter().filter_map(|stream| {
-        let device = stream.device.map(|device| format!(" on npu:{device}")).unwrap_or_default();
+        let device = stream
+            .device
+            .map(|device| format!(" on {}", ascend::device_name(device)))
+            .unwrap_or_default();
         Some(format!("{stream} is {}{device}", stream.handle.as_ref()?))
     });
     Some(named.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())

@@ -6,11 +6,12 @@
 use super::python::{self, call, statement};
 use super::variables::{self, TensorName, line};
 use super::{Story, block, freed, streams};
-use crate::finding::{Access, Action, Edit, Finding, Fix, Slip, Wait, WaitPlace};
+use crate::ascend::{self, Api};
+use crate::finding::{Access, Action, Edit, Finding, Fix, SyncMistake, Wait, WaitPlace};
 use crate::site::{Frame, Site, Stream};
 
 pub fn suggest(story: Story, finding: &Finding) -> Fix {
-    let mut advisor = Advisor { finding, native: is_native(finding), legend: Vec::new() };
+    let mut advisor = Advisor { finding, api: api(finding), legend: Vec::new() };
     match story {
         Story::Race(first, second) | Story::Reuse(first, second) => advisor.order(first, second),
         Story::Unrecorded(access) => advisor.record(access),
@@ -24,10 +25,7 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
         Story::Overtakes(_, first, _) if first.graph.is_some() => {
             let message = "wait for the last replay before the next one is issued".to_owned();
             let stream = advisor.own_stream(first);
-            let code = match advisor.native {
-                true => format!("aclrtSynchronizeStream({stream});"),
-                false => format!("{stream}.synchronize()"),
-            };
+            let code = advisor.api.synchronize_stream(&stream);
             advisor.edit(message, Action::InsertBefore, code, first.issued().frame())
         }
         Story::Overtakes(_, first, second) => {
@@ -58,13 +56,14 @@ fn in_native_code(finding: &Finding) -> Option<String> {
     Some(format!("the tensor is freed by C++ code, so the fix belongs in {function} of {library}"))
 }
 
-/// Whether the program calls CANN itself. Autograd's stacks are native too, but its blocks come
-/// from a pool.
-fn is_native(finding: &Finding) -> bool {
+/// Tells whether the program calls the runtime itself. Autograd's stacks are native too, but its
+/// blocks come from a pool.
+fn api(finding: &Finding) -> Api {
     let mut frames = finding.accesses.iter().flat_map(|access| &access.site.stack).peekable();
-    frames.peek().is_some()
+    let is_native = frames.peek().is_some()
         && frames.all(|frame| frame.native && !frame.file_name().starts_with("libtorch"))
-        && finding.allocations.iter().all(|block| block.owner.is_none())
+        && finding.allocations.iter().all(|block| block.owner.is_none());
+    if is_native { Api::Runtime } else { Api::Framework }
 }
 
 /// Whether the statement only records an event, and so can be moved.
@@ -86,7 +85,7 @@ fn words(message: String) -> Fix {
 
 struct Advisor<'a> {
     finding: &'a Finding,
-    native: bool,
+    api: Api,
     /// A clause for each placeholder that has been used.
     legend: Vec<String>,
 }
@@ -97,7 +96,7 @@ impl<'a> Advisor<'a> {
         if self.finding.wait_place == WaitPlace::AfterFirst {
             return self.wait_after(first, second);
         }
-        if first.is_collective() && !self.native {
+        if first.is_collective() && self.api == Api::Framework {
             return self.wait_for_collective("wait for the collective before (2)", site);
         }
         if second.stream.is_host() {
@@ -111,21 +110,16 @@ impl<'a> Advisor<'a> {
                 "while capturing, make (2)'s stream wait for (1)'s before (2)".to_owned(),
             );
         }
-        if let Some(fix) = self.mend_slip(first) {
+        if let Some(fix) = self.mend_mistake(first) {
             return fix;
         }
         let awaited = self.stream_elsewhere(first, site);
         // A collective waits for the stream that is current where it is called.
-        let (waiter, code_for_waiter) = match second.is_collective() && !self.native {
-            true => ("the current stream", "torch.npu.current_stream()".to_owned()),
+        let (waiter, code_for_waiter) = match second.is_collective() && self.api == Api::Framework {
+            true => ("the current stream", ascend::current_stream(None)),
             false => (second.stream.name.as_str(), self.own_stream(second)),
         };
-        let code = match self.native {
-            true => format!(
-                "aclrtRecordEvent(event, {awaited}); aclrtStreamWaitEvent({code_for_waiter}, event);"
-            ),
-            false => format!("{code_for_waiter}.wait_stream({awaited})"),
-        };
+        let code = self.api.wait_stream(&code_for_waiter, &awaited);
         let message = format!("make {waiter} wait for {} before (2)", first.stream);
         self.edit(message, Action::InsertBefore, code, site.frame())
     }
@@ -150,18 +144,18 @@ impl<'a> Advisor<'a> {
     }
 
     /// Corrects the program's own wait, if that comes after all the work that it has to cover.
-    fn mend_slip(&mut self, first: &Access) -> Option<Fix> {
+    fn mend_mistake(&mut self, first: &Access) -> Option<Fix> {
         let last = self.last_to_cover()?.issued();
         let in_time = |wait: &Wait| wait.waited.time_ns > last.time_ns;
-        match self.finding.slip.as_ref()? {
-            Slip::WaitsForItself { wait } if in_time(wait) => {
+        match self.finding.mistake.as_ref()? {
+            SyncMistake::WaitsForItself { wait } if in_time(wait) => {
                 let site = &wait.waited;
                 let (waiter, _) = call(line(site, site), "wait_stream")?;
                 let code = format!("{waiter}.wait_stream({})", self.stream_elsewhere(first, site));
                 let message = format!("wait for {} instead", first.stream);
                 Some(self.edit(message, Action::Replace, code, site.frame()))
             }
-            Slip::RecordedTooEarly { wait } if in_time(wait) => {
+            SyncMistake::RecordedTooEarly { wait } if in_time(wait) => {
                 let code = Some(line(&wait.recorded, last)).filter(|code| is_record(code))?;
                 // With no stream named, `record()` takes the current one.
                 let takes_current = code.ends_with(".record()") || code.contains("current_stream(");
@@ -192,7 +186,7 @@ impl<'a> Advisor<'a> {
 
     fn record(&mut self, access: &Access) -> Fix {
         let (user, site) = (&access.stream, access.issued());
-        if let Some(Slip::RecordStreamOnOwner { call: wrong }) = &self.finding.slip
+        if let Some(SyncMistake::RecordStreamOnOwner { call: wrong }) = &self.finding.mistake
             && let Some((tensor, _)) = call(line(wrong, wrong), "record_stream")
         {
             // The stream may have a name only by the time that it is used.
@@ -211,8 +205,8 @@ impl<'a> Advisor<'a> {
             );
         }
         // An owner that waits for itself was meant to wait for this use, which would be enough.
-        if matches!(self.finding.slip, Some(Slip::WaitsForItself { .. }))
-            && let Some(fix) = self.mend_slip(access)
+        if matches!(self.finding.mistake, Some(SyncMistake::WaitsForItself { .. }))
+            && let Some(fix) = self.mend_mistake(access)
         {
             return fix;
         }
@@ -238,18 +232,12 @@ impl<'a> Advisor<'a> {
 
     fn synchronize(&mut self, message: String, access: &Access, site: &Site) -> Fix {
         let stream = self.stream_elsewhere(access, site);
-        let code = match self.native {
-            true => format!("aclrtSynchronizeStream({stream});"),
-            false => format!("{stream}.synchronize()"),
-        };
+        let code = self.api.synchronize_stream(&stream);
         self.edit(message, Action::InsertBefore, code, site.frame())
     }
 
     fn guard_upload(&mut self, upload: &'a Access) -> Fix {
-        let wait = match self.native {
-            true => "aclrtSynchronizeEvent(uploaded)",
-            false => "uploaded.synchronize()",
-        };
+        let wait = self.api.synchronize_event("uploaded");
         let message = format!(
             "record an event after the step's last upload, and call `{wait}` before changing any \
              buffer that it uploaded"
@@ -264,10 +252,7 @@ impl<'a> Advisor<'a> {
             true => self.own_stream(last),
             false => self.placeholder(upload),
         };
-        let code = match self.native {
-            true => format!("aclrtRecordEvent(uploaded, {stream});"),
-            false => format!("uploaded = {stream}.record_event()"),
-        };
+        let code = self.api.record_event("uploaded", &stream);
         self.edit(message, Action::InsertAfter, code, frame)
     }
 
@@ -279,10 +264,7 @@ impl<'a> Advisor<'a> {
         }
         // Each device has a current stream of its own.
         let mut devices = self.finding.accesses.iter().filter_map(|other| other.stream.device);
-        match access.stream.device.filter(|&own| devices.any(|device| device != own)) {
-            Some(device) => format!("torch.npu.current_stream({device})"),
-            None => "torch.npu.current_stream()".to_owned(),
-        }
+        ascend::current_stream(access.stream.device.filter(|&own| devices.any(|it| it != own)))
     }
 
     /// The stream of `access`, as code for a line at which another stream may be current.

@@ -11,7 +11,7 @@ pub use excerpts::{Excerpt, excerpts, label, notes};
 use npusan_check::{EventRace, FindingKind};
 pub use pytest::running_test;
 
-use super::finding::{Access, Allocation, Finding, Slip};
+use super::finding::{Access, Allocation, Finding, SyncMistake};
 use super::site::Site;
 
 pub fn fill_in(finding: &mut Finding) {
@@ -169,8 +169,8 @@ fn why(story: Story, finding: &Finding) -> String {
             format!("{}. {harm}", unordered(first, second, finding))
         }
     };
-    match &finding.slip {
-        Some(slip) => format!("{cause}. {}", lesson(slip)),
+    match &finding.mistake {
+        Some(mistake) => format!("{cause}. {}", lesson(mistake)),
         None => cause,
     }
 }
@@ -203,9 +203,9 @@ fn unordered(first: &Access, second: &Access, finding: &Finding) -> String {
     why
 }
 
-fn lesson(slip: &Slip) -> String {
-    match slip {
-        Slip::WaitsForItself { wait } => {
+fn lesson(mistake: &SyncMistake) -> String {
+    match mistake {
+        SyncMistake::WaitsForItself { wait } => {
             let source = wait.waited.frame().and_then(|frame| frame.source.as_deref());
             let trap = match source {
                 Some(line) if line.contains("current_stream(") => {
@@ -215,14 +215,14 @@ fn lesson(slip: &Slip) -> String {
             };
             format!("A stream that waits for itself orders nothing{trap}")
         }
-        Slip::WaitReversed { wait } => format!(
+        SyncMistake::WaitReversed { wait } => format!(
             "The wait is the wrong way round: it holds back {}, not {}",
             wait.waiter, wait.recorder
         ),
-        Slip::RecordedTooEarly { .. } => {
+        SyncMistake::RecordedTooEarly { .. } => {
             "A wait covers only the work issued before its event was recorded".to_owned()
         }
-        Slip::RecordStreamOnOwner { .. } => {
+        SyncMistake::RecordStreamOnOwner { .. } => {
             "record_stream must name the stream that uses the tensor, not the one that owns it"
                 .to_owned()
         }

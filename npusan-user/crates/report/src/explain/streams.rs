@@ -6,10 +6,11 @@
 use npusan_activity::LaunchKind;
 
 use super::python::statement;
+use crate::ascend;
 use crate::finding::Access;
 use crate::site::Frame;
 
-/// Whether `torch.npu.current_stream()` is the access's stream, at the line that issued it.
+/// Whether the current stream is the access's stream, at the line that issued it.
 pub fn is_current(access: &Access) -> bool {
     let site = access.issued();
     let Some(frame) = site.frame().filter(|frame| !frame.native) else { return false };
@@ -28,25 +29,23 @@ pub fn is_current(access: &Access) -> bool {
 }
 
 fn is_pytorchs_copy(line: &str) -> bool {
-    const METHODS: [&str; 7] =
-        [".copy_(", ".to(", ".cpu(", ".npu(", ".clone(", ".zero_(", ".contiguous("];
+    const METHODS: [&str; 6] = [".copy_(", ".to(", ".cpu(", ".clone(", ".zero_(", ".contiguous("];
     METHODS.iter().any(|method| line.contains(method))
+        || line.contains(&format!(".{}(", ascend::TO_DEVICE))
 }
 
 /// Whether a library's frame is known to leave the current stream alone. Those of FSDP, of
 /// Inductor and of graph trees do not.
 fn keeps_stream(frame: &Frame) -> bool {
-    const PATHS: [&str; 9] = [
+    const PATHS: [&str; 6] = [
         "torch/_ops.py",
         "torch/_tensor.py",
         "torch/functional.py",
         "torch/nn/functional.py",
         "torch/nn/modules/",
         "torch/utils/_",
-        "torch_npu/contrib/transfer_to_npu.py",
-        "torch_npu/npu/graphs.py",
-        "torch_npu/utils/",
     ];
     let in_pytorch = frame.installed_path().filter(|path| path.starts_with("torch"));
-    in_pytorch.is_none_or(|path| PATHS.iter().any(|known| path.starts_with(known)))
+    let mut keeping = PATHS.iter().chain(&ascend::STREAM_KEEPING_PATHS);
+    in_pytorch.is_none_or(|path| keeping.any(|known| path.starts_with(known)))
 }

@@ -4,19 +4,20 @@
 //! statement of a known form, in the function that is to be fixed and under the same callers.
 
 use super::python::{self, assignment, call, is_name, mentions, statement};
-use crate::finding::{Access, Allocation, Finding, Slip};
+use crate::ascend;
+use crate::finding::{Access, Allocation, Finding, SyncMistake};
 use crate::site::{Site, Stream};
 
 /// What the code around `at` calls `stream`.
 pub fn stream<'a>(finding: &'a Finding, stream: &Stream, at: &Site) -> Option<&'a str> {
-    let slipped = finding.slip.iter().filter_map(|slip| match slip {
-        Slip::WaitsForItself { wait }
-        | Slip::WaitReversed { wait }
-        | Slip::RecordedTooEarly { wait } => Some(wait),
-        Slip::RecordStreamOnOwner { .. } => None,
+    let mistaken = finding.mistake.iter().filter_map(|mistake| match mistake {
+        SyncMistake::WaitsForItself { wait }
+        | SyncMistake::WaitReversed { wait }
+        | SyncMistake::RecordedTooEarly { wait } => Some(wait),
+        SyncMistake::RecordStreamOnOwner { .. } => None,
     });
     let mut names: Vec<(&str, &Stream)> = Vec::new();
-    for wait in finding.waits.iter().chain(slipped) {
+    for wait in finding.waits.iter().chain(mistaken) {
         let (waited, recorded) = (line_above(&wait.waited, at), line_above(&wait.recorded, at));
         if let Some((waiter, recorder)) = call(waited, "wait_stream") {
             names.extend([(waiter, &wait.waiter), (recorder, &wait.recorder)]);
@@ -38,7 +39,7 @@ pub fn stream<'a>(finding: &'a Finding, stream: &Stream, at: &Site) -> Option<&'
 
 /// The `side` of a line that passes `side.npu_stream` to the runtime.
 fn stream_argument<'a>(access: &'a Access, at: &Site) -> Option<(&'a str, &'a Stream)> {
-    let name = python::sole_owner_of(line_above(&access.site, at), "npu_stream")?;
+    let name = python::sole_owner_of(line_above(&access.site, at), ascend::HANDLE_ATTRIBUTE)?;
     (access.graph.is_none() && !access.is_collective()).then_some((name, &access.stream))
 }
 

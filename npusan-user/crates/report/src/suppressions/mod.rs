@@ -22,10 +22,10 @@ pub struct Suppressions {
 /// What one rule suppressed.
 #[derive(Clone, Debug, Serialize)]
 pub struct Outcome {
-    /// `path:line`
+    /// The rule's place, as `path:line`.
     pub rule: String,
     pub reason: String,
-    /// Warnings included.
+    /// This count includes warnings.
     pub findings: u64,
     /// How often those were hit.
     pub count: u64,
@@ -42,7 +42,10 @@ struct Rule {
     source: Globs,
 }
 
-/// Matches what any of its patterns does. A key that is left out has none, and matches all.
+/// A text matches if any of the patterns does. A key that is left out has none, and matches all.
+///
+/// `globset` cannot replace the `glob` crate here. It reads `{a,b}` as a choice, while released files
+/// have plain braces in `source`, and its `?` and its folding of case go by bytes.
 struct Globs(Vec<Pattern>);
 
 impl Suppressions {
@@ -64,7 +67,7 @@ impl Suppressions {
         })
     }
 
-    /// One for each rule, with nothing counted yet.
+    /// Gives an outcome for each rule, with nothing counted yet.
     pub fn outcomes(&self) -> Vec<Outcome> {
         let unused = |rule: &Rule| Outcome {
             rule: rule.place.clone(),

@@ -3,7 +3,7 @@
 use npusan_activity::limit;
 use npusan_observe::units::{counted, shortened};
 
-use super::{BLUE, BOLD, CYAN, DIM, GREEN, Page, RED, Style, YELLOW, no_trailer};
+use super::page::{BLUE, BOLD, CYAN, DIM, GREEN, Page, RED, Style, YELLOW};
 use crate::explain::{self, Excerpt};
 use crate::finding::{Action, Fix};
 use crate::site::Frame;
@@ -16,59 +16,57 @@ limit!(CALLERS = "shown callers": 4, "lines of callers under one excerpt on the 
 
 pub fn finding(finding: &Finding, color: bool) -> String {
     let excerpts = explain::excerpts(finding);
-    let (level, accent) = match finding.severity {
-        Severity::Error => ("error", RED),
-        Severity::Warning => ("warning", YELLOW),
-    };
+    let level = finding.severity.level();
+    let accent = if finding.severity == Severity::Error { RED } else { YELLOW };
     let fixed = finding.fix.edit.iter().filter_map(|edit| edit.at.as_ref());
     let frames = excerpts.iter().filter_map(|excerpt| excerpt.site.frame()).chain(fixed);
-    let mut sheet = Sheet::new(color, accent, frames);
-    sheet.headline(&format!("{level}[{}]", kind_name(finding.kind)), &finding.headline);
+    let mut diagnostic = Diagnostic::new(color, accent, frames);
+    diagnostic.headline(&format!("{level}[{}]", kind_name(finding.kind)), &finding.headline);
     for excerpt in &excerpts {
-        sheet.excerpt(excerpt);
+        diagnostic.excerpt(excerpt);
     }
     for (heading, note) in explain::notes(finding) {
-        sheet.note(heading, &note);
+        diagnostic.note(heading, &note);
     }
     for other in finding.conflicts().skip(1) {
-        sheet.note("same fix", &format!("{}: {}", kind_name(other.kind), other.brief()));
+        diagnostic.note("same fix", &format!("{}: {}", kind_name(other.kind), other.brief()));
     }
-    sheet.fix(&finding.fix);
-    sheet.page.text + "\n"
+    diagnostic.fix(&finding.fix);
+    diagnostic.page.into_text() + "\n"
 }
 
 /// The fix of a finding that was printed before its related conflicts changed that fix.
 pub fn revised_fix(finding: &Finding, color: bool) -> String {
     let fixed = finding.fix.edit.iter().filter_map(|edit| edit.at.as_ref());
-    let mut sheet = Sheet::new(color, CYAN, fixed);
+    let mut diagnostic = Diagnostic::new(color, CYAN, fixed);
     let (noun, id) = (finding.severity.noun(), finding.id);
     let message = format!("to cure all the conflicts of {noun} {id}, {}", finding.fix.message);
-    sheet.fix(&Fix { message, ..finding.fix.clone() });
-    sheet.page.text
+    diagnostic.fix(&Fix { message, ..finding.fix.clone() });
+    diagnostic.page.into_text()
 }
 
 pub fn failure(failure: &Failure, color: bool) -> String {
-    let mut sheet = Sheet::new(color, YELLOW, failure.site.frame().into_iter());
-    sheet.headline("failed call", &failure.headline());
+    let mut diagnostic = Diagnostic::new(color, YELLOW, failure.site.frame().into_iter());
+    diagnostic.headline("failed call", &failure.headline());
     let label = "the error surfaced here".to_owned();
-    sheet.excerpt(&Excerpt { site: &failure.site, label, primary: true });
-    sheet.note("process", &failure.process.to_string());
+    diagnostic.excerpt(&Excerpt { site: &failure.site, label, primary: true });
+    diagnostic.note("process", &failure.process.to_string());
     if !failure.pending.is_empty() {
-        sheet.note(
+        diagnostic.note(
             "suspects",
             "if the device faulted, these launches were not yet known to be done",
         );
-        let indent = " ".repeat(sheet.gutter + 3);
-        sheet.page.table(&indent, &tables::suspects(failure), usize::MAX, no_trailer);
+        let indent = " ".repeat(diagnostic.gutter + 3);
+        diagnostic.page.table(&indent, &tables::suspects(failure), usize::MAX, &[]);
         if failure.pending_omitted > 0 {
             let more = counted(failure.pending_omitted, "other launch");
-            sheet.page.line(format!("{indent}and {more}"));
+            diagnostic.page.line(format!("{indent}and {more}"));
         }
     }
-    sheet.page.text + "\n"
+    diagnostic.page.into_text() + "\n"
 }
 
-struct Sheet {
+struct Diagnostic {
     page: Page,
     accent: Style,
     /// The width of the widest line number.
@@ -77,7 +75,7 @@ struct Sheet {
     callers: Vec<String>,
 }
 
-impl Sheet {
+impl Diagnostic {
     fn new<'a>(color: bool, accent: Style, frames: impl Iterator<Item = &'a Frame>) -> Self {
         let widest = frames.map(|frame| frame.line).max().unwrap_or(0);
         Self {
@@ -141,21 +139,16 @@ impl Sheet {
     fn note(&mut self, heading: &str, text: &str) {
         let margin = self.page.paint(BLUE, format!("{} =", " ".repeat(self.gutter)));
         let lead = format!("{margin} {}: ", self.page.paint(BOLD, heading));
-        self.page.hanging(lead, self.gutter + heading.len() + 5, text);
+        self.page.hanging(&lead, self.gutter + heading.len() + 5, text);
     }
 
     fn fix(&mut self, fix: &Fix) {
-        self.page.hanging(format!("{}: ", self.page.paint(CYAN, "help")), 6, &fix.message);
+        self.page.hanging(&format!("{}: ", self.page.paint(CYAN, "help")), 6, &fix.message);
         let Some(edit) = &fix.edit else { return };
         let code = self.page.paint(GREEN, shortened(&edit.code, SOURCE_WIDTH.size));
         let Some(frame) = &edit.at else { return self.row("", "+", GREEN, &code) };
         let Some((line, source)) = source(frame) else {
-            let side = match edit.action {
-                Action::InsertBefore => "before",
-                Action::InsertAfter => "after",
-                Action::Replace => "instead of",
-            };
-            self.location(&format!("{side} {frame}"));
+            self.location(&format!("{} {frame}", edit.action.side()));
             return self.row("", "+", GREEN, &code);
         };
         self.location(&frame.to_string());

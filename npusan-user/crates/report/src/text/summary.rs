@@ -3,12 +3,13 @@
 use npusan_observe::units::{counted, times};
 use npusan_observe::{latency, values};
 
-use super::{BLUE, BOLD, GREEN, Page, RED, YELLOW, diagnostic, no_trailer};
+use super::diagnostic;
+use super::page::{BLUE, GREEN, Page, RED, YELLOW};
 use crate::tables::{self, Table};
 use crate::{Report, Verdict};
 
-const MAX_ROWS: usize = 20;
-/// For each metric, beside the checks. Under `--latency-only` the table is the whole result.
+const TABLE_ROWS: usize = 20;
+/// Each metric has this many rows when it is shown beside the checks. Under `--latency-only` the table is the whole result.
 const LATENCY_ROWS: usize = 8;
 const LATENCY_ONLY_ROWS: usize = 40;
 const BAR_WIDTH: u128 = 16;
@@ -17,18 +18,18 @@ pub fn summary(report: &Report, color: bool) -> String {
     let mut page = Page::new(color);
     let rows = if report.coverage.latency_only { LATENCY_ONLY_ROWS } else { LATENCY_ROWS };
     for metric in report.latency.chunk_by(|a, b| a.metric == b.metric) {
-        page.latency(metric, rows);
+        latency(&mut page, metric, rows);
     }
-    if let Some(values) = &report.values {
-        page.values(values);
+    if let Some(summary) = &report.values {
+        values(&mut page, summary);
     }
-    page.coverage(report);
-    page.failures(report);
-    page.section("suppressions", &tables::suppressions(&report.suppressions));
-    page.section("warnings, which are not proved", &tables::findings(&report.warnings));
-    page.section("findings", &tables::findings(&report.findings));
+    coverage(&mut page, report);
+    failures(&mut page, report);
+    section(&mut page, "suppressions", &tables::suppressions(&report.suppressions));
+    section(&mut page, "warnings, which are not proved", &tables::findings(&report.warnings));
+    section(&mut page, "findings", &tables::findings(&report.findings));
     for finding in report.warnings.iter().chain(&report.findings).filter(|it| it.fix.revised) {
-        page.text += &diagnostic::revised_fix(finding, color);
+        page.line(diagnostic::revised_fix(finding, color));
     }
     if !report.doubts.is_empty() {
         page.title("doubts");
@@ -41,69 +42,59 @@ pub fn summary(report: &Report, color: bool) -> String {
         Verdict::Incomplete => YELLOW,
     };
     page.line(format!("npusan: {}", page.paint(style, report.conclusion())));
-    page.text
+    page.into_text()
 }
 
-impl Page {
-    fn title(&mut self, title: &str) {
-        self.line(self.paint(BOLD, title));
+fn section(page: &mut Page, title: &str, table: &Table) {
+    if !table.rows.is_empty() {
+        page.title(title);
+        page.table("  ", table, usize::MAX, &[]);
     }
+}
 
-    fn item(&mut self, text: &str) {
-        self.hanging("  ".to_owned(), 2, text);
+/// Each bar is its row's total time, against the metric's largest.
+fn latency(page: &mut Page, rows: &[latency::Row], limit: usize) {
+    let Some(first) = rows.first() else { return };
+    page.title(&tables::metric_title(first.metric));
+    let largest = rows.iter().map(|row| row.total_ns).fold(1, u64::max);
+    let bars = rows.iter().take(limit).map(|row| page.paint(BLUE, bar(row.total_ns, largest)));
+    let bars: Vec<_> = bars.collect();
+    page.table("  ", &tables::latency(rows), limit, &bars);
+}
+
+fn values(page: &mut Page, values: &values::Summary) {
+    page.title(&format!("values: {} brought to the host", counted(values.count, "tensor")));
+    page.table("  ", &tables::values(values), TABLE_ROWS, &[]);
+    if let Some(first) = tables::first_non_finite(values) {
+        page.item(&first);
     }
+}
 
-    fn section(&mut self, title: &str, table: &Table) {
-        if !table.rows.is_empty() {
-            self.title(title);
-            self.table("  ", table, usize::MAX, no_trailer);
-        }
+fn coverage(page: &mut Page, report: &Report) {
+    page.title("coverage");
+    for sentence in report.coverage.sentences() {
+        page.item(&sentence);
     }
-
-    /// Each bar is its row's total time, against the metric's largest.
-    fn latency(&mut self, rows: &[latency::Row], limit: usize) {
-        let Some(first) = rows.first() else { return };
-        self.title(&tables::metric_title(first.metric));
-        let largest = rows.iter().map(|row| row.total_ns).fold(1, u64::max);
-        let bars = rows.iter().take(limit).map(|row| self.paint(BLUE, bar(row.total_ns, largest)));
-        let bars: Vec<_> = bars.collect();
-        self.table("  ", &tables::latency(rows), limit, |index| bars[index].clone());
+    page.table("  ", &tables::unchecked(&report.coverage), TABLE_ROWS, &[]);
+    for hint in &report.coverage.hints {
+        page.hanging("  help: ", 8, hint);
     }
-
-    fn values(&mut self, values: &values::Summary) {
-        self.title(&format!("values: {} brought to the host", counted(values.count, "tensor")));
-        self.table("  ", &tables::values(values), MAX_ROWS, no_trailer);
-        if let Some(first) = tables::first_non_finite(values) {
-            self.item(&first);
-        }
+    if !report.coverage.beside_unseen.is_empty() {
+        page.title(tables::BESIDE_UNSEEN);
+        page.table("  ", &tables::beside_unseen(&report.coverage), TABLE_ROWS, &[]);
     }
+}
 
-    fn coverage(&mut self, report: &Report) {
-        self.title("coverage");
-        for sentence in report.coverage.sentences() {
-            self.item(&sentence);
-        }
-        self.table("  ", &tables::unchecked(&report.coverage), MAX_ROWS, no_trailer);
-        for hint in &report.coverage.hints {
-            self.hanging("  help: ".to_owned(), 8, hint);
-        }
-        if !report.coverage.beside_unseen.is_empty() {
-            self.title(tables::BESIDE_UNSEEN);
-            self.table("  ", &tables::beside_unseen(&report.coverage), MAX_ROWS, no_trailer);
-        }
+fn failures(page: &mut Page, report: &Report) {
+    if !report.failures.is_empty() {
+        page.title("failed calls");
     }
-
-    fn failures(&mut self, report: &Report) {
-        if !report.failures.is_empty() {
-            self.title("failed calls");
-        }
-        for failure in &report.failures {
-            let at = failure.site.brief().map(|line| format!(" at {line}")).unwrap_or_default();
-            self.item(&format!("{}{at}: {}", times(failure.count), failure.headline()));
-        }
-        if report.failures_omitted > 0 {
-            self.item(&format!("and {}", counted(report.failures_omitted, "other")));
-        }
+    for failure in &report.failures {
+        let at = failure.site.brief().map(|line| format!(" at {line}")).unwrap_or_default();
+        page.item(&format!("{}{at}: {}", times(failure.count), failure.headline()));
+    }
+    if report.failures_omitted > 0 {
+        page.item(&format!("and {}", counted(report.failures_omitted, "other")));
     }
 }
 

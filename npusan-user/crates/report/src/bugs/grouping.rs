@@ -10,7 +10,7 @@
 //! that share it. A pair for which there is no such evidence stays a finding of its own.
 
 use npusan_activity::{Activity, Frame, Kind, ProcessId, Span, StackId, StreamId};
-use npusan_check::{self as check, Edge, FindingKind, Party, Place};
+use npusan_check::{self as check, Edge, FindingKind, Place, ReportedAccess};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::describe::Glossary;
@@ -85,7 +85,7 @@ impl Grouping {
     /// If there is none, the conflict leads a new group, called `number`.
     pub fn place(&mut self, facts: &check::Finding, number: usize, glossary: &Glossary) -> usize {
         let Some(remedy) = Remedy::of(facts, glossary) else { return number };
-        let is_warning = facts.doubt.is_some();
+        let is_warning = facts.uncertainty.is_some();
         let first = |cures: &dyn Fn(&Group) -> bool| {
             self.groups.iter().position(|group| group.is_warning == is_warning && cures(group))
         };
@@ -277,7 +277,7 @@ impl Remedy {
 }
 
 /// Where the access was given to its stream. For a graph's node that is the replay.
-fn issued(access: &Party) -> Place {
+fn issued(access: &ReportedAccess) -> Place {
     access.node.and_then(|node| node.replay).unwrap_or(access.at)
 }
 

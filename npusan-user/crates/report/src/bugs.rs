@@ -23,7 +23,7 @@ struct Key {
     kind: FindingKind,
     is_warning: bool,
     rule: Option<usize>,
-    /// Sorted: in a loop, each of two lines is the earlier one in turn.
+    /// The lines are sorted, because in a loop each of two lines is the earlier one in turn.
     lines: Vec<(NameId, Option<Line>)>,
 }
 
@@ -32,7 +32,7 @@ type Line = (Box<str>, u32, Box<str>, Option<Box<str>>);
 
 /// The hits of one pair of lines.
 struct Bug {
-    /// It is 0 if the bug is suppressed, was withdrawn, or is listed under another.
+    /// The id is 0 if the bug is suppressed, was withdrawn, or is listed under another.
     id: usize,
     severity: Severity,
     /// The rule that suppresses it.
@@ -43,7 +43,8 @@ struct Bug {
     related: Vec<usize>,
 }
 
-pub struct Ledger {
+/// The bugs found so far, in the order first seen, whether they are listed or suppressed.
+pub struct BugList {
     suppressions: Suppressions,
     bugs: Vec<Bug>,
     by_key: FxHashMap<Key, usize>,
@@ -55,7 +56,7 @@ pub struct Ledger {
     withdrawn: usize,
 }
 
-impl Ledger {
+impl BugList {
     pub fn new(suppressions: Suppressions) -> Self {
         let (bugs, by_key, grouping) = Default::default();
         Self {
@@ -205,7 +206,7 @@ impl Bug {
     fn describe(&self, all: &[check::Finding], glossary: &Glossary) -> Option<Finding> {
         let members: Vec<_> = self.members.iter().filter_map(|&index| all.get(index)).collect();
         // A missing record_stream gains a second access once its block is reused.
-        let rank = |facts: &&&check::Finding| (facts.doubt.is_none(), facts.accesses.len());
+        let rank = |facts: &&&check::Finding| (facts.uncertainty.is_none(), facts.accesses.len());
         let fullest = members.iter().rev().max_by_key(rank)?;
         Some(describe(self.id, fullest, &members, glossary))
     }
@@ -236,10 +237,10 @@ fn key(facts: &check::Finding, rule: Option<usize>, glossary: &Glossary) -> Key 
     let line = |frame: &Frame| {
         (frame.file.clone(), frame.line, frame.function.clone(), frame.source.clone())
     };
-    let parties = facts.accesses.iter().take(at_fault);
-    let mut lines: Vec<_> = parties
-        .map(|party| (party.op, glossary.catalog.culprit(party.at.stack).map(line)))
+    let reported = facts.accesses.iter().take(at_fault);
+    let mut lines: Vec<_> = reported
+        .map(|reported| (reported.op, glossary.catalog.culprit(reported.at.stack).map(line)))
         .collect();
     lines.sort();
-    Key { kind: facts.kind, is_warning: facts.doubt.is_some(), rule, lines }
+    Key { kind: facts.kind, is_warning: facts.uncertainty.is_some(), rule, lines }
 }

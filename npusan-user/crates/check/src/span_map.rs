@@ -1,1 +1,0 @@
-pub use npusan_activity::SpanMap;
