@@ -1,6 +1,7 @@
 """On vLLM's OpenAI server npusan finds the real bugs in the tensor-parallel workers."""
 
 import pytest
+from manual import VLLM_PAGE, assert_shows, examples
 from vllm_harness import (
     PYTHON,
     ROPE,
@@ -63,3 +64,5 @@ def test_run(npusan, arguments, bugs):
     assert_finds(result, SAMPLER, TOKEN_COPY, *bugs)
     assert (result.status, doubts(result)) == (66, {}), result.text
     assert_workers_are_told_apart(result)
+    for excerpt in examples(VLLM_PAGE)[0].excerpts[1:]:
+        assert_shows(excerpt, result.text)

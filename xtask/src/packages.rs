@@ -12,7 +12,8 @@ pub const PYTHON: &[&str] = &["python3-pip", "python3-venv"];
 /// `unshare`, `nsenter` and `ip`, which give vLLM a network of its own.
 pub const NAMESPACES: &[&str] = &["iproute2", "util-linux"];
 /// The programs that tests run, and the headers that they compile against.
-pub const TESTS: &[&str] = &["chromium", "nodejs", "prometheus", "python3-dev", "sudo", "tmux"];
+pub const TESTS: &[&str] =
+    &["chromium", "curl", "jq", "nodejs", "prometheus", "python3-dev", "sudo", "tmux"];
 
 /// The C++ compiler, binutils and C library that build for `arch`.
 pub fn compiler(arch: Arch) -> &'static [&'static str] {
