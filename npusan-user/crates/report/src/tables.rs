@@ -21,12 +21,6 @@ pub enum Align {
 use Align::{Left, Right};
 
 impl Table {
-    pub fn used_columns(&self) -> Vec<(usize, &'static str, Align)> {
-        let is_used = |index: usize| self.rows.iter().any(|row| !row[index].is_empty());
-        let columns = self.columns.iter().enumerate().filter(|&(index, _)| is_used(index));
-        columns.map(|(index, &(title, align))| (index, title, align)).collect()
-    }
-
     /// Gives the heading and then the rows, without the columns that are empty throughout.
     pub fn grid(&self) -> Vec<Vec<(&str, Align)>> {
         let is_used = |&index: &usize| self.rows.iter().any(|row| !row[index].is_empty());

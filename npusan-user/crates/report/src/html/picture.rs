@@ -1,12 +1,12 @@
 //! A finding's picture: a lane for each stream, its steps in program order from left to right, the
 //! waits that exist as grey arrows, and the one that is missing as a dashed one.
 
-use std::fmt::{self, Formatter};
+use std::fmt::{self, Display, Formatter};
 
+use askama::Template;
 use npusan_check::FindingKind;
 use npusan_observe::units::shortened;
 
-use super::Text;
 use crate::finding::{Finding, Wait};
 use crate::site::{Site, Stream};
 
@@ -14,11 +14,11 @@ const MARGIN: usize = 84;
 const LANE_HEIGHT: usize = 84;
 const BOX_HEIGHT: usize = 40;
 const DOT_WIDTH: usize = 10;
-/// Of the monospace font at 12 px, rounded up.
+/// A character of the monospace font at 12 px is at most this wide.
 const CHAR_WIDTH: usize = 8;
-const MAX_CHARS: usize = 26;
+const BOX_CHARS: usize = 26;
 const GAP: usize = 44;
-const MAX_WAITS: usize = 4;
+const DRAWN_WAITS: usize = 4;
 
 struct Step {
     lane: usize,
@@ -44,42 +44,21 @@ fn lane_y(lane: usize) -> usize {
     lane * LANE_HEIGHT + LANE_HEIGHT / 2
 }
 
-#[derive(Default)]
-struct Picture {
+#[derive(Default, Template)]
+#[template(path = "picture.html")]
+pub struct Picture {
+    title: String,
+    width: usize,
     lanes: Vec<String>,
     steps: Vec<Step>,
-    /// From a step, to a step.
+    /// Each wait leads from one step to another.
     waits: Vec<(usize, usize)>,
     missing: Option<(usize, usize, &'static str)>,
 }
 
-pub fn draw(f: &mut Formatter, finding: &Finding) -> fmt::Result {
-    let mut picture = Picture::of(finding);
-    let width = picture.lay_out();
-    let height = picture.lanes.len() * LANE_HEIGHT;
-    writeln!(
-        f,
-        r#"<div class="scroll"><svg class="picture" role="img" aria-label="{}" width="{width}" viewBox="0 0 {width} {height}">"#,
-        Text(&finding.headline)
-    )?;
-    for (lane, name) in picture.lanes.iter().enumerate() {
-        let y = lane_y(lane);
-        writeln!(f, r#"<path class="lane" d="M{} {y}H{width}"/>"#, MARGIN - 8)?;
-        writeln!(f, r#"<text class="name" x="0" y="{}">{}</text>"#, y + 4, Text(name))?;
-    }
-    for &(from, to) in &picture.waits {
-        arrow(f, &picture.steps[from], &picture.steps[to], "wait", "wait")?;
-    }
-    if let Some((from, to, label)) = picture.missing {
-        arrow(f, &picture.steps[from], &picture.steps[to], "missing", label)?;
-    }
-    picture.steps.iter().try_for_each(|each| step(f, each))?;
-    writeln!(f, "</svg></div>")
-}
-
 impl Picture {
-    fn of(finding: &Finding) -> Self {
-        let mut picture = Self::default();
+    pub fn of(finding: &Finding) -> Self {
+        let mut picture = Self { title: finding.headline.clone(), ..Self::default() };
         let mut time = 0;
         // The accesses come first, so that their indices are their places in the finding.
         for (access, number) in finding.accesses.iter().zip(1..) {
@@ -112,7 +91,19 @@ impl Picture {
             let to = picture.dot(&wait.waiter, &wait.waited, "waits");
             picture.waits.push((from, to));
         }
+        picture.width = picture.lay_out();
         picture
+    }
+
+    /// Draws the waits that exist, and then the one that is missing.
+    fn arrows(&self) -> impl Display {
+        let waits = self.waits.iter().map(|&(from, to)| (from, to, "wait", "wait"));
+        let missing = self.missing.map(|(from, to, label)| (from, to, "missing", label));
+        fmt::from_fn(move |f| {
+            waits.clone().chain(missing).try_for_each(|(from, to, class, label)| {
+                arrow(f, &self.steps[from], &self.steps[to], class, label)
+            })
+        })
     }
 
     /// The latest waits between the lanes that are drawn, and of a loop's only the last round.
@@ -126,7 +117,7 @@ impl Picture {
                 waits.push(wait);
             }
         }
-        waits.into_iter().take(MAX_WAITS).rev().collect()
+        waits.into_iter().take(DRAWN_WAITS).rev().collect()
     }
 
     /// The host's stores are not seen, only that they came between the two uploads.
@@ -149,12 +140,12 @@ impl Picture {
     fn card(&mut self, stream: &Stream, site: &Site, class: &'static str, title: &str) -> usize {
         let index = self.dot(stream, site, title);
         let lines =
-            [title, &site.brief().unwrap_or_default()].map(|text| shortened(text, MAX_CHARS));
+            [title, &site.brief().unwrap_or_default()].map(|text| shortened(text, BOX_CHARS));
         self.steps[index].card = Some((class, lines));
         index
     }
 
-    /// Gives the width.
+    /// Places the steps from left to right, and returns the picture's width.
     fn lay_out(&mut self) -> usize {
         let mut in_order: Vec<_> = self.steps.iter_mut().collect();
         in_order.sort_by_key(|step| step.time);
@@ -165,22 +156,14 @@ impl Picture {
     }
 }
 
-fn step(f: &mut Formatter, step: &Step) -> fmt::Result {
-    let (left, width, y) = (step.left, step.width(), step.y());
-    let (x, tooltip) = (left + width / 2, Text(&step.tooltip));
-    let Some((class, [title, line])) = &step.card else {
-        return writeln!(f, r#"<circle cx="{x}" cy="{y}" r="5"><title>{tooltip}</title></circle>"#);
-    };
-    let top = y - BOX_HEIGHT / 2;
-    writeln!(f, r#"<g class="{class}"><title>{tooltip}</title>"#)?;
-    writeln!(f, r#"<rect x="{left}" y="{top}" width="{width}" height="{BOX_HEIGHT}" rx="5"/>"#)?;
-    let title_y = if line.is_empty() { y + 4 } else { y - 3 };
-    writeln!(f, r#"<text x="{x}" y="{title_y}">{}</text>"#, Text(title))?;
-    writeln!(f, r#"<text class="line" x="{x}" y="{}">{}</text></g>"#, y + 13, Text(line))
-}
-
-/// From the right of one step to the left of another. Within one lane it arches over.
-fn arrow(f: &mut Formatter, from: &Step, to: &Step, class: &str, label: &str) -> fmt::Result {
+/// Draws an arrow from the right of one step to the left of another. Within one lane it arches over.
+fn arrow(
+    f: &mut Formatter,
+    from: &Step,
+    to: &Step,
+    class: &'static str,
+    label: &'static str,
+) -> fmt::Result {
     let (x1, y1, x2, y2) = (from.left + from.width(), from.y(), to.left, to.y());
     let (x, bend) = ((x1 + x2) / 2, if y1 == y2 { 30 } else { 0 });
     let (neck, y) = (x2 - 8, (y1 + y2) / 2 - bend);

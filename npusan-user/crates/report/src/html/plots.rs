@@ -1,29 +1,40 @@
-//! The coverage bar and the latency histograms.
+//! The coverage bar and the latency histograms. They hold numbers only, so nothing is escaped.
 
 use std::fmt::{self, Formatter};
 
 use npusan_observe::latency::Row;
 use npusan_observe::units::{counted, duration, number};
 
+use crate::Coverage;
+
 const WIDTH: f64 = 240.0;
 const HEIGHT: f64 = 24.0;
 
-pub fn share(f: &mut Formatter, checked: u64, launches: u64) -> fmt::Result {
+pub fn share(&Coverage { checked, launches, .. }: &Coverage) -> String {
     let label = format!("{} of {} checked", number(checked), counted(launches, "launch"));
     let percent = 100.0 * checked as f64 / launches as f64;
-    writeln!(f, r#"<svg class="share" role="img" aria-label="{label}">"#)?;
-    writeln!(f, r#"<rect class="unchecked" width="100%" height="100%"/>"#)?;
-    writeln!(f, r#"<rect class="checked" width="{percent:.2}%" height="100%"/></svg>"#)
+    format!(
+        r#"<svg class="share" role="img" aria-label="{label}">
+<rect class="unchecked" width="100%" height="100%"/>
+<rect class="checked" width="{percent:.2}%" height="100%"/></svg>"#
+    )
+}
+
+/// Draws the last column of a metric's table: the axis, and then each row's histogram.
+pub fn column(rows: &[Row]) -> Vec<String> {
+    let axis = Axis::spanning(rows);
+    let histograms = rows.iter().map(|row| fmt::from_fn(|f| axis.histogram(f, row)).to_string());
+    [fmt::from_fn(|f| axis.draw(f)).to_string()].into_iter().chain(histograms).collect()
 }
 
 /// A logarithmic axis of time, in powers of two. A metric's rows share one, so that they compare.
-pub struct Axis {
+struct Axis {
     low: f64,
     high: f64,
 }
 
 impl Axis {
-    pub fn spanning(rows: &[Row]) -> Self {
+    fn spanning(rows: &[Row]) -> Self {
         let ends = rows.iter().flat_map(|row| &row.buckets).map(|bucket| power(bucket.below_ns));
         let (low, high) =
             ends.fold((f64::MAX, 0.0), |(low, high), end| (end.min(low), end.max(high)));
@@ -42,7 +53,7 @@ impl Axis {
         all.filter(|&(_, x)| (18.0..WIDTH - 18.0).contains(&x)).step_by(step)
     }
 
-    pub fn draw(&self, f: &mut Formatter) -> fmt::Result {
+    fn draw(&self, f: &mut Formatter) -> fmt::Result {
         write!(f, r#"<svg class="axis" width="{WIDTH}" height="14">"#)?;
         for (ns, x) in self.ticks() {
             let label = duration(ns).replace(".00 ", " ").replace(".0 ", " ");
@@ -51,7 +62,7 @@ impl Axis {
         write!(f, "</svg>")
     }
 
-    pub fn histogram(&self, f: &mut Formatter, row: &Row) -> fmt::Result {
+    fn histogram(&self, f: &mut Formatter, row: &Row) -> fmt::Result {
         write!(f, r#"<svg class="histogram" width="{WIDTH}" height="{HEIGHT}">"#)?;
         for (_, x) in self.ticks() {
             write!(f, r#"<path d="M{x:.1} 0V{HEIGHT}"/>"#)?;
