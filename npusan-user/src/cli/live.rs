@@ -62,7 +62,7 @@ impl Capture {
         self.operators.iter().map(|path| ("--operators", path.clone())).collect()
     }
 
-    /// As `inputs`, with the program and the script of a command that is run.
+    /// Gives `inputs`, with the program and the script of a command that is run.
     pub fn inputs_with(&self, command: &[OsString]) -> Vec<Input> {
         let files = command.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
         let files = files.take(2).map(|word| ("a file of the command", word.into()));

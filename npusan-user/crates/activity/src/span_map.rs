@@ -115,3 +115,26 @@ impl<T: Clone> SpanMap<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_span_map_agrees_with_an_array_of_bytes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut map, mut array) = (SpanMap::default(), [None; 64]);
+        for value in 0..2000 {
+            let span = Span { start: random.u64(..48), len: random.u64(..16) };
+            let value = random.bool().then_some(value);
+            array[span.start as usize..span.end() as usize].fill(value);
+            match value {
+                Some(value) => map.overwrite(span, value),
+                None => map.punch(span),
+            }
+            let at =
+                |start| map.overlapping(Span { start, len: 1 }).next().map(|(_, &value)| value);
+            assert_eq!((0..64).map(at).collect::<Vec<_>>(), array);
+        }
+    }
+}

@@ -15,13 +15,13 @@ const READ_ANYTHING: u32 = 0b110;
 pub struct Credentials {
     uid: u32,
     gid: u32,
-    /// Sorted, as the kernel keeps them.
+    /// The groups are sorted, as the kernel keeps them.
     groups: Vec<u32>,
     capabilities: u32,
 }
 
 impl Credentials {
-    /// Those of a user who has no capabilities.
+    /// Gives the credentials of a user who has no capabilities.
     pub fn new(uid: u32, gid: u32, mut groups: Vec<u32>) -> Self {
         groups.sort_unstable();
         Self { uid, gid, groups, capabilities: 0 }

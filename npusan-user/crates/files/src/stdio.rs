@@ -10,7 +10,7 @@ use crate::spool::{Spool, SpooledFile, lock};
 
 pub const STANDARD_OUTPUT: &str = "standard output";
 
-/// `None` if no thread or descriptor was to be had.
+/// This is `None` if a thread or a descriptor could not be made for it.
 static STANDARD_ERROR: LazyLock<Option<SpooledFile>> = LazyLock::new(|| {
     let file = Arc::new(duplicate(io::stderr()).ok()?);
     Some(SpooledFile { spool: Spool::start(None).ok()?, file })

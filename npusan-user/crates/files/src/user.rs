@@ -15,12 +15,12 @@ use crate::credentials::Credentials;
 use crate::status::Status;
 
 const SHELLS: [&str; 9] = ["ash", "bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"];
-/// How far up the process tree sudo is looked for.
+/// npusan looks for sudo among this many of its ancestors.
 const ANCESTORS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct User {
-    /// `None` if npusan runs as this user already.
+    /// There are no credentials to switch to if npusan runs as this user already.
     credentials: Option<Credentials>,
     sudo: Option<Sudo>,
 }
@@ -121,7 +121,7 @@ impl Sudo {
         for _ in 0..ANCESTORS {
             let pid = parent(child)?;
             if is_sudo(pid) {
-                // Its environment is the user's choice, which is safe only for that same user.
+                // That process's environment is the user's choice, which is safe only for that same user.
                 let real = Status::of(pid).ok()?.number("Uid")?;
                 return (real == uid || real == 0).then_some(Self { pid, child });
             }

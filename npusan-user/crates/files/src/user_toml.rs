@@ -45,7 +45,7 @@ pub fn read(path: &Path) -> Result<Value> {
     parse(path, &bytes)
 }
 
-/// As `read`, for bytes already at hand. `path` only names them in messages.
+/// Does what `read` does, for bytes that are already at hand. `path` only names them in messages.
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Value> {
     // A byte order mark selects UTF-16. A byte that does not decode, as in a comment saved in a
     // legacy code page, becomes U+FFFD, which `Source::checked` refuses where it would matter.
@@ -146,7 +146,7 @@ impl Value {
         }
     }
 
-    /// For each of `names`, every item under a key that spells it: `[[Rule]]` and `[[rules]]`
+    /// Gives, for each of `names`, the items under every key that spells it: `[[Rule]]` and `[[rules]]`
     /// may share a file. Any other key is an error, so a typo never passes in silence.
     pub fn lists<const N: usize>(&self, names: [&str; N]) -> Result<[Vec<&Value>; N]> {
         let mut lists = [const { Vec::new() }; N];

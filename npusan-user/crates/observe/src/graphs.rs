@@ -40,7 +40,7 @@ pub struct Node {
 pub struct Graph {
     /// Numbers the process's graphs from 1, in the order of capture.
     pub number: u32,
-    /// In the order of capture, which respects every dependency.
+    /// The nodes are in the order of capture, which respects every dependency.
     pub nodes: Vec<Node>,
     groups: FxHashMap<GroupId, Vec<u32>>,
 }

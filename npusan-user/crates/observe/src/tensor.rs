@@ -4,7 +4,7 @@ use std::fmt;
 
 use npusan_activity::{Access, Extent, Mode};
 
-/// As in `write float32[4, 8] 0x12c0c0000000`.
+/// An access, which is displayed as in `write float32[4, 8] 0x12c0c0000000`.
 pub struct Described<'a>(pub &'a Access);
 
 impl fmt::Display for Described<'_> {

@@ -1,6 +1,6 @@
 //! Numbers as people read them.
 
-/// `1,234,567`
+/// Groups the digits, as in `1,234,567`.
 pub fn number(value: u64) -> String {
     let digits = value.to_string();
     let mut grouped = String::new();
@@ -13,7 +13,7 @@ pub fn number(value: u64) -> String {
     grouped
 }
 
-/// `1 launch`, `2 launches`
+/// Gives a count with its noun, as in `1 launch` or `2 launches`.
 pub fn counted(count: u64, noun: &str) -> String {
     let ending = match count {
         1 => "",
@@ -23,12 +23,12 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", number(count))
 }
 
-/// `once`, `3 times`
+/// Gives a count as in `once` or `3 times`.
 pub fn times(count: u64) -> String {
     if count == 1 { "once".to_owned() } else { counted(count, "time") }
 }
 
-/// Rounded down, so that only the whole is ever 100%.
+/// The share is rounded down, so that only the whole is ever 100%.
 pub fn percent(part: u64, whole: u64) -> String {
     match (u128::from(part) * 1000).checked_div(whole.into()).unwrap_or(0) {
         1000.. => "100%".to_owned(),
@@ -36,12 +36,12 @@ pub fn percent(part: u64, whole: u64) -> String {
     }
 }
 
-/// `850 ns`, `9.10 µs`, `21.0 ms`
+/// Gives three figures and a unit, as in `850 ns` or `9.10 µs`.
 pub fn duration(nanoseconds: u64) -> String {
     scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
-/// `64 B`, `1.50 KiB`
+/// Gives three figures and a unit, as in `64 B` or `1.50 KiB`.
 pub fn bytes(count: u64) -> String {
     scaled(count, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
@@ -76,7 +76,7 @@ pub fn runs(numbers: &[u32]) -> String {
     }
 }
 
-/// At most `width` characters, with the middle left out if need be.
+/// Gives at most `width` characters, with the middle left out if need be.
 pub fn shortened(text: &str, width: usize) -> String {
     let len = text.chars().count();
     if len <= width {

@@ -157,7 +157,7 @@ impl BugList {
         }
     }
 
-    /// Those findings, with their counts as they stand.
+    /// Gives the findings of this severity, with their counts as they stand.
     pub fn list(
         &self,
         severity: Severity,

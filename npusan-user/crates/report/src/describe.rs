@@ -13,7 +13,7 @@ use super::finding::{
 };
 use super::site::{Process, Site, Stream, sorted_set};
 
-/// What it takes to put ids into words.
+/// The definitions that are needed to put ids into words.
 #[derive(Default)]
 pub struct Glossary {
     pub catalog: Catalog,
@@ -97,7 +97,7 @@ impl Describer<'_> {
         Stream::new(self.process, stream, &self.glossary.catalog)
     }
 
-    /// `None` for no name.
+    /// Gives `None` for `NameId::NONE`.
     pub fn name(&self, id: NameId) -> Option<String> {
         Some(self.glossary.catalog.name(id)).filter(|name| !name.is_empty()).map(str::to_owned)
     }

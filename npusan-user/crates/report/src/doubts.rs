@@ -65,7 +65,7 @@ impl DoubtKind {
         Self::CommandFailed,
     ];
 
-    /// Its name in the JSON and in `--allow`.
+    /// Gives the kind's name in the JSON and in `--allow`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Warning => "warning",

@@ -76,7 +76,7 @@ pub struct Conflict<'a> {
 }
 
 impl Finding {
-    /// Its own conflict, and then the related ones.
+    /// Gives the finding's own conflict, and then the related ones.
     pub fn conflicts(&self) -> impl Iterator<Item = Conflict<'_>> {
         let Self { kind, headline, count, pids, ranks, accesses, .. } = self;
         let own = Conflict { kind: *kind, headline, count: *count, pids, ranks, accesses };
@@ -113,7 +113,7 @@ impl Finding {
 }
 
 impl Conflict<'_> {
-    /// `aclnnAdd at serve.py:11, then aclnnMul at serve.py:13`
+    /// Names both accesses, as in `aclnnAdd at serve.py:11, then aclnnMul at serve.py:13`
     pub fn brief(&self) -> String {
         let accesses = self.accesses.iter().map(|access| match access.site.brief() {
             Some(line) => format!("{} at {line}", access.op),
@@ -176,22 +176,22 @@ pub struct Access {
     pub mode: &'static str,
     #[serde(flatten)]
     pub stream: Stream,
-    /// For a graph's node, the line that captured it.
+    /// For a graph's node, this is the line that captured it.
     #[serde(flatten)]
     pub site: Site,
     pub dtype: Option<&'static str>,
     pub item_bytes: u8,
-    /// In items. `None` if the extent is not known.
+    /// The shape is in items. There is none if the extent is not known.
     pub shape: Option<Vec<u64>>,
     pub strides: Option<Vec<u64>>,
     pub address: String,
     pub extent: &'static str,
     pub annotation: Option<String>,
     pub graph: Option<Node>,
-    /// `None` for the host's own access.
+    /// An access by the host has no launch.
     #[serde(skip)]
     pub launch: Option<LaunchKind>,
-    /// It is a step of an event race, and touches no tensor.
+    /// The access is a step of an event race, and touches no tensor.
     #[serde(skip)]
     pub is_step: bool,
 }
@@ -271,7 +271,7 @@ pub struct Fix {
 pub struct Edit {
     pub action: Action,
     pub code: String,
-    /// `None` without a stack.
+    /// There is no line to edit if the stack was not taken.
     pub at: Option<super::site::Frame>,
 }
 

@@ -8,7 +8,7 @@ pub fn report(report: &Report, output: &mut impl Write) -> io::Result<()> {
     write(&serde_json::to_string_pretty(report)?, output)
 }
 
-/// One line, in one write, so that a reader of a pipe never sees half of it.
+/// Writes one line in one write, so that a reader of a pipe never sees half of it.
 pub fn line(finding: &Finding, output: &mut impl Write) -> io::Result<()> {
     write(&serde_json::to_string(finding)?, output)
 }

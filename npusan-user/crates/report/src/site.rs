@@ -10,7 +10,7 @@ use serde::Serialize;
 pub struct Site {
     pub time_ns: u64,
     pub thread: u32,
-    /// Innermost first.
+    /// The innermost frame comes first.
     pub stack: Vec<Frame>,
     /// The index of the frame that a user would call "the line".
     pub culprit: Option<usize>,
@@ -88,7 +88,7 @@ impl Frame {
         self.file.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Its path below `site-packages`, which is the same on every machine.
+    /// Gives the file's path below `site-packages`, which is the same on every machine.
     pub fn installed_path(&self) -> Option<&str> {
         self.file.rsplit_once("-packages/").map(|(_, inside)| inside)
     }

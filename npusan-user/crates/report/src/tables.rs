@@ -150,7 +150,7 @@ pub fn latency_label(row: &latency::Row) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
-/// What a metric measures.
+/// Says what a metric measures.
 pub fn metric_title(metric: &str) -> String {
     let meaning = match metric {
         "launch" => "in the call that launches it",

@@ -10,10 +10,11 @@ use npusan_ascend::{Inspection, Library, Survey, Table};
 use npusan_report::safe;
 use npusan_trace::capture::{self, Probes, Sizes, program};
 use npusan_trace::stacks::Stacks;
-use npusan_trace::target::Process;
+use npusan_trace::target::{Module, Process};
 use serde::Serialize;
 
-use super::library::{CURE, cann};
+use super::cann;
+use super::library::CURE;
 use crate::live::{self, Libraries};
 
 #[derive(Default, Serialize)]
@@ -22,7 +23,7 @@ pub struct HostReport {
     checks: Vec<Line>,
     /// Where the process would be probed.
     probes: Vec<Probe>,
-    /// Its functions that take a stream and that npusan does not know.
+    /// The process's functions that take a stream and that npusan does not know.
     unknown_functions: BTreeSet<String>,
 }
 
@@ -126,19 +127,7 @@ impl HostReport {
         if !survey.has_cann {
             bail!(live::no_cann(&process, &mut libraries));
         }
-        for (module, library) in modules.iter().filter(|(_, library)| library.site_count() > 0) {
-            let detail = format!("{}: {} probe sites", module.path.display(), library.site_count());
-            self.note(
-                if library.is_torch_npu() { "torch_npu" } else { "library" },
-                Status::Ok,
-                detail,
-            );
-        }
-        for blindness in &survey.blind {
-            let status = if blindness.off { Status::Failed } else { Status::Limited };
-            let cure = if blindness.why.contains("libtorch_npu") { CURE } else { cann::CURE };
-            self.note("probe sites", status, format!("{}: {cure}", blindness.why));
-        }
+        self.note_sites(&survey, &modules);
         let files: Vec<_> = modules.iter().map(|(_, library)| *library).collect();
         self.note_inspection(Inspection::of(table, &files));
         if let Some(blindness) = survey.other_allocator(&process, &mut None) {
@@ -155,18 +144,7 @@ impl HostReport {
                 address: library.elf.address_of(point.offset),
             }
         }));
-        let elves = |(module, library): &(&npusan_trace::target::Module, &Library)| {
-            ((*module).clone(), Arc::clone(&library.elf))
-        };
-        let modules: Vec<_> = modules.iter().map(elves).collect();
-        let setup = Stacks::new().inspect(ProcessId(1), &process, &modules);
-        match setup.problem {
-            Some(problem) => self.note("stacks", Status::Limited, problem),
-            None if setup.probes.is_empty() => {
-                self.note("stacks", Status::Ok, "native frames; it has no Python".into())
-            }
-            None => self.note("stacks", Status::Ok, "Python's frames can be read".into()),
-        }
+        self.note_stacks(&process, &modules);
         if let Some(advice) = live::workers_below(&process, &mut libraries) {
             self.note("workers", Status::Limited, advice);
         }
@@ -174,6 +152,36 @@ impl HostReport {
             self.note("debugger", Status::Limited, live::debugger_warning(pid, debugger));
         }
         Ok(format!("{pid} can be attached to, with {} probes", survey.points.len()))
+    }
+
+    fn note_sites(&mut self, survey: &Survey, modules: &[(&Module, &Library)]) {
+        for (module, library) in modules.iter().filter(|(_, library)| library.site_count() > 0) {
+            let detail = format!("{}: {} probe sites", module.path.display(), library.site_count());
+            self.note(
+                if library.is_torch_npu() { "torch_npu" } else { "library" },
+                Status::Ok,
+                detail,
+            );
+        }
+        for blindness in &survey.blind {
+            let status = if blindness.off { Status::Failed } else { Status::Limited };
+            let cure = if blindness.why.contains("libtorch_npu") { CURE } else { cann::CURE };
+            self.note("probe sites", status, format!("{}: {cure}", blindness.why));
+        }
+    }
+
+    fn note_stacks(&mut self, process: &Process, modules: &[(&Module, &Library)]) {
+        let elves =
+            |(module, library): &(&Module, &Library)| ((*module).clone(), Arc::clone(&library.elf));
+        let modules: Vec<_> = modules.iter().map(elves).collect();
+        let setup = Stacks::new().inspect(ProcessId(1), process, &modules);
+        match setup.problem {
+            Some(problem) => self.note("stacks", Status::Limited, problem),
+            None if setup.probes.is_empty() => {
+                self.note("stacks", Status::Ok, "native frames; it has no Python".into())
+            }
+            None => self.note("stacks", Status::Ok, "Python's frames can be read".into()),
+        }
     }
 }
 

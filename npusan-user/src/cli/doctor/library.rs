@@ -13,13 +13,12 @@ use npusan_ascend::locate::{self, TorchSite, TorchSites};
 use npusan_elf::Elf;
 use serde::Serialize;
 
-#[path = "cann.rs"]
-pub mod cann;
+use super::cann;
 
 /// Where the libraries lie in a wheel or site-packages, and in an install of CANN.
 const PLACE: &str = "torch_npu/lib/libtorch_npu.so or CANN's lib64/libascendcl.so";
 
-/// For a library in which a site cannot be found.
+/// This is the advice for a library in which a site cannot be found.
 pub const CURE: &str =
     "use a released torch_npu wheel from 2.1.0.post12 to 2.14, or an npusan newer than this build";
 

@@ -1,5 +1,6 @@
 //! `npusan doctor`: whether npusan can work here, and the cure for whatever is in the way.
 
+mod cann;
 mod host;
 mod library;
 mod self_test;

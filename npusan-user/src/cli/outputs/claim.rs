@@ -23,7 +23,7 @@ pub struct Claims<'a> {
     user: &'a User,
     /// The device and inode of each file in use, and what uses it.
     taken: Vec<((u64, u64), String)>,
-    /// Each with its name.
+    /// The outputs that are reserved so far, each with its name.
     reserved: Vec<(String, Reserved)>,
     /// The option that uses it.
     standard_output: Option<String>,

@@ -25,7 +25,7 @@ use view::{Mode, View};
 use super::live::{self, Capture, Pids};
 use super::outputs::Outputs;
 
-/// As often as a sink is called.
+/// The picture cannot be refreshed more often than the sink is called.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 enum Display {
     /// Opened at the first tick, so that what is said while attaching can be read.
     Screen(Option<Screen>),
-    /// With the most rows to print.
+    /// Plain tables are printed here, each with at most this many rows.
     Tables(Box<dyn Write>, usize),
 }
 

@@ -31,7 +31,7 @@ pub struct Snapshot {
 pub struct Model {
     rates: Rates,
     elapsed: Duration,
-    /// Of the processes that are being watched.
+    /// The memory of each process that is being watched.
     memory: BTreeMap<ProcessId, Memory>,
     /// The calls that gave each stream work since the last snapshot.
     streams: BTreeMap<(ProcessId, StreamId), u64>,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 pub const HEADINGS: [&str; 11] =
     ["METRIC", "NAME", "CALLS/S", "TIME%", "COUNT", "P50", "P90", "P99", "P99.9", "MAX", "BYTES/S"];
 pub const WIDTHS: [u16; 11] = [10, 0, 8, 6, 11, 7, 7, 7, 7, 7, 8];
-/// It takes whatever width is left.
+/// The column of names takes whatever width is left.
 pub const NAME_COLUMN: usize = 1;
 /// The order in which columns give way on a narrow terminal.
 const EXPENDABLE: [&str; 6] = ["P90", "P99.9", "BYTES/S", "COUNT", "MAX", "TIME%"];
@@ -77,7 +77,7 @@ impl Rates {
 }
 
 impl Entry {
-    /// One for each of [`HEADINGS`].
+    /// Gives one cell for each of [`HEADINGS`].
     pub fn cells(&self) -> [String; 11] {
         let row = &self.row;
         let bytes = (row.bytes > 0).then(|| units::bytes(self.bytes_per_second as u64));

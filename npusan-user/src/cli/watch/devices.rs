@@ -11,7 +11,8 @@ const VISIBLE: &[u8] = b"ASCEND_RT_VISIBLE_DEVICES=";
 limit!(DEVICE_FILES = "device files": 4096, "entries of a process's /dev",
     Detail("A device may be labelled with another number"));
 
-/// Empty if nothing says that the process numbers its devices otherwise than the node does.
+/// Gives the node's number for each of the process's devices. The list is empty if nothing says that
+/// the two number them differently.
 pub fn numbers(pid: u32) -> Vec<u16> {
     let entries = fs::read_dir(format!("/proc/{pid}/root/dev")).into_iter().flatten();
     let names =

@@ -108,7 +108,7 @@ impl Sink for Agent {
     }
 }
 
-/// Its kind and its severity, as the JSON report spells them.
+/// Gives the finding's kind and severity, as the JSON report spells them.
 fn labels(finding: &Finding) -> (&'static str, &'static str) {
     (kind_name(finding.kind), finding.severity.level())
 }

@@ -32,7 +32,7 @@ pub struct Trace {
 
 /// What a start line says.
 struct Start<'a> {
-    /// 0 for work that has no number.
+    /// The id is 0 for work that has no number.
     id: u64,
     name: &'a str,
     stream: Option<StreamId>,
@@ -86,7 +86,7 @@ impl Trace {
         self.pairing.tick(last, &mut self.text);
     }
 
-    /// False once records have been lost.
+    /// The trace is whole until records have been lost.
     pub fn is_whole(&self) -> bool {
         !self.lost_records
     }

@@ -15,7 +15,7 @@ const KEY_CHARS_IN_NAME: usize = 80;
 
 pub struct Dump {
     path: PathBuf,
-    /// After a failure, what it was.
+    /// After a failure, this holds its message.
     open: Result<(Arc<Folder>, Spool), String>,
 }
 

@@ -24,7 +24,7 @@ pub struct Write {
     pub name: NameId,
     pub stack: StackId,
     pub range: NameId,
-    /// It is known to have written, and nothing unseen can have written since.
+    /// The work is known to have written, and nothing unseen can have written since.
     pub certain: bool,
     step: u64,
 }
@@ -130,7 +130,7 @@ impl History {
 }
 
 impl Provenance {
-    /// Who last wrote the byte; or a later launch that may have, from another part of the tensor.
+    /// Gives the last write to the byte, or a later uncertain write to another part of the tensor.
     pub fn writer(&self, address: u64) -> Option<Write> {
         let relevant = self
             .writes

@@ -61,7 +61,7 @@ pub struct Tensor {
     pub shape: Option<Vec<u64>>,
     #[serde(flatten)]
     pub statistics: Option<Statistics>,
-    /// Its name in the dump directory.
+    /// The name of the tensor's file in the dump directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
@@ -69,7 +69,7 @@ pub struct Tensor {
 #[derive(Clone, Debug, Serialize)]
 pub struct NonFinite {
     pub tensor: Tensor,
-    /// Who last wrote its first NaN or Inf, if that was seen.
+    /// The work that last wrote the tensor's first NaN or Inf, if that was seen.
     pub writer: Option<Writer>,
 }
 
@@ -78,7 +78,7 @@ pub struct Writer {
     pub op: String,
     pub line: Option<Line>,
     pub annotation: Option<String>,
-    /// False if it only may have written, or if work whose tensors are not known ran after it.
+    /// The writer is uncertain if it only may have written, or if unknown work ran after it.
     pub certain: bool,
 }
 
@@ -126,7 +126,7 @@ impl Values {
         }
     }
 
-    /// Why the tensors cannot be saved. Ask straight after `new`, to fail before attaching.
+    /// Says why the tensors cannot be saved. Ask straight after `new`, to fail before attaching.
     pub fn dump_error(&self) -> Option<&str> {
         self.dump.as_ref()?.error()
     }
@@ -158,7 +158,7 @@ impl Values {
                 let source = process.source(download.source, stack, range);
                 self.download(activity, download, source, catalog);
             }
-            // Any block may have changed hands.
+            // Any block may have been freed and allocated again during the cut.
             Kind::Cut(_) => *process = ProcessValues::default(),
             Kind::End { .. } => {
                 self.processes.remove(&id);
@@ -204,11 +204,7 @@ impl Values {
         }
         let line = Line::of(from.stack, catalog);
         let mut tensor = Tensor {
-            key: match (catalog.name(from.range), &line) {
-                ("", Some(line)) => line.to_string(),
-                ("", None) => "(no line)".to_owned(),
-                (annotation, _) => annotation.to_owned(),
-            },
+            key: key(catalog.name(from.range), line.as_ref()),
             call,
             pid: catalog.process(activity.process).map_or(0, |process| process.pid),
             time_ns: activity.time,
@@ -278,9 +274,17 @@ impl ProcessValues {
             return Source { span, stack, range, provenance: self.history.provenance(span) };
         }
         let index = self.awaited.iter().position(|source| source.span == span);
-        // With no place in the program, the last access seen may well have come after it.
+        // The copy's place in the program is not known, so the last access seen may be later.
         let unplaced = Source { span, stack, range, provenance: Provenance::default() };
         index.and_then(|index| self.awaited.remove(index)).unwrap_or(unplaced)
+    }
+}
+
+/// A copy is known by the annotation around it, or else by its line.
+fn key(annotation: &str, line: Option<&Line>) -> String {
+    match annotation {
+        "" => line.map_or("(no line)".to_owned(), Line::to_string),
+        _ => annotation.to_owned(),
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// `None` if the type does not say how to read the bytes. There are several 8-bit floats.
+    /// Gives `None` if the type does not say how to read the bytes, as with an 8-bit float.
     pub fn of(dtype: Dtype, data: &[u8]) -> Option<Self> {
         let half = |bytes| f16::from_le_bytes(bytes).to_f64();
         let single = |bytes| f64::from(f32::from_le_bytes(bytes));

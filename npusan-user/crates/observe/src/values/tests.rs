@@ -1,7 +1,6 @@
 use Mode::{Read, Write};
 use npusan_activity::{Block, Gap, GraphId, Origin};
 
-use super::span_map::SpanMap;
 use super::*;
 use crate::script::{MAIN, Script, bytes, tensor};
 
@@ -188,21 +187,4 @@ fn a_dump_stays_in_its_directory_and_writes_through_no_link() {
 
     let error = summary(&script, Some(directory.join(name))).dump_error.unwrap();
     assert!(error.starts_with("cannot save tensors in"), "{error}");
-}
-
-#[test]
-fn the_span_map_agrees_with_an_array_of_bytes() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let (mut map, mut array) = (SpanMap::default(), [None; 64]);
-    for value in 0..2000 {
-        let span = Span { start: random.u64(..48), len: random.u64(..16) };
-        let value = random.bool().then_some(value);
-        array[span.start as usize..span.end() as usize].fill(value);
-        match value {
-            Some(value) => map.insert(span, value),
-            None => map.remove(span),
-        }
-        let at = |start| map.overlapping(Span { start, len: 1 }).next().map(|(_, &value)| value);
-        assert_eq!((0..64).map(at).collect::<Vec<_>>(), array);
-    }
 }

@@ -56,7 +56,7 @@ impl Console {
         self.status_line = None;
     }
 
-    /// With all that was held back, if it was quiet.
+    /// Prints the summary, after all that a quiet console has held back.
     pub(super) fn summary(&mut self, report: &Report) {
         if std::mem::take(&mut self.quiet) {
             self.details(report);
@@ -78,7 +78,7 @@ impl Console {
         report.warnings.iter().chain(&report.findings).for_each(|each| self.finding(each));
     }
 
-    /// In one write, so that the target's own output does not land in the middle.
+    /// The text goes in one write, so that the target's own output does not land in its middle.
     fn tell(&mut self, text: &str) {
         if !self.quiet
             && let Err(error) = self.output.write_all(text.as_bytes())

@@ -9,7 +9,7 @@ use crate::outputs::{Bytes, Format, Holds, Writer};
 use crate::{Finding, Report};
 
 pub struct Output {
-    /// For messages: a path, or "standard output".
+    /// Messages call the output by this name, which is a path or "standard output".
     pub name: String,
     pub writer: Bytes,
 }
@@ -32,7 +32,7 @@ impl FromIterator<(&'static Format, Output)> for Destinations {
 }
 
 pub struct Files {
-    /// Each with its name.
+    /// The outputs that have not failed, each with its name.
     open: Vec<(String, Box<dyn Writer>)>,
     troubles: Troubles,
 }

@@ -100,12 +100,12 @@ impl Analysis {
         }
     }
 
-    /// All of its text is fit for a terminal.
+    /// All of the catalog's text is fit for a terminal.
     pub fn catalog(&self) -> &Catalog {
         &self.glossary.catalog
     }
 
-    /// How things stand.
+    /// Gives the report as it stands now.
     pub fn report(&self) -> Report {
         let (facts, catalog) = (self.checker.findings(), &self.glossary.catalog);
         let around = Circumstances {

@@ -56,7 +56,7 @@ enum Remedy {
 struct MissingWait {
     process: ProcessId,
     awaited: StreamId,
-    /// `None` is the host.
+    /// The host waits if this is `None`.
     waiter: Option<StreamId>,
     work: Place,
     needed: Place,

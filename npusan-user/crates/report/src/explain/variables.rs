@@ -8,7 +8,7 @@ use crate::ascend;
 use crate::finding::{Access, Allocation, Finding, SyncMistake};
 use crate::site::{Site, Stream};
 
-/// What the code around `at` calls `stream`.
+/// Gives the name that the code around `at` has for `stream`.
 pub fn stream<'a>(finding: &'a Finding, stream: &Stream, at: &Site) -> Option<&'a str> {
     let mistaken = finding.mistake.iter().filter_map(|mistake| match mistake {
         SyncMistake::WaitsForItself { wait }
@@ -51,7 +51,7 @@ pub enum TensorName<'a> {
     Possible(&'a str),
 }
 
-/// What the line `at`, which uses `block`, calls its tensor.
+/// Gives the name that the line `at`, which uses `block`, has for its tensor.
 pub fn tensor<'a>(block: &'a Allocation, at: &Site) -> Option<TensorName<'a>> {
     let here = at.frame()?;
     let usage = statement(here.source.as_deref()?);
@@ -82,7 +82,7 @@ pub fn line<'a>(site: &'a Site, at: &Site) -> &'a str {
     statement(frame.and_then(|frame| frame.source.as_deref()).unwrap_or_default())
 }
 
-/// As `line`, unless `site` lies below `at`: its variables may then have no value yet.
+/// Does what `line` does, unless `site` lies below `at`, where its variables may have no value yet.
 fn line_above<'a>(site: &'a Site, at: &Site) -> &'a str {
     let number = |site: &Site| site.frame().map(|frame| frame.line);
     if number(site) <= number(at) { line(site, at) } else { "" }

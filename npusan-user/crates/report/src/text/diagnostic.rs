@@ -195,7 +195,7 @@ fn callers(stack: &[Frame]) -> Vec<String> {
     lines
 }
 
-/// `3 library frames (torch, torch_npu)`
+/// Sums up the frames, as in `3 library frames (torch, torch_npu)`.
 fn folded(frames: &[Frame]) -> String {
     let mut libraries = Vec::new();
     for frame in frames {

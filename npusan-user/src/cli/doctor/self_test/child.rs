@@ -94,12 +94,12 @@ impl Child {
         Ok((status, std::io::read_to_string(&self.output)?))
     }
 
-    /// What it has printed on standard error so far.
+    /// Gives what the child has printed on standard error so far.
     pub fn log(&self) -> &[String] {
         &self.log
     }
 
-    /// `None` once the pipe has closed.
+    /// Gives `None` once the pipe has closed.
     fn next_line(&mut self, deadline: Instant) -> Result<Option<String>> {
         let line = match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now()))
         {

@@ -37,7 +37,7 @@ const ATTACHED: &str = "npusan: attached";
 #[derive(Default, Serialize)]
 pub struct SelfTestReport {
     pub passed: bool,
-    /// Of npusan, the kernel, the device, Python, torch and torch_npu.
+    /// The versions of npusan, the kernel, the device, Python, torch and torch_npu.
     versions: BTreeMap<String, String>,
     steps: Vec<Step>,
 }
@@ -73,7 +73,7 @@ pub fn run(python: &OsStr) -> Result<SelfTestReport> {
 struct SelfTest<'a> {
     python: &'a OsStr,
     npusan: PathBuf,
-    /// It holds the program alone, since Python imports from a program's folder.
+    /// The folder holds the program alone, since Python imports from a program's folder.
     folder: TempDir,
     report: SelfTestReport,
 }
