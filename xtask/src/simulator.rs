@@ -8,11 +8,12 @@ use anyhow::{Context, Result, bail};
 
 use crate::shell::{self, Run};
 
-const LIBRARIES: [&str; 11] = [
+const LIBRARIES: [&str; 12] = [
     "acl_op_compiler",
     "acl_rt_impl",
     "ascendcl",
     "atb",
+    "cann_hixl",
     "cust_opapi",
     "hccl",
     "ms_tools_ext",

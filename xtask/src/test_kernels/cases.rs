@@ -24,6 +24,7 @@ struct Bug {
 const AT_FAULT: &str = "# the use at fault";
 const RACE: Bug =
     Bug { kind: "data_race", operator: "aclnnInplaceAdds", processes: 1, source: None };
+const EARLY_READ: Bug = Bug { kind: "host_buffer_race", operator: "aclrtMemcpyAsync", ..RACE };
 const SAMPLER: Bug = Bug {
     kind: "missing_record_stream",
     operator: "aclnnInplaceDiv",
@@ -36,6 +37,8 @@ pub const ACL: &[Case] = &[
     Case { name: "acl_run_fixed", bug: None },
     Case { name: "acl_attach_bug", bug: Some(RACE) },
     Case { name: "acl_attach_fixed", bug: None },
+    Case { name: "acl_watched_bug", bug: Some(EARLY_READ) },
+    Case { name: "acl_watched_fixed", bug: None },
 ];
 pub const WORKERS: &[Case] =
     &[Case { name: "acl_16_workers", bug: Some(Bug { processes: 16, ..RACE }) }];
@@ -56,6 +59,8 @@ impl Case {
         let coverage = &report["coverage"];
         ensure!(coverage["checked"].as_u64() > Some(0), "no launch was checked");
         ensure!(coverage["lost_records"] == 0, "records were lost");
+        let is_watched = coverage["host_buffers"]["watched"].as_u64() > Some(0);
+        ensure!(is_watched || !self.name.contains("watched"), "no buffer had a watchpoint");
         let found = match (self.bug, list(&report["findings"])) {
             (None, []) => "clean".to_owned(),
             (Some(bug), [finding]) => bug.judge(finding)?,

@@ -44,7 +44,10 @@ pub fn build(arch: Arch, files: &Path, npusan: &Path, torch: bool) -> Result<Nam
             .with_context(|| format!("cannot copy {}", from.display()))?;
     }
     add_system_libraries(arch, root)?;
-    add_program(arch, &sources.join("race.c"), root)?;
+    Command::new("cp").arg("-rL").arg(cross::simulator(arch)?).arg(root.join("cann")).run()?;
+    for name in ["race", "download"] {
+        add_program(arch, &sources, name, root)?;
+    }
 
     let image = NamedTempFile::new()?;
     // The kernel unpacks one archive after another.
@@ -68,12 +71,11 @@ fn add_system_libraries(arch: Arch, root: &Path) -> Result<()> {
     Ok(symlink("lib", root.join("lib64"))?)
 }
 
-/// Adds the simulated CANN, and `source` built against it.
-fn add_program(arch: Arch, source: &Path, root: &Path) -> Result<()> {
-    let cann = root.join("cann");
-    Command::new("cp").arg("-rL").arg(cross::simulator(arch)?).arg(&cann).run()?;
+/// Adds the C program `name` of `sources`, built against the image's simulated CANN.
+fn add_program(arch: Arch, sources: &Path, name: &str, root: &Path) -> Result<()> {
+    let (cann, source) = (root.join("cann"), sources.join(format!("{name}.c")));
     let mut compiler = Command::new(arch.compiler()?);
-    compiler.args(["-O1", "-Wall", "-Werror", "-o"]).arg(root.join("cases/race")).arg(source);
+    compiler.args(["-O1", "-Wall", "-Werror", "-o"]).arg(root.join("cases").join(name)).arg(source);
     compiler.arg("-I").arg(simulator::include()).arg("-L").arg(&cann);
     compiler.arg(format!("-Wl,-rpath-link,{}", cann.display()));
     compiler.args(["-lopapi", "-lnnopbase", "-lascendcl"]).run()
