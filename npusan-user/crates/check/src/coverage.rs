@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use npusan_activity::limit::Cost;
 use npusan_activity::{
-    Blindness, Check, Cut, Gap, LaunchKind, NameId, Overflows, ProcessId, StackId, limit,
+    Blindness, Check, Cut, Gap, LaunchKind, NameId, Overflows, ProcessId, StackId, WatchpointTurn,
+    limit,
 };
 
 limit!(ROWS = "rows of the coverage": 4096, "rows in each of its lists",
@@ -59,6 +60,10 @@ pub struct Coverage {
     pub beside_unseen: BTreeMap<Beside, u64>,
     pub blind: Vec<(ProcessId, Blindness)>,
     pub overflows: Overflows,
+    /// The sum of all turns of all processes.
+    pub watchpoints: WatchpointTurn,
+    /// Why some process whose pinned buffers recur had no watchpoints.
+    pub no_watchpoints: Option<String>,
 }
 
 impl Coverage {
@@ -101,6 +106,13 @@ impl Coverage {
 
     pub(crate) fn count_beside(&mut self, line: Beside) {
         add_row(&mut self.beside_unseen, line, 1);
+    }
+
+    pub(crate) fn count_turn(&mut self, turn: WatchpointTurn) {
+        let total = &mut self.watchpoints;
+        total.recurring = total.recurring.saturating_add(turn.recurring);
+        total.watched = total.watched.saturating_add(turn.watched);
+        total.duration_ns = total.duration_ns.saturating_add(turn.duration_ns);
     }
 
     pub(crate) fn count_cut(&mut self, cut: Cut) {

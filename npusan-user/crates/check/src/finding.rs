@@ -38,7 +38,8 @@ pub struct Finding {
     ///   reused, the access that conflicts with it.
     /// - Freed memory that is used, or memory freed under pending work: the one access.
     /// - An event race: the two steps, whose accesses mean nothing.
-    /// - A host buffer race: the pending upload, and the one that saw other bytes.
+    /// - A host buffer race: the pending copy, and either the upload that saw other bytes or the
+    ///   host's own access.
     pub accesses: Vec<ReportedAccess>,
     /// Encloses the bytes in conflict.
     pub overlap: Span,

@@ -5,7 +5,9 @@
 
 use std::rc::Rc;
 
-use npusan_activity::{CallbackRun, Limit, NameId, ProcessId, Scope, Span, StreamId};
+use npusan_activity::{
+    Access, CallbackRun, Extent, Limit, Mode, NameId, ProcessId, Region, Scope, Span, StreamId,
+};
 
 use crate::case::{Against, Case};
 use crate::clock::{Epoch, Lane};
@@ -14,7 +16,8 @@ use crate::finding::{EventRace, FindingKind, Node, Place};
 use crate::findings::Results;
 use crate::frees::CoveredFrees;
 use crate::graph::Graph;
-use crate::memory::{Memory, Run, Uploads};
+use crate::host_touches::HostTouches;
+use crate::memory::{Freed, Memory, Run, Uploads};
 use crate::order::{
     Callbacks, Events, FlagChange, HELD, Lanes, Ordering, Schedule, Signalled, Sync, Syncs,
 };
@@ -67,6 +70,7 @@ pub struct Interval {
     callbacks: Callbacks,
     memory: Memory,
     uploads: Uploads,
+    host_touches: HostTouches,
     covered_frees: CoveredFrees,
     flag_history: FlagHistory,
     unseen_work: UnseenWork,
@@ -89,6 +93,7 @@ impl Interval {
             callbacks: Callbacks::default(),
             memory: Memory::default(),
             uploads: Uploads::default(),
+            host_touches: HostTouches::default(),
             covered_frees: CoveredFrees::default(),
             flag_history: FlagHistory::default(),
             unseen_work: UnseenWork::default(),
@@ -160,8 +165,10 @@ impl Interval {
         &mut self.uploads
     }
 
-    pub fn excuses(&mut self) -> &mut Excuses {
-        &mut self.excuses
+    /// The work at `download` brings the host a single word, which it may poll.
+    pub fn note_pollable(&mut self, download: Epoch) {
+        self.excuses.note_pollable(download);
+        self.host_touches.note_flag(download, self.schedule.lanes().view(download.lane));
     }
 
     /// Something other than the host's stores and value writes changes `span`, or it changes hands.
@@ -206,6 +213,49 @@ impl Interval {
     pub fn begin_host_access(&mut self, at: Epoch, source: Source, results: &mut Results) {
         let view = self.schedule.lanes().view(Lane::HOST);
         self.unseen_work.note(at, source.site(), None, view, &mut results.coverage);
+    }
+
+    /// The host itself loads or stores `word`.
+    pub fn touch(&mut self, word: Span, mode: Mode, source: Source, results: &mut Results) {
+        let Some((touch, copies)) = self.pending_uses(word, mode, source, results) else { return };
+        let host = self.schedule.lanes().host();
+        self.cases
+            .extend(copies.iter().filter_map(|copy| self.host_touches.judge(copy, &touch, host)));
+        self.weigh_cases(results);
+    }
+
+    /// The pinned pool gives the bytes of `last` to a new owner, who may write them at once.
+    pub fn reuse_pinned(&mut self, last: &Freed, source: Source, results: &mut Results) {
+        let pending = self.pending_uses(last.allocation.span, Mode::Write, source, results);
+        let Some((reuse, copies)) = pending.filter(|(_, copies)| !copies.is_empty()) else {
+            return;
+        };
+        self.memory.note_pinned_reuse(last);
+        for copy in copies {
+            let uncertainty = self.host_touches.unseen_news(copy.epoch);
+            let (copy, reuse) = (Use { ended: last.seq, ..copy }, Against::Refill(reuse.clone()));
+            let case = Case::new(FindingKind::UseAfterFree, copy, reuse);
+            self.cases.push(case.with_uncertainty(uncertainty));
+        }
+        self.weigh_cases(results);
+    }
+
+    /// An access that the host makes now, and the pending uses that are sure to conflict with it.
+    fn pending_uses(
+        &mut self,
+        span: Span,
+        mode: Mode,
+        source: Source,
+        results: &mut Results,
+    ) -> Option<(Use, Vec<Use>)> {
+        let access = Access { mode, extent: Extent::Exact, region: Region::bytes(span) };
+        let footprint = self.memory.footprint(&access, results.overflows())?;
+        let own = Use::new(self.schedule.lanes_mut().next_epoch(Lane::HOST), footprint, source);
+        let view = self.schedule.lanes().view(Lane::HOST);
+        let conflicts = self.memory.history().conflicts(&own, view, results.overflows());
+        let is_sure = |used: &&Use| used.footprint.uncertainty().is_none();
+        let pending = conflicts.distinct(&own).filter(is_sure).cloned().collect();
+        Some((own, pending))
     }
 
     /// Compares the staged sample with those of earlier uploads. `source` is what was sampled.
@@ -294,6 +344,7 @@ impl Interval {
     }
 
     pub fn queue_callback(&mut self, run: CallbackRun, lane: Lane, blocks: bool) {
+        self.host_touches.note_callback(self.schedule.lanes().view(lane));
         self.callbacks.queue(run, lane, blocks, self.now, &mut self.schedule);
     }
 

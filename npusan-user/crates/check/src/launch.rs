@@ -88,7 +88,7 @@ pub fn eager(
         interval.uploads().distrust_until(at);
     }
     if destinations.host.iter().any(|span| span.len <= WORD) {
-        interval.excuses().note_pollable(at);
+        interval.note_pollable(at);
     }
     let mut shown = None;
     for access in writes_first(accesses) {

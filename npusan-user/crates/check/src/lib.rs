@@ -20,12 +20,14 @@ mod findings;
 mod footprint;
 mod frees;
 mod graph;
+mod host_touches;
 mod interval;
 mod launch;
 mod limits;
 mod memory;
 mod order;
 mod part;
+mod pinned_pool;
 mod process;
 mod recent;
 mod replay;
@@ -83,6 +85,8 @@ impl Checker {
             | Kind::Unwatched(_)
             | Kind::CommandFailed(_) => return,
             Kind::Overflow(overflow) => return coverage.overflows.add(overflow),
+            Kind::WatchpointTurn(turn) => return coverage.count_turn(*turn),
+            Kind::NoWatchpoints(why) => return coverage.no_watchpoints = Some(why.to_string()),
             Kind::End { exited } => {
                 if let Some(process) = self.processes.remove(&activity.process) {
                     process.end(

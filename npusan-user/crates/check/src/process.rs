@@ -15,6 +15,7 @@ use crate::launch::{self, Destinations};
 use crate::memory::{Freed, PoolBlock};
 use crate::order::Ordering;
 use crate::part::Part;
+use crate::pinned_pool::PinnedPool;
 use crate::recent::Recent;
 use crate::shape::between;
 use crate::usage::Source;
@@ -29,6 +30,7 @@ limit!(DESTINATIONS = "host destinations of a launch": 4096, "ranges",
 struct Context {
     ranges: ThreadRanges<u32>,
     recent: Recent,
+    pinned_pool: PinnedPool,
     /// The host memory that the next launch or host access writes.
     host_destinations: Vec<Span>,
 }
@@ -101,7 +103,12 @@ impl ProcessChecker {
             }
             Kind::Sample { stream, ref pieces } => self.interval.uploads().stage(stream, pieces),
             Kind::HostDestination(span) => self.context.note_host_destination(span),
+            Kind::HostTouch { name, word, mode } => {
+                self.interval.touch(word, mode, self.source(name, None), results);
+            }
 
+            Kind::PinnedAlloc { name, span } => self.allocate_pinned(name, span, results),
+            Kind::PinnedFree { address } => self.context.pinned_pool.free(address, now),
             Kind::Alloc(block) => self.allocate(addressable(block), results),
             Kind::Free { block, ref guards } => self.free(addressable(block), guards, results),
             Kind::RecordStream { address, stream } => {
@@ -253,6 +260,27 @@ impl ProcessChecker {
         let seq = lanes.tick();
         let pool_block = PoolBlock::new(owner, now, is_private.then_some(seq));
         memory.allocate_in_pool(block.span, pool_block, seq, lanes.finished(), results.overflows());
+    }
+
+    /// Whatever used these bytes before has lost them.
+    fn allocate_pinned(&mut self, name: NameId, span: Span, results: &mut Results) {
+        let span = between(span.start, span.end());
+        if span.len == 0 {
+            return;
+        }
+        self.interval.make_room_for_free(results);
+        let last = Freed {
+            seq: self.interval.schedule().lanes_mut().tick(),
+            allocation: self.context.pinned_pool.allocate(span, self.interval.now()),
+            origin: Origin::Pinned,
+            private: None,
+            guards: Guards::Unknown,
+            uncertainty: None,
+        };
+        self.interval.reuse_pinned(&last, self.source(name, None), results);
+        self.free_under_graphs(&last, true, results);
+        self.interval.overwrite(span);
+        self.interval.memory().0.history_mut().shadow_mut().forget(span);
     }
 
     fn free(&mut self, block: Block, guards: &Guards, results: &mut Results) {

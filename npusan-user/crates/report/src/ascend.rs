@@ -14,6 +14,11 @@ pub const TO_DEVICE: &str = "npu";
 pub const STREAM_KEEPING_PATHS: [&str; 3] =
     ["torch_npu/contrib/transfer_to_npu.py", "torch_npu/npu/graphs.py", "torch_npu/utils/"];
 
+/// Whether an access of the host is that of HIXL, or of the ADXL engine under Mooncake.
+pub fn is_transfer_engine(op: &str) -> bool {
+    op.contains("::Transfer")
+}
+
 pub fn device_name(device: u16) -> String {
     format!("npu:{device}")
 }

@@ -9,6 +9,7 @@ use npusan_check::{self as check, Place};
 use npusan_observe::units::{counted, number, percent, runs};
 use serde::Serialize;
 
+use super::host_buffers::HostBuffers;
 use super::site::{Frame, Process, Site, sorted_set};
 
 /// What bears on coverage, and is not the checker's to know.
@@ -40,6 +41,7 @@ pub struct Coverage {
     /// The work that was not ordered with an opaque graph or with a launch of unknown memory.
     pub beside_unseen: Vec<BesideUnseen>,
     pub blind: Vec<Blind>,
+    pub host_buffers: HostBuffers,
     /// The doubts that the user has not allowed, in a few words each.
     pub incomplete: Vec<&'static str>,
     #[serde(skip)]
@@ -105,6 +107,7 @@ impl Coverage {
             unchecked,
             blind: blind(facts, around.latency_only, catalog),
             beside_unseen: beside_unseen(facts, catalog),
+            host_buffers: HostBuffers::new(facts),
             incomplete: Vec::new(),
             timed: around.timed,
             unordered_unchecked: unordered.collect(),
@@ -149,6 +152,7 @@ impl Coverage {
             let share = percent(self.watched_ns - self.unobserved_ns, self.watched_ns);
             all.push(format!("sampled: {share} of the time observed, and only that is counted"));
         }
+        all.extend(self.host_buffers.sentences());
         all.extend(self.dropped.iter().map(|(table, &count)| {
             format!("{table}: {} dropped at a limit, which may hide a finding", number(count))
         }));

@@ -14,6 +14,7 @@ mod failures;
 mod finding;
 #[cfg(test)]
 pub mod fixture;
+mod host_buffers;
 pub mod html;
 pub mod json;
 pub mod outputs;

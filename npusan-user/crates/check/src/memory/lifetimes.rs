@@ -260,6 +260,12 @@ impl Memory {
         cases
     }
 
+    /// Keeps the last owner of a pinned block that is reused too soon, for the finding to show.
+    pub fn note_pinned_reuse(&mut self, last: &Freed) {
+        let (seq, allocation) = (last.seq, last.allocation.clone());
+        self.blocks.note_free(Free { seq, allocation, guards: Guards::Unknown });
+    }
+
     /// Catches a held use up with the free of its block, if that has come meanwhile. Returns
     /// whether the use still belongs in the history.
     pub fn catch_up_with_free(

@@ -1,7 +1,8 @@
-//! Host buffer races. The host's stores cannot be seen, but their effect can: the same pinned
+//! Host buffer races. Most of the host's stores are not seen, but their effect is: the same pinned
 //! bytes differ between two uploads, and the first may still be pending.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use npusan_activity::{Overflows, Piece, Span, StreamId, limit};
 
@@ -12,12 +13,12 @@ use crate::limits::size;
 use crate::shape::{encloses, overlap};
 use crate::usage::Use;
 
-limit!(PIECES = "upload samples": 1 << 14, "pieces of a process's pending uploads",
+limit!(PIECES = "upload samples": 1 << 20, "pieces of a process's pending uploads",
     Hides("They are forgotten"));
 
 struct Sent {
     digest: u64,
-    upload: Use,
+    upload: Rc<Use>,
 }
 
 #[derive(Default)]
@@ -29,6 +30,8 @@ pub struct Uploads {
     /// changed since they were sampled.
     sent: BTreeMap<(u64, u64, Lane), Sent>,
     longest: u64,
+    /// When `sent` holds this many, the pieces of finished uploads are dropped.
+    sweep_at: usize,
     /// Covers the work that may write any host memory.
     unseen_writers: Clock,
 }
@@ -74,29 +77,41 @@ impl Uploads {
     ) {
         let steady = steady && host.covers_all(&self.unseen_writers);
         let mut staged = std::mem::take(&mut self.staged);
+        let (upload, mut outdated) = (Rc::new(source.clone()), Vec::<Rc<Use>>::new());
         for piece in staged.extract_if(.., |piece| encloses(source.footprint.hull, piece.span)) {
-            let pending = self.take_outdated(piece).filter(|used| !host.covers(used.epoch));
-            cases.extend(pending.map(|used| {
-                Case::new(FindingKind::HostBufferRace, used, Against::Refill(source.clone()))
-            }));
+            for pending in self.take_outdated(piece).filter(|used| !host.covers(used.epoch)) {
+                if !outdated.iter().any(|known| Rc::ptr_eq(known, &pending)) {
+                    outdated.push(pending);
+                }
+            }
             if steady {
-                self.remember(piece, source, host, overflows);
+                self.remember(piece, &upload, host, overflows);
             }
         }
         self.staged = staged;
+        cases.extend(outdated.into_iter().map(Rc::unwrap_or_clone).map(|used| {
+            Case::new(FindingKind::HostBufferRace, used, Against::Refill(source.clone()))
+        }));
     }
 
     /// Removes the uploads that saw other bytes in the same place.
-    fn take_outdated(&mut self, piece: Piece) -> impl Iterator<Item = Use> {
+    fn take_outdated(&mut self, piece: Piece) -> impl Iterator<Item = Rc<Use>> {
         let Span { start, len } = piece.span;
         let same_place = (start, len, Lane(0))..=(start, len, Lane::HOST);
         let outdated = self.sent.extract_if(same_place, move |_, sent| sent.digest != piece.digest);
         outdated.map(|(_, sent)| sent.upload)
     }
 
-    fn remember(&mut self, piece: Piece, upload: &Use, host: &Clock, overflows: &mut Overflows) {
-        if self.sent.len() >= size(&PIECES) {
+    fn remember(
+        &mut self,
+        piece: Piece,
+        upload: &Rc<Use>,
+        host: &Clock,
+        overflows: &mut Overflows,
+    ) {
+        if self.sent.len() >= self.sweep_at.min(size(&PIECES)) {
             self.sent.retain(|_, sent| !host.covers(sent.upload.epoch));
+            self.sweep_at = 2 * self.sent.len() + 4096;
             if self.sent.len() > size(&PIECES) / 2 {
                 overflows.count(&PIECES, self.sent.len());
                 self.sent.clear();

@@ -7,6 +7,7 @@ mod forks;
 mod graphs;
 mod hiding;
 mod history;
+mod host;
 mod lifetimes;
 mod oracle;
 mod ordering;

@@ -19,7 +19,10 @@ pub struct Excerpt<'a> {
 /// The lines to show, in the order in which they ran.
 pub fn excerpts(finding: &Finding) -> Vec<Excerpt<'_>> {
     let mut shown = Vec::new();
-    let is_race = matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_)));
+    let is_race = matches!(
+        Story::of(finding),
+        Some(Story::Race(..) | Story::Refilled(_) | Story::Touched(..))
+    );
     for (access, number) in finding.accesses.iter().zip(1..) {
         shown.push(primary(&access.site, label(access, number)));
         // A graph's record or reset is known only by its replay, which is then the line itself.
@@ -138,7 +141,8 @@ pub fn notes(finding: &Finding) -> Vec<(&'static str, String)> {
     let mut notes = vec![("why", finding.why.clone())];
     notes.extend(finding.uncertainty.map(|why| ("unproved", why.to_owned())));
     notes.push(("memory", finding.overlap.description.clone()));
-    if matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_))) {
+    if matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_) | Story::Touched(..)))
+    {
         let allocated = super::block(finding).and_then(|block| block.allocated.as_ref()?.frame());
         notes.extend(allocated.map(|frame| ("allocated", frame.to_string())));
     }

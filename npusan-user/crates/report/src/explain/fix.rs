@@ -21,6 +21,16 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
             advisor.synchronize(message, access, freed(finding).unwrap_or(&access.site))
         }
         Story::Refilled(upload) => advisor.guard_upload(upload),
+        Story::Touched(copy, touch) => {
+            advisor.synchronize(format!("wait for {} before (2)", copy.stream), copy, &touch.site)
+        }
+        Story::Recycled(copy) => {
+            let message = format!("keep the pinned tensor until {} has done (1)", copy.stream);
+            match freed(finding) {
+                Some(site) => advisor.synchronize(format!("{message}, or wait for it"), copy, site),
+                None => words(message),
+            }
+        }
         // The next replay may already be waiting for (2), so a wait before (2) would never end.
         Story::Overtakes(_, first, _) if first.graph.is_some() => {
             let message = "wait for the last replay before the next one is issued".to_owned();

@@ -34,6 +34,10 @@ enum Story<'a> {
     FreedWhilePending(&'a Access),
     /// The upload that may be pending.
     Refilled(&'a Access),
+    /// The copy that may be pending, and the host's own load or store.
+    Touched(&'a Access, &'a Access),
+    /// The pinned pool hands out a block that this copy may still be using.
+    Recycled(&'a Access),
     /// The second step may take effect before the first.
     Overtakes(EventRace, &'a Access, &'a Access),
 }
@@ -47,7 +51,17 @@ impl<'a> Story<'a> {
                 Self::Overtakes(finding.event_race?, first, second?)
             }
             (FindingKind::MissingRecordStream, _) => Self::Unrecorded(first),
+            (FindingKind::HostBufferRace, Some(second)) if second.stream.is_host() => {
+                Self::Touched(first, second)
+            }
             (FindingKind::HostBufferRace, _) => Self::Refilled(first),
+            // Only pinned blocks are reused with no stream that owns them.
+            (FindingKind::UseAfterFree, Some(second))
+                if second.stream.is_host()
+                    && block(finding).is_some_and(|it| it.owner.is_none()) =>
+            {
+                Self::Recycled(first)
+            }
             (FindingKind::UseAfterFree, Some(second)) => Self::Reuse(first, second),
             (FindingKind::UseAfterFree, None) => match freed(finding) {
                 // The finding was made at the later of the free and the use.
@@ -115,6 +129,12 @@ fn headline(story: Story, finding: &Finding) -> String {
         Story::Refilled(upload) => {
             format!("a pinned buffer is changed while {} it", pending(upload))
         }
+        Story::Touched(copy, touch) => {
+            // A watchpoint for loads fires for stores too.
+            let verb = if touch.mode == "write" { "writes" } else { "uses" };
+            format!("the host {verb} a pinned buffer that {}", pending(copy))
+        }
+        Story::Recycled(copy) => format!("a pinned block is reused while {} it", pending(copy)),
         Story::Overtakes(EventRace::UpdateBeforeReplay, replay, update) => {
             format!(
                 "an update on {} may reach an earlier replay of {}",
@@ -154,6 +174,17 @@ fn why(story: Story, finding: &Finding) -> String {
         Story::Refilled(_) => "an asynchronous upload reads its source when the stream gets to \
             it. The source held other bytes at (2), and the host had not waited for (1)"
             .to_owned(),
+        Story::Touched(copy, _) => format!(
+            "an asynchronous {} when the stream gets to it, and the host had not waited for {} \
+             between (1) and (2)",
+            if copy.mode == "read" { "upload reads its source" } else { "download lands" },
+            copy.stream
+        ),
+        Story::Recycled(copy) => format!(
+            "the pinned pool holds a freed block back only for the copies that the framework makes \
+             from its tensor. It was not told of (1), and the host had not waited for {} since",
+            copy.stream
+        ),
         Story::Overtakes(race, first, second) => {
             let harm = match race {
                 EventRace::RecordBeforeReset => {
@@ -183,6 +214,10 @@ fn unordered(first: &Access, second: &Access, finding: &Finding) -> String {
                 a.number, a.node, b.node
             )
         }
+        _ if second.stream.is_host() && crate::ascend::is_transfer_engine(&second.op) => format!(
+            "a transfer engine waits for no stream, and the host had not waited for {} since (1)",
+            first.stream
+        ),
         _ if second.stream.is_host() => {
             // torch_npu syncs before it copies.
             let in_python = second.site.frame().is_some_and(|frame| !frame.native);

@@ -1,0 +1,97 @@
+//! The host's own loads and stores, and the pinned pool.
+
+use super::program::*;
+
+fn touch(p: &mut Program, line: u32, host: Tensor, word: u64, mode: Mode) {
+    p.stack = Some(StackId(line));
+    let word = Span { start: host.address() + 8 * word, len: 8 };
+    p.push(Kind::HostTouch { name: OP, word, mode });
+    p.stack = None;
+}
+
+/// Twenty steps, each of which downloads, and makes these loads as a line and a word.
+fn reads(awaited: bool, loads: impl Fn(usize) -> Vec<(u32, u64)>) -> Program {
+    let (mut p, x) = start();
+    let host = p.allocate(Origin::Pinned);
+    for step in 0..20 {
+        p.copy(M, x, host);
+        if awaited {
+            p.sync(M);
+        }
+        loads(step)
+            .into_iter()
+            .for_each(|(line, word)| touch(&mut p, line, host, word, Mode::Read));
+        p.sync(M);
+    }
+    p
+}
+
+#[test]
+fn a_download_is_read_only_once_it_has_landed() {
+    let found = reads(false, |_| vec![(1, 0), (1, 7)]).expect(HostBufferRace);
+    assert_eq!((found.accesses[1].at.stack, found.accesses[1].stream), (StackId(1), None));
+    reads(true, |_| vec![(1, 0), (1, 7)]).expect_clean();
+}
+
+#[test]
+fn a_poll_may_be_followed_by_a_read_of_the_rest() {
+    for (polled, reader) in [(0, 2), (7, 2), (0, 1), (7, 1)] {
+        let polls = |step| vec![(1, polled); if step == 3 { 9 } else { 1 }];
+        reads(false, |step| [polls(step), vec![(reader, 0), (reader, 7)]].concat()).expect_clean();
+    }
+}
+
+#[test]
+fn a_line_that_reads_one_word_and_never_again_is_a_warning() {
+    reads(false, |_| vec![(1, 0)]).expect_warning(HostBufferRace, Uncertainty::MayBePolled);
+}
+
+#[test]
+fn a_pending_upload_may_be_read_but_not_written() {
+    let access = |mode, between: fn(&mut Program)| {
+        let (mut p, x) = start();
+        let host = p.allocate(Origin::Pinned);
+        p.copy(M, host, x);
+        between(&mut p);
+        [0, 7].into_iter().for_each(|word| touch(&mut p, 1, host, word, mode));
+        p
+    };
+    access(Mode::Read, |_| {}).expect_clean();
+    access(Mode::Write, |_| {}).expect(HostBufferRace);
+    access(Mode::Write, |p| p.sync(M)).expect_clean();
+    access(Mode::Write, |p| _ = p.launch(M, LaunchKind::Callback, &[])).expect_clean();
+}
+
+#[test]
+fn a_pinned_block_is_reused_only_once_its_copy_is_over() {
+    for fixed in [false, true] {
+        let (mut p, x) = start();
+        let host = p.allocate(Origin::Pinned);
+        let allocate = Kind::PinnedAlloc { name: OP, span: host.block.span };
+        p.push(allocate.clone());
+        p.copy(M, host, x);
+        let freed = p.push(Kind::PinnedFree { address: host.address() });
+        p.expect_clean();
+        if fixed {
+            p.sync(M);
+        }
+        p.push(allocate);
+        p.expect_unless(fixed, UseAfterFree);
+        let shown = p.findings().pop().and_then(|finding| finding.allocations[0].freed);
+        assert_eq!(shown.map(|place| place.stack), (!fixed).then_some(freed));
+    }
+}
+
+#[test]
+fn a_graph_is_not_replayed_once_its_pinned_block_is_another_s() {
+    let (mut p, x) = start();
+    let host = p.allocate(Origin::Pinned);
+    let graph = p.capture(|p| p.copy(C, host, x));
+    p.push(Kind::PinnedFree { address: host.address() });
+    p.replay(M, graph);
+    p.sync(M);
+    p.push(Kind::PinnedAlloc { name: OP, span: host.block.span });
+    p.expect_clean();
+    p.replay(M, graph);
+    p.expect(UseAfterFree);
+}
