@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use crate::exec;
+use crate::environment;
 use crate::shell::{self, Run};
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let npusan = shell::npusan(true)?;
-    let mut python = exec::command("python", None)?;
+    let mut python = environment::command("python", None)?;
     python.arg(shell::root().join("tests/bench/main.py")).args(args.arguments);
     python.env("NPUSAN", npusan).env("PYTHONDONTWRITEBYTECODE", "1");
     shell::as_root(python).run()

@@ -33,9 +33,27 @@ impl Arch {
         self.name() == env::consts::ARCH
     }
 
+    /// The C++ compiler, binutils and C library that build for it.
+    pub fn compiler_packages(self) -> &'static [&'static str] {
+        match self {
+            _ if self.is_host() => &["g++"],
+            Self::Aarch64 => &["g++-aarch64-linux-gnu", "libc6-dev-arm64-cross"],
+            Self::X86_64 => &["g++-x86-64-linux-gnu", "libc6-dev-amd64-cross"],
+        }
+    }
+
+    /// What fetches, packs and boots a guest of this architecture.
+    pub fn emulator_packages(self) -> [&'static str; 3] {
+        let qemu = match self {
+            Self::Aarch64 => "qemu-system-arm",
+            Self::X86_64 => "qemu-system-x86",
+        };
+        ["cpio", "debian-archive-keyring", qemu]
+    }
+
     /// The C compiler, which is also the linker.
     pub fn compiler(self) -> Result<PathBuf> {
-        packages::install(packages::compiler(self))?;
+        packages::install(self.compiler_packages())?;
         let name =
             if self.is_host() { "cc".into() } else { format!("{}-linux-gnu-gcc", self.name()) };
         shell::on_path(&name).with_context(|| format!("{name} is needed: install it"))

@@ -6,6 +6,7 @@ mod cpython;
 mod cross;
 mod demo;
 mod dist;
+mod environment;
 mod exec;
 mod lint;
 mod operators;

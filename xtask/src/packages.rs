@@ -4,7 +4,6 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
-use crate::cross::Arch;
 use crate::shell::{self, Run};
 
 /// `python3 -m venv` and `python3 -m pip`.
@@ -14,24 +13,6 @@ pub const NAMESPACES: &[&str] = &["iproute2", "util-linux"];
 /// The programs that tests run, and the headers that they compile against.
 pub const TESTS: &[&str] =
     &["chromium", "curl", "jq", "nodejs", "prometheus", "python3-dev", "sudo", "tmux"];
-
-/// The C++ compiler, binutils and C library that build for `arch`.
-pub fn compiler(arch: Arch) -> &'static [&'static str] {
-    match arch {
-        _ if arch.is_host() => &["g++"],
-        Arch::Aarch64 => &["g++-aarch64-linux-gnu", "libc6-dev-arm64-cross"],
-        Arch::X86_64 => &["g++-x86-64-linux-gnu", "libc6-dev-amd64-cross"],
-    }
-}
-
-/// What fetches, packs and boots a guest of `arch`.
-pub fn emulator(arch: Arch) -> [&'static str; 3] {
-    let qemu = match arch {
-        Arch::Aarch64 => "qemu-system-arm",
-        Arch::X86_64 => "qemu-system-x86",
-    };
-    ["cpio", "debian-archive-keyring", qemu]
-}
 
 /// Installs those of `packages` that are missing, and says so. A machine without apt is only told
 /// their names, since it may well have the programs.

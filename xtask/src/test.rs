@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::cross::Arch;
 use crate::shell::{self, Run};
-use crate::{cpython, exec, operators, packages, python, vllm};
+use crate::{cpython, environment, operators, packages, python, vllm};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let compilers = [Arch::X86_64, Arch::Aarch64].map(packages::compiler).concat();
+    let compilers = [Arch::X86_64, Arch::Aarch64].map(Arch::compiler_packages).concat();
     let needed = [&compilers, packages::NAMESPACES, packages::PYTHON, packages::TESTS];
     packages::install(&needed.concat())?;
     let pythons = cpython::interpreters(args.all_pythons)?;
@@ -64,7 +64,7 @@ fn end_to_end_tests(args: Args, pythons: &OsStr) -> Result<()> {
         Some(binary) => std::path::absolute(binary)?,
         None => shell::npusan(true)?,
     };
-    let mut pytest = exec::command("python", torch_npu)?;
+    let mut pytest = environment::command("python", torch_npu)?;
     pytest.current_dir(shell::root().join("tests/e2e")).env("NPUSAN", npusan);
     pytest.env("NPUSAN_PYTHONS", pythons).env("PYTHONDONTWRITEBYTECODE", "1");
     // A file's tests share their fork servers, so they stay in one worker.

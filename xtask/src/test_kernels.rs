@@ -64,7 +64,7 @@ impl Args {
 
 /// Gives the number of cases that failed.
 fn test(kernel: &Kernel, cases: &[&Case], release: bool) -> Result<usize> {
-    packages::install(&[&packages::emulator(kernel.arch), packages::PYTHON].concat())?;
+    packages::install(&[&kernel.arch.emulator_packages(), packages::PYTHON].concat())?;
     let files = kernel.fetch()?;
     let npusan = cross::static_npusan(kernel.arch, release)?;
     let torch = cases.iter().any(|case| case.name.starts_with("torch"));

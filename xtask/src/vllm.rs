@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{self, Run};
-use crate::{exec, packages, python};
+use crate::{environment, packages, python};
 
 /// The release that vLLM-Ascend 0.23.0 is built for.
 const TORCH_NPU: &str = "2.10";
@@ -55,7 +55,7 @@ fn install(base: &Path, requirements: &Path, prefix: &Path) -> Result<()> {
 /// `program`, set to run as root with vLLM in a network namespace of its own.
 pub fn command(program: impl AsRef<OsStr>) -> Result<Command> {
     packages::install(packages::NAMESPACES)?;
-    let mut command = exec::command(files().join("enter"), Some(TORCH_NPU))?;
+    let mut command = environment::command(files().join("enter"), Some(TORCH_NPU))?;
     command.arg(program).env("NPUSAN_VLLM", environment()?);
     Ok(shell::as_root(command))
 }

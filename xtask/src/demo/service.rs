@@ -7,7 +7,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 
 use super::{FINDINGS, attach};
-use crate::{exec, shell};
+use crate::{environment, shell};
 
 /// A slow kernel on the main stream, so that the bug misfires at every batch.
 const DELAY: &str = "aclnnInplaceDiv=20000";
@@ -28,7 +28,7 @@ pub fn run(npusan: &Path) -> Result<()> {
 
 /// Gives the number of wrong batches, and npusan's exit code.
 fn serve_and_attach(npusan: &Path, arguments: &[&str]) -> Result<(usize, Option<i32>)> {
-    let mut python = exec::command("python", None)?;
+    let mut python = environment::command("python", None)?;
     python.arg("demo/service.py").args(arguments).current_dir(shell::root());
     python.env("NPUSAN_SIM_DELAY_US", DELAY).stdin(Stdio::piped()).stdout(Stdio::piped());
     // It ends when its input closes, as that does on any way out of here.

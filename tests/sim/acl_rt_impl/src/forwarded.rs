@@ -168,9 +168,9 @@ forward! {
     aclrtLaunchKernelWithArgsArray(function, blocks, stream, cfg, arguments)
         => rtLaunchKernelWithArgsArray(function, blocks, stream, cfg, arguments);
     // A `dim3` goes by value, in two words.
-    aclrtLaunchSIMTKernelWithHostArgs(f, xy, z, _xy, _z, _room, stream, _cfg, arguments, size)
+    aclrtLaunchSIMTKernelWithHostArgs(f, xy, z, _block_xy, _block_z, _room, stream, _cfg, arguments, size)
         => rtLaunchSIMTKernelWithHostArgs(f, xy, z, 1, 1, 0, stream, 0, arguments, size);
-    aclrtLaunchSIMTKernelWithArgsArray(f, xy, z, _xy, _z, _room, stream)
+    aclrtLaunchSIMTKernelWithArgsArray(f, xy, z, _block_xy, _block_z, _room, stream)
         => rtLaunchSIMTKernelWithArgsArray(f, xy, z, 1, 1, 0, stream);
 
     aclmdlRIBuildBegin(model, flag) => rtModelCreate(model, flag);

@@ -3,7 +3,7 @@
 //!
 //! As in a real package, most are generated, and every tensor in their signatures is const.
 
-use kernels::call::Kernel::{Each, Nothing};
+use kernels::kernel::Kernel::{Each, Nothing};
 use kernels::operator::Description;
 
 fn describe(name: &str) -> Option<Description> {

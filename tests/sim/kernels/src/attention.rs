@@ -3,7 +3,7 @@
 //! Each has several versions, and all of them wrap one inner operator. So libnnopbase hears only of
 //! the inner one, with a null for every input that the version lacks.
 
-use crate::call::Kernel;
+use crate::kernel::Kernel;
 use crate::operator::Description;
 
 pub fn describe(name: &str) -> Option<Description> {

@@ -1,9 +1,8 @@
-//! What a kernel is given, and the kinds of kernel.
+//! What a kernel is given.
 
 use abi::number::Number;
 use abi::value::Value;
 
-use crate::elementwise;
 use crate::view::View;
 
 /// A kernel's arguments. One that is changed in place is among both the inputs and the outputs.
@@ -15,25 +14,6 @@ pub struct Call {
 
 /// Gives an output element from the matching element of each input, scalars included.
 pub type Formula = fn(&[Number]) -> Number;
-
-#[derive(Clone, Copy)]
-pub enum Kernel {
-    Nothing,
-    /// Where the output is a list, it is applied to each member.
-    Each(Formula),
-    /// Gives `None` if the arguments make no sense.
-    Whole(fn(&Call) -> Option<()>),
-}
-
-impl Kernel {
-    pub(crate) fn run(self, call: &Call) -> Option<()> {
-        match self {
-            Self::Nothing => Some(()),
-            Self::Each(formula) => elementwise::apply(call, formula),
-            Self::Whole(kernel) => kernel(call),
-        }
-    }
-}
 
 impl Call {
     pub(crate) fn tensor(&self, index: usize) -> Option<View> {

@@ -15,8 +15,8 @@ use std::ffi::CString;
 
 use abi::number::Number::{Int, Real};
 
-use crate::call::Kernel::{self, Each, Nothing, Whole};
 use crate::elementwise::{self, clamp, compare, divide, erf, gelu, larger, power, smaller};
+use crate::kernel::Kernel::{self, Each, Nothing, Whole};
 use crate::operator::Description;
 use crate::reductions::{self, ALL, ANY, ARG_MAX, ARG_MIN, MAX, MEAN, MIN, PRODUCT, SUM, reduce};
 use crate::{attention, indexing, layers, random};

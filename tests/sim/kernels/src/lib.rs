@@ -8,6 +8,7 @@ pub mod catalogue;
 mod elementwise;
 mod entry;
 mod indexing;
+pub mod kernel;
 mod layers;
 pub mod operator;
 mod random;

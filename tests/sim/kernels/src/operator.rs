@@ -12,7 +12,8 @@ use abi::status::{Outcome, Status, outcome};
 use abi::value::{Block, Tensor, Value};
 
 use crate::arguments::{Argument, Arguments, Parameter, Reader, Registers};
-use crate::call::{Call, Kernel};
+use crate::call::Call;
+use crate::kernel::Kernel;
 
 pub struct Description {
     pub signature: String,

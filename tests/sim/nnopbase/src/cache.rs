@@ -10,6 +10,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use abi::ffi::{In, Out, Text};
 use abi::handles::lock;
+use abi::nnopbase::Plan;
+use abi::status::Outcome;
+use abi::value::Tensor;
 use abi::{constant, export};
 
 use crate::executor::{self, Kernel};
@@ -34,8 +37,16 @@ thread_local! {
     static PENDING: RefCell<Pending> = RefCell::default();
 }
 
+/// Ends the phase 1 of a hand-written operator.
+#[unsafe(no_mangle)]
+pub fn sim_create_executor(plan: Plan, tensors: &[&Tensor]) -> Outcome<(usize, u64)> {
+    let (handle, kernel) = executor::create(plan, tensors)?;
+    offer(&kernel, &tensors.iter().map(|tensor| tensor.data).collect::<Vec<_>>());
+    Ok((handle, kernel.workspace()))
+}
+
 /// Keeps the result of a phase 1, if it is for the call that just missed.
-pub fn offer(kernel: &Arc<Kernel>, addresses: &[usize]) {
+fn offer(kernel: &Arc<Kernel>, addresses: &[usize]) {
     let pending = PENDING.take();
     if !pending.key.is_empty() && pending.addresses == addresses && !kernel.plan.reshapes {
         let mut cache = lock(&CACHE);

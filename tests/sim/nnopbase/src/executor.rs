@@ -12,7 +12,6 @@ use abi::nnopbase::Plan;
 use abi::status::{ACLNN_INVALID_PARAM, ACLNN_NULL_POINTER, Outcome, Status, outcome, require};
 use abi::value::{Block, Tensor, dense_strides};
 
-use crate::cache;
 use crate::objects::{member, with_tensor};
 
 const BLOCKS: u32 = 8;
@@ -91,12 +90,10 @@ impl Executor {
     }
 }
 
-#[unsafe(no_mangle)]
-pub fn sim_create_executor(plan: Plan, tensors: &[&Tensor]) -> Outcome<(usize, u64)> {
+/// Gives the new executor's handle, and its kernel.
+pub fn create(plan: Plan, tensors: &[&Tensor]) -> Outcome<(usize, Arc<Kernel>)> {
     let kernel = Kernel::load(plan)?;
-    let executor = Executor::new(kernel.clone(), tensors);
-    cache::offer(&kernel, &executor.addresses);
-    Ok((lock(&EXECUTORS).add(executor), kernel.workspace()))
+    Ok((lock(&EXECUTORS).add(Executor::new(kernel.clone(), tensors)), kernel))
 }
 
 /// Generated operators never enter the cache that torch_npu looks in.

@@ -1,7 +1,5 @@
 //! Devices and contexts. Each thread has a current context, and each context a default stream.
 
-use std::cell::Cell;
-
 use abi::export;
 use abi::ffi::Out;
 use abi::status::{
@@ -10,36 +8,8 @@ use abi::status::{
 };
 
 use crate::knobs::{DEVICES, pause};
-use crate::state::{State, state, synchronize};
-
-pub struct Context {
-    pub device: u32,
-    pub default_stream: usize,
-    /// For a device's primary context, the `rtSetDevice` calls not yet undone.
-    users: Option<u32>,
-}
-
-thread_local! {
-    pub static CURRENT: Cell<usize> = const { Cell::new(0) };
-}
-
-impl State {
-    pub fn context(&mut self) -> Outcome<&mut Context> {
-        self.contexts.get(CURRENT.get()).or(Err(NO_CONTEXT))
-    }
-
-    fn primary(&self, device: u32) -> Option<usize> {
-        let is_it = |context: &Context| context.device == device && context.users.is_some();
-        self.contexts.iter().find(|(_, context)| is_it(context)).map(|(handle, _)| handle)
-    }
-
-    fn add_context(&mut self, device: u32, users: Option<u32>) -> Outcome<usize> {
-        require(device < *DEVICES, INVALID_DEVICE)?;
-        let handle = self.contexts.add(Context { device, default_stream: 0, users });
-        self.contexts.get(handle)?.default_stream = self.add_stream(handle, 0);
-        Ok(handle)
-    }
-}
+use crate::state::context::CURRENT;
+use crate::state::{state, synchronize};
 
 fn synchronize_context(context: usize, millis: i32) -> Outcome {
     let state = state();

@@ -8,15 +8,15 @@ use std::time::Duration;
 use abi::export;
 use abi::ffi::Out;
 use abi::status::{
-    CAPTURE_DEPENDENCY, EVENT_CAPTURED, EVENT_NOT_COMPLETE, EVENT_SYNC_TIMEOUT, INVALID_PARAM,
-    NEVER_RECORDED, NOT_SUPPORTED, Outcome, require,
+    CAPTURE_DEPENDENCY, EVENT_NOT_COMPLETE, EVENT_SYNC_TIMEOUT, INVALID_PARAM, NOT_SUPPORTED,
+    Outcome, require,
 };
 
-use crate::capture::Mark;
 use crate::knobs::pause;
+use crate::state::event::{Event, Kind};
 use crate::state::{State, state, synchronize};
 use crate::stream::submit;
-use crate::task::{Condition, Point, Signal, Task};
+use crate::task::{Condition, Signal, Task};
 
 const SYNC: u32 = 0x1;
 const STREAM_PROGRESS: u32 = 0x2;
@@ -24,30 +24,6 @@ const TIME_LINE: u32 = 0x8;
 const EXTERNAL: u32 = 0x20;
 const IPC: u32 = 0x40;
 const PLAIN: u32 = 0xe;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    /// A wait binds to the latest record, and does nothing if there is none.
-    Ex,
-    /// A flag on the device, which stays set until a reset. A wait may come first.
-    Flag,
-    /// As `Ex`, but a wait with no record is an error.
-    Plain,
-    /// A flag that the wait clears.
-    Notify,
-}
-
-pub struct Event {
-    kind: Kind,
-    flags: u32,
-    signal: Arc<Signal>,
-    /// The point after the latest record, if that was not captured.
-    pub latest: Option<Point>,
-    /// Where in a graph the latest record was captured.
-    mark: Option<Mark>,
-    /// The points after the waits for it that may not have passed.
-    waits: Vec<Point>,
-}
 
 fn create(event: Out<usize>, kind: Kind, flags: u32) -> Outcome {
     require(flags & IPC == 0 || env::var_os("NPUSAN_SIM_IPC_EVENTS").is_some(), NOT_SUPPORTED)?;
@@ -60,35 +36,6 @@ fn create(event: Out<usize>, kind: Kind, flags: u32) -> Outcome {
 
 fn limit(seconds: u32) -> Option<Duration> {
     (seconds != 0).then(|| Duration::from_secs(seconds.into()))
-}
-
-impl State {
-    /// The latest record's place in a capture that is still open.
-    fn open_mark(&mut self, event: usize) -> Outcome<Option<Mark>> {
-        let mark = self.events.get(event)?.mark.clone();
-        Ok(mark.filter(|mark| self.is_open(mark)))
-    }
-
-    /// The event, for a call that is refused on captured work.
-    fn live_event(&mut self, event: usize) -> Outcome<&mut Event> {
-        require(self.open_mark(event)?.is_none(), EVENT_CAPTURED)?;
-        self.events.get(event)
-    }
-
-    fn is_complete(&mut self, event: usize) -> Outcome<bool> {
-        let event = self.live_event(event)?;
-        let (kind, signal) = (event.kind, event.signal.clone());
-        Ok(match event.latest {
-            Some(point) => self.poll(point) && (kind != Kind::Flag || signal.is_set.load(Relaxed)),
-            None => kind == Kind::Ex,
-        })
-    }
-
-    fn time(&mut self, event: usize) -> Outcome<u64> {
-        let event = self.live_event(event)?;
-        let (point, time) = (event.latest.ok_or(NEVER_RECORDED)?, event.signal.time.load(Relaxed));
-        require(self.device.reached(point), NEVER_RECORDED).map(|()| time)
-    }
 }
 
 fn record(handle: usize, stream: usize, external: bool) -> Outcome {

@@ -10,9 +10,6 @@ use std::{env, process, thread};
 use abi::export;
 use abi::ffi::Text;
 use abi::handles::lock;
-use abi::status::{INVALID_PARAM, Outcome};
-
-use crate::state::state;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -25,7 +22,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         match name {
             "prompt" => Some(Self::Prompt),
             "at-sync" => Some(Self::AtSync),
@@ -85,6 +82,14 @@ impl Knobs {
         self.delays.of(&format!("stream{number}"))
     }
 
+    pub fn set_delay(&mut self, name: &str, micros: u32) {
+        self.delays.set(name, micros.into());
+    }
+
+    pub fn plant_fault(&mut self, name: &str) {
+        self.fault = Some(name.to_owned());
+    }
+
     /// Whether this is the launch that must fault.
     pub fn take_fault(&mut self, name: &str) -> bool {
         self.fault.take_if(|planted| planted == name).is_some()
@@ -128,31 +133,9 @@ pub fn pause(name: &str) {
 }
 
 export!(
-    fn sim_set_mode(name: Text) -> Outcome {
-        let mut state = state();
-        state.device.knobs.mode = Mode::named(name.read()).ok_or(INVALID_PARAM)?;
-        state.device.wake();
-        Ok(())
-    }
-
-    fn sim_set_delay(name: Text, micros: u32) {
-        state().device.knobs.delays.set(name.read(), micros.into());
-    }
-
-    fn sim_set_stream_delay(stream: usize, micros: u32) -> Outcome {
-        let mut state = state();
-        let lane = state.stream(stream)?.lane;
-        state.device.set_delay(lane, Duration::from_micros(micros.into()));
-        Ok(())
-    }
-
     fn sim_set_host_delay(name: Text, micros: u32) {
         HOST_DELAYED.store(true, Relaxed);
         lock(&HOST_DELAYS).set(name.read().trim_end_matches("WithTimeout"), micros.into());
-    }
-
-    fn sim_set_fault(name: Text) {
-        state().device.knobs.fault = Some(name.read().to_owned());
     }
 
     fn sim_set_memory(megabytes: u32) {

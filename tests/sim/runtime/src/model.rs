@@ -6,9 +6,9 @@ use abi::export;
 use abi::ffi::Out;
 use abi::status::{INVALID_PARAM, MODEL_CAPTURED, MODEL_RUNNING, Outcome, require};
 
-use crate::capture::Model;
-use crate::context::CURRENT;
 use crate::knobs::pause;
+use crate::state::capture::Model;
+use crate::state::context::CURRENT;
 use crate::state::{State, deadline, state, wait};
 use crate::stream::{synchronize_stream, throttle};
 use crate::task::Task;

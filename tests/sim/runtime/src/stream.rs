@@ -1,4 +1,4 @@
-//! Streams: their life, their syncs, and where a task given to one goes.
+//! The calls that make, sync and destroy streams, and the queueing of a task on one.
 
 use std::sync::Mutex;
 
@@ -7,17 +7,13 @@ use abi::ffi::Out;
 use abi::handles::lock;
 use abi::status::{
     INVALID_PARAM, Outcome, STREAM_ABORTED, STREAM_CAPTURED, STREAM_NOT_COMPLETE,
-    STREAM_NOT_IN_CONTEXT, STREAM_SYNC_TIMEOUT, TASK_NOT_SUPPORTED, require,
+    STREAM_SYNC_TIMEOUT, require,
 };
 
-use crate::capture::{Group, Place};
-use crate::context::CURRENT;
 use crate::knobs::pause;
-use crate::state::{Guard, State, state, synchronize, wait};
-use crate::task::{Condition, LaneId, Point, Task};
-
-/// PERSISTENT, CPU_SCHEDULE and DEVICE_USE_ONLY: a sync on such a stream waits for nothing.
-const NEVER_AWAITED: u32 = 0x4 | 0x10 | 0x20;
+use crate::state::context::CURRENT;
+use crate::state::{Guard, state, synchronize, wait};
+use crate::task::{Condition, Point, Task};
 
 /// A thread that gets this far ahead of its stream waits until half of it has run.
 const DEPTH: u64 = 1 << 16;
@@ -30,74 +26,6 @@ const TO_BE_DESTROYED: u32 = 2;
 type StateCallback = Option<extern "C-unwind" fn(stream: usize, state: u32, argument: usize)>;
 
 static STATE_CALLBACK: Mutex<(StateCallback, usize)> = Mutex::new((None, 0));
-
-pub struct Stream {
-    pub lane: LaneId,
-    pub context: usize,
-    pub capture: Option<Place>,
-    pub group: Option<Group>,
-    /// The thread that runs this stream's callbacks.
-    pub subscriber: Option<u64>,
-    number: u32,
-    flags: u32,
-}
-
-impl Stream {
-    pub fn can_be_awaited(&self) -> bool {
-        self.flags & NEVER_AWAITED == 0
-    }
-}
-
-impl State {
-    pub fn add_stream(&mut self, context: usize, flags: u32) -> usize {
-        let number = self.streams_made;
-        self.streams_made += 1;
-        let lane = self.device.add_lane(self.device.knobs.stream_delay(number));
-        let (capture, group, subscriber) = (None, None, None);
-        self.streams.add(Stream { lane, context, capture, group, subscriber, number, flags })
-    }
-
-    pub fn remove_stream(&mut self, handle: usize) -> Outcome {
-        let lane = self.streams.remove(handle)?.lane;
-        self.device.remove_lane(lane);
-        Ok(())
-    }
-
-    /// Null is the default stream of the caller's current context.
-    pub fn stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
-        let handle = if handle == 0 { self.context()?.default_stream } else { handle };
-        self.streams.get(handle)
-    }
-
-    /// As `stream`, for a call that needs the stream's context to be current.
-    pub fn own_stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
-        self.context()?;
-        let stream = self.stream(handle)?;
-        require(stream.context == CURRENT.get(), STREAM_NOT_IN_CONTEXT)?;
-        Ok(stream)
-    }
-
-    /// Queues the task and gives the point after it; or, if it is captured instead, nothing.
-    pub fn queue(&mut self, handle: usize, task: Task) -> Outcome<Option<Point>> {
-        let stream = self.own_stream(handle)?;
-        let lane = stream.lane;
-        if let Some(group) = &mut stream.group {
-            require(matches!(&task, Task::Work(work) if work.is_kernel), TASK_NOT_SUPPORTED)?;
-            group.tasks.push(task);
-        } else if let Some(place) = stream.capture {
-            self.models.get(place.model)?.capture(place.branch, task);
-        } else {
-            return Ok(Some(self.device.submit(lane, task)));
-        }
-        Ok(None)
-    }
-
-    fn end_of(&mut self, handle: usize) -> Outcome<Option<Point>> {
-        let stream = self.stream(handle)?;
-        require(stream.capture.is_none(), STREAM_CAPTURED)?;
-        Ok(stream.can_be_awaited().then_some(stream.lane).map(|lane| self.device.end(lane)))
-    }
-}
 
 pub fn submit(stream: usize, task: Task) -> Outcome {
     let mut state = state();

@@ -14,8 +14,8 @@ use abi::handles::lock;
 use abi::memory;
 use abi::status::{DEVICE_FAULT, Outcome, Status, TASK_TIMEOUT};
 
-use crate::callback::Reports;
 use crate::knobs::{Knobs, Mode};
+use crate::state::reports::Reports;
 use crate::state::{sleep, state};
 use crate::task::{Condition, Graph, LaneId, Point, Task, Work, value_passes};
 

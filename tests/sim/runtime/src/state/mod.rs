@@ -1,5 +1,12 @@
 //! The runtime's objects under their one lock, and how a host thread waits for the device.
 
+pub mod capture;
+pub mod context;
+pub mod event;
+pub mod reports;
+mod scheduler;
+pub mod stream;
+
 use std::collections::BTreeMap;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -7,12 +14,12 @@ use std::time::{Duration, Instant};
 use abi::handles::{Handles, lock};
 use abi::status::{Outcome, Status};
 
-use crate::capture::Model;
-use crate::context::Context;
-use crate::event::Event;
 use crate::knobs::{Knobs, Mode};
-use crate::scheduler::{POINT_REACHED, Scheduler};
-use crate::stream::Stream;
+use crate::state::capture::Model;
+use crate::state::context::Context;
+use crate::state::event::Event;
+use crate::state::scheduler::{POINT_REACHED, Scheduler};
+use crate::state::stream::Stream;
 use crate::task::Point;
 
 /// In `Mode::AtSync`, a program that asks this often about one point, and queues nothing
