@@ -1,7 +1,7 @@
 """The commands of the guide and the READMEs work, and print what those pages show.
 
-The reader's services have stand-ins here, and every `--duration` is half a second. vLLM's own output
-is compared in test_vllm_server.py, which has a real server.
+The reader's services have stand-ins here, and every `--duration` is half a second. vLLM's own
+output is compared in test_vllm_server.py, which has a real server.
 """
 
 import functools

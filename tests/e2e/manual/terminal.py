@@ -45,7 +45,8 @@ class Terminal:
         """Runs the line, and gives all that it prints."""
         assert "npusan watch" not in line or "--cgroup" in line, "it would watch the whole machine"
         line = re.sub(r"--duration \w+", "--duration 500ms", line)
-        line = re.sub(r"[\w/.]+", lambda word: self._stand_in(word[0]), line)
+        words = "|".join(map(re.escape, self._stand_ins))
+        line = re.sub(rf"(?<!\w)({words})\b", lambda word: str(self._stand_ins[word[0]]()), line)
         if line.endswith("&"):
             return self._start(line[:-1])
         done = subprocess.run(
@@ -60,9 +61,6 @@ class Terminal:
         )
         self._status = done.returncode
         return done.stdout
-
-    def _stand_in(self, word):
-        return str(self._stand_ins[word]()) if word in self._stand_ins else word
 
     def _start(self, line):
         job = Target.start(["bash", "-c", f"exec {line}"], self._env, cwd=self._folder)
