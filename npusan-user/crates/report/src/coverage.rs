@@ -12,14 +12,14 @@ use serde::Serialize;
 use super::host_buffers::HostBuffers;
 use super::site::{Frame, Process, Site, sorted_set};
 
-/// What bears on coverage, and is not the checker's to know.
+/// The facts about a run that bear on its coverage, but that the checker does not know.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
     pub latency_only: bool,
     pub timed: bool,
     /// The activities came from a recording that does not reach its end.
     pub cut_short: bool,
-    /// From first to last activity, summed over processes.
+    /// The time from the first activity to the last, summed over processes.
     pub watched_ns: u64,
 }
 
@@ -188,7 +188,7 @@ fn beside_unseen(facts: &check::Coverage, catalog: &Catalog) -> Vec<BesideUnseen
     rows
 }
 
-/// One entry for each cause, however many processes it holds for.
+/// Gives one entry for each cause, however many processes it holds for.
 fn blind(facts: &check::Coverage, latency_only: bool, catalog: &Catalog) -> Vec<Blind> {
     let mut causes = BTreeMap::<_, Vec<u32>>::new();
     for (process, blind) in &facts.blind {
@@ -237,7 +237,7 @@ fn launch_kind_name(kind: LaunchKind) -> &'static str {
     }
 }
 
-/// Its name in the JSON, and its reason in words.
+/// Gives the gap's name in the JSON, and its reason in words.
 fn gap_words(gap: Gap) -> (&'static str, &'static str) {
     match gap {
         Gap::UnknownOperator => {

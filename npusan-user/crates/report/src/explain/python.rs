@@ -51,7 +51,7 @@ pub fn sole_owner_of<'a>(statement: &'a str, attribute: &str) -> Option<&'a str>
 pub fn is_one_tensor(expression: &str) -> bool {
     const FUNCTIONS: &str = "empty zeros ones full rand randn randint arange tensor empty_like \
         zeros_like ones_like full_like rand_like randn_like new_empty new_zeros new_ones new_full \
-        cat stack matmul mm bmm linear softmax argmax sum mean where clone contiguous to npu float \
+        cat stack matmul mm bmm linear softmax argmax sum mean where clone contiguous to float \
         half bfloat16 int long view reshape";
     let Some(outer) = outside_brackets(expression) else { return false };
     // A tuple, a condition, a lambda and a string each need one of these.
@@ -67,7 +67,9 @@ pub fn is_one_tensor(expression: &str) -> bool {
     let last_method = outer.strip_suffix("()").and_then(|chain| chain.rsplit_once('.'));
     last_method.is_some_and(|(_, name)| {
         let is_in_place = name.ends_with('_') && !name.starts_with('_');
-        is_in_place || FUNCTIONS.split(' ').any(|function| function == name)
+        is_in_place
+            || name == crate::ascend::TO_DEVICE
+            || FUNCTIONS.split(' ').any(|function| function == name)
     })
 }
 
