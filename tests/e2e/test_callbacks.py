@@ -18,8 +18,7 @@ def test_a_callback_is_a_node_named_by_its_symbol(npusan, compile_acl):
     assert result.report["coverage"]["blind"] == []
 
 
-def test_a_copy_that_cannot_be_placed_is_admitted(npusan, start, compile_acl):
+def test_a_copy_that_cannot_be_placed_gives_only_a_warning(npusan, start, compile_acl):
     program = [compile_acl(ACL / "callbacks.c")]
     result = trace(npusan, start, "attach", program, words=["a_dump_in_an_old_graph"])
-    (blind,) = result.report["coverage"]["blind"]
-    assert "host callback" in blind["why"] and not blind["off"]
+    assert (result.status, result.kinds, set(result.warnings)) == (67, [], {"data_race"})

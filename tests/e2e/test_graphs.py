@@ -51,7 +51,7 @@ def test_a_finding_names_the_node_its_capture_and_its_replay(npusan, start_torch
 def test_an_opaque_graph_is_counted_and_the_cure_is_named(npusan, start_torch, extension):
     script, env = GRAPHS / "old_graph_cases.py", {**extension, "TASK_QUEUE_ENABLE": "1"}
     result = npusan.attach(start_torch(script, "fixed", "--attach", env=env))
-    assert (result.status, unchecked(result)) == (0, {("graph", "(opaque)", "opaque_graph"): 3})
+    assert (result.status, unchecked(result)) == (67, {("graph", "(opaque)", "opaque_graph"): 3})
     assert any("run" in hint and "watch" in hint for hint in result.report["coverage"]["hints"])
 
 

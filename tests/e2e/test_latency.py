@@ -26,7 +26,8 @@ def row(result, metric, name, line=None):
 @pytest.mark.parametrize("options", [[], ["--latency-only"]], ids=["checked", "latency-only"])
 def test_counts_are_exact_and_each_delay_is_in_its_own_row(npusan, start_torch, options):
     result = watch_delays(npusan, start_torch, *options)
-    assert result.status == 0, result.text
+    # Its graph is older than the attach, which is a doubt only if anything is checked.
+    assert result.status == (0 if options else 67), result.text
     expected = {
         ("launch", "aclnnSin"): (5, True),
         ("queue", "aclnnSin"): (5, False),

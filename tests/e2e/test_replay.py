@@ -46,8 +46,8 @@ def test_the_json_and_its_lines_fit_the_schema(recording, tmp_path):
 def test_generated_suppressions_make_the_run_clean(tmp_path):
     rules = tmp_path / "rules.toml"
     assert replay(TOUR, "--gen-suppressions", rules).returncode == 66
-    done = replay(TOUR, "--suppressions", rules)
-    assert done.returncode == 0 and "4 suppressed" in done.stderr
+    done = replay(TOUR, "--suppressions", rules, "--allow", "opaque_graph")
+    assert done.returncode == 0 and "5 suppressed" in done.stderr
 
 
 def test_a_recording_comes_through_a_pipe():

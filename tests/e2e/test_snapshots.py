@@ -31,7 +31,7 @@ def normalised(text):
 @pytest.mark.parametrize("program", sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
 def test_report(npusan, start_torch, program):
     result = npusan.attach(start_torch(program))
-    assert result.status == (0 if program.stem == "indexed_warning" else 66), result.text
+    assert result.status == (67 if program.stem == "indexed_warning" else 66), result.text
     text, snapshot = normalised(result.text), program.with_suffix(".stderr")
     if os.environ.get("NPUSAN_BLESS"):
         snapshot.write_text(text)

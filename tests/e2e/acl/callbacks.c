@@ -123,8 +123,9 @@ CASES(a_dump_runs_at_each_replay, 2, RACE, RACE) {
     fill(x, b);
 }
 
-/* After an attach, the graph's copies cannot be placed, and are not taken for the host's. */
-CASES(a_dump_in_an_old_graph, 1, RACE, CLEAN) {
+/* After an attach, the graph's copies cannot be placed, so neither twin can be proved. */
+CASES(a_dump_in_an_old_graph, 1, RACE, WARNING(RACE)) {
+    if (attached) fixed_verdict = WARNING(RACE);
     fill(x, fixed ? a : b);
     CHECK(aclmdlRIExecuteAsync(old_graph, a));
     CHECK(aclrtSynchronizeStream(a));

@@ -9,7 +9,8 @@ static void set_up(void) {
     old_graph = end_capture(a);
 }
 
-CASES(a_graph_from_before_an_attach_is_opaque, 1, RACE, CLEAN) {
+/* After an attach, all that shows is that the copy writes memory which may be the graph's input. */
+CASES(a_graph_from_before_an_attach_is_opaque, 1, RACE, WARNING(RACE)) {
     CHECK(aclmdlRIExecuteAsync(old_graph, a));
     if (fixed) order(a, b);
     copy(y, x, b);

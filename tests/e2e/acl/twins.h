@@ -25,6 +25,8 @@ enum { D2D = ACL_MEMCPY_DEVICE_TO_DEVICE };
 
 static bool fixed, attached;
 static int variant;
+/* A case sets this if its fix cannot be proved. */
+static const char *fixed_verdict = CLEAN;
 /* Made before npusan attaches. */
 static aclrtStream a, b;
 static float *x, *y, *z;
@@ -128,7 +130,7 @@ static void run_case(const struct twins *twins, int ready, int go) {
     twins->body();
     CHECK(aclrtSynchronizeDevice());
     dprintf(STDOUT_FILENO, "case %s[%d]%s %d %s\n", twins->name, variant, fixed ? ":fixed" : "",
-            getpid(), fixed ? CLEAN : twins->verdicts[attached]);
+            getpid(), fixed ? fixed_verdict : twins->verdicts[attached]);
 }
 
 int main(int count, char **words) {

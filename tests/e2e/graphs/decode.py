@@ -87,11 +87,13 @@ class Runner:
         return logits
 
     def sample(self, logits):
+        # The noise is made ahead, while the model still runs, so no wait protects its block.
+        with npu.stream(sampler):
+            noise = torch.empty_like(logits).fill_(2)
         if bug != "early":
             sampler.wait_stream(main)
         with npu.stream(sampler):
             probs = logits.softmax(-1)
-            noise = torch.empty_like(probs).fill_(2)
         main.wait_stream(sampler)
         chosen = (probs / noise).argmax(-1)
         probs.record_stream(main)

@@ -83,7 +83,7 @@ def atb_writes_an_unknown_part_of_the_cache(fixed):
     if fixed:
         S.wait_stream(M)
     with on(S):
-        cache + 1
+        cache[0] + 1
     npu.synchronize()
 
 

@@ -18,7 +18,8 @@ for _ in range(3):
     npu.synchronize()
 
 
-@case(RACE, attached=DOUBT)
+# The output reuses the memory of an input, whose copy is eager work and so is seen in full.
+@case(RACE, attached=f"{RACE} {DOUBT}")
 def output_is_read_early(fixed):
     output = step()
     if fixed:

@@ -111,9 +111,9 @@ def two_graphs_share_a_pool():
 def two_graphs_of_one_pool_run_at_once():
     x, y, first, second = idle(), idle(), npu.NPUGraph(), npu.NPUGraph()
     with npu.graph(first):
-        x.neg()  # data_race: aclnnNeg writes
+        x.neg()  # use_after_free: aclnnNeg writes
     with npu.graph(second, pool=first.pool()):
-        y.abs()  # data_race: aclnnAbs writes
+        y.abs()  # use_after_free: aclnnAbs writes
     first.replay()
     with on(side):
         second.replay()

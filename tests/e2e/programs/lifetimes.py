@@ -104,12 +104,34 @@ def a_use_after_the_event():
     del x  # missing_record_stream: freed
 
 
-def a_wait_after_the_free():
-    x = idle()
+def a_wait_after_the_free_and_before_the_next_work():
+    x, y = idle(), idle()
+    with on(side):
+        x.neg()
+    del x
+    main.wait_stream(side)
+    y.add_(1)
+
+
+def a_wait_after_the_next_work():
+    x, y = idle(), idle()
     with on(side):
         x.neg()  # missing_record_stream: aclnnNeg reads
     del x  # missing_record_stream: freed
+    y.add_(1)
     main.wait_stream(side)
+
+
+def a_fork_and_a_join_at_every_step():
+    x = idle()
+    for _ in range(3):
+        side.wait_stream(main)
+        with on(side):
+            shared = x * 2
+        main.wait_stream(side)
+        x.add_(shared)
+        del shared
+    side.wait_stream(main)
 
 
 def only_the_owner_s_wait_counts():

@@ -55,6 +55,8 @@ def a_prefetcher_that_records_nothing():
     main.wait_stream(side)
     total.add_(batch)  # missing_record_stream: aclnnInplaceAdd reads
     del batch  # missing_record_stream: freed
+    with on(side):
+        host.to("npu", non_blocking=True)
 
 
 def an_offloader():

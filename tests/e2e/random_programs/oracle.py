@@ -97,8 +97,8 @@ class Oracle:
         }
 
     def unrecorded(self):
-        """Each stream's last use of a freed tensor, if it is not recorded, not over at the free, and
-        not awaited by the owner before its next work."""
+        """Each stream's last use of a freed tensor, if it is not recorded, not over at the free,
+        and not awaited by the owner before its next work."""
         for free, tensor, owner, exempt in self.frees:
             uses = {use.stream: use for use in self.accesses if use.tensor == tensor}
             judged = next((work for work in self.works[owner] if work > free), self.last[owner])

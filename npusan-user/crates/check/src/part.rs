@@ -113,6 +113,10 @@ impl FirstConflicts {
         *slot = Some(slot.map_or(index, |earliest| earliest.min(index)));
     }
 
+    pub fn has_proved(self) -> bool {
+        self.0[0].is_some()
+    }
+
     pub fn indexes(self) -> impl Iterator<Item = usize> {
         self.0.into_iter().flatten()
     }
@@ -228,8 +232,12 @@ impl Part {
         &self.content.entries[index].access.footprint
     }
 
+    pub fn private_block(&self, index: usize) -> PrivateBlock {
+        self.content.entries[index].access.private
+    }
+
     pub fn is_private(&self, index: usize) -> bool {
-        self.content.entries[index].access.private.is_some()
+        self.private_block(index).is_some()
     }
 
     /// Where the node that makes the access at `index` was captured.

@@ -159,19 +159,29 @@ impl Runs {
     }
 }
 
-/// Looks the accesses of the smaller part up in the larger.
+/// Looks the accesses of the smaller part up in the larger. One wait cures all their conflicts, and
+/// a tensor that both use says more than the temporaries that they reuse, so it is preferred.
 fn first_conflicts(part: &Part, other: &Part, overflows: &mut Overflows) -> FirstConflicts {
     let ours_is_small = part.access_count() <= other.access_count();
     let (small, large) = if ours_is_small { (part, other) } else { (other, part) };
-    let (mut first, mut pairs) = (FirstConflicts::default(), 0);
+    let (mut first, mut reuse, mut pairs) = (FirstConflicts::default(), None, 0);
     for index in (0..small.access_count()).filter(|&index| small.freed_at(index).is_none()) {
         pairs += large.each_conflict(small.footprint(index), overflows, |hit, proved| {
-            first.note(if ours_is_small { index } else { hit }, proved);
+            let ours = if ours_is_small { index } else { hit };
+            match small.private_block(index).zip(large.private_block(hit)) {
+                Some((one, other)) if proved && one != other => {
+                    reuse = Some(reuse.map_or(ours, |earliest: usize| earliest.min(ours)));
+                }
+                _ => first.note(ours, proved),
+            }
         });
         if pairs > size(&PAIRS) {
             overflows.count(&PAIRS, 1);
             break;
         }
+    }
+    if let Some(index) = reuse.filter(|_| !first.has_proved()) {
+        first.note(index, true);
     }
     first
 }
