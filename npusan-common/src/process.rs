@@ -14,7 +14,7 @@ pub const MAX_ADDRESSES: u32 = 65536;
 /// No site fires.
 pub const DISARMED: u16 = 0;
 /// Only the sites marked `plan::ALWAYS` fire.
-pub const DOZING: u16 = 1;
+pub const BETWEEN_WINDOWS: u16 = 1;
 pub const ARMED: u16 = 2;
 
 #[repr(C)]

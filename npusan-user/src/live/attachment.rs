@@ -17,13 +17,13 @@ struct Group {
     link: Option<Link>,
     keys: Vec<Key>,
     site: u16,
-    steady: bool,
+    stays_attached: bool,
 }
 
 #[derive(Default)]
 pub struct Attachment {
     groups: Vec<Group>,
-    /// Those that failed too, which are not tried again.
+    /// This includes the probes that failed, so that they are not tried again.
     keys: FxHashSet<Key>,
 }
 
@@ -36,7 +36,7 @@ impl Attachment {
         self.keys.contains(&key(point, modules))
     }
 
-    /// Attaches the points that are not yet, for one process or for all, and gives those that fail.
+    /// Attaches the points that are new, for one process or for all, and gives those that fail.
     pub fn add(
         &mut self,
         probes: &mut Probes,
@@ -48,14 +48,19 @@ impl Attachment {
         let mut batches = BTreeMap::<_, Vec<Point>>::new();
         for point in points.iter().filter(|point| self.keys.insert(key(point, modules))) {
             let alone = (!probes.multi_attach()).then_some(point.offset);
-            let batch =
-                (point.program == program::ENTER, point.program, point.module, point.steady, alone);
+            let batch = (
+                point.program == program::ENTER,
+                point.program,
+                point.module,
+                point.stays_attached,
+                alone,
+            );
             batches.entry(batch).or_default().push(*point);
         }
         let mut failures = Vec::new();
         let mut batches: Vec<_> = batches.into_values().rev().collect();
         while let Some(batch) = batches.pop() {
-            let Point { program, module, site, steady, .. } = batch[0];
+            let Point { program, module, site, stays_attached, .. } = batch[0];
             let offsets: Vec<_> = batch.iter().map(|point| point.offset).collect();
             let link = match probes.attach(program, &modules[module].opened.file, &offsets, pid) {
                 Ok(link) => Some(link),
@@ -73,7 +78,7 @@ impl Attachment {
                 link,
                 keys: batch.iter().map(|point| key(point, modules)).collect(),
                 site,
-                steady,
+                stays_attached,
             });
         }
         failures
@@ -82,7 +87,7 @@ impl Attachment {
     /// Takes the links that are not needed between windows, busiest first. With `only_fired`, a
     /// probe that never fired stays: it costs nothing, and may take 100 ms to remove.
     pub fn take_windowed(&mut self, only_fired: bool, fired: impl Fn(u16) -> u64) -> Vec<Link> {
-        self.take(|group| !group.steady && (!only_fired || fired(group.site) > 0), &fired)
+        self.take(|group| !group.stays_attached && (!only_fired || fired(group.site) > 0), &fired)
     }
 
     /// Takes every link, busiest first.

@@ -1,4 +1,5 @@
-//! Keeps the probes' cost within a share of the target's time, by arming them in windows.
+//! Keeps the probes' cost within a share of the target's time, by arming them in sampling
+//! windows.
 //!
 //! A stream bug in a service recurs at every step, and need not misfire to be found, so a short
 //! window finds it. Each process earns credit at the allowed rate and spends it on hits. A window
@@ -24,15 +25,15 @@ pub struct Allowance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Turn {
+pub enum Decision {
     Stay,
     Open,
     Close,
 }
 
-/// What a process did since the last turn.
+/// What a process did since the last update of its budget.
 #[derive(Clone, Copy, Default)]
-pub struct Spell {
+pub struct Usage {
     pub hits: u64,
     /// Those of the hits that were single-stepped.
     pub steps: u64,
@@ -41,7 +42,7 @@ pub struct Spell {
     pub replays: u64,
     /// Probes of the last window are still being removed, and still trap.
     pub removing: bool,
-    /// More records wait in the ring, so the hits of this spell are not all known yet.
+    /// More records wait in the ring, so its hits are not all known yet.
     pub behind: bool,
     /// No other process is ahead of it for a window.
     pub its_turn: bool,
@@ -51,11 +52,13 @@ pub struct Budget {
     allowance: Allowance,
     credit: f64,
     start_up_credit: f64,
-    /// `None` while a window is open.
+    /// It is `None` while a window is open.
     closed_at: Option<Instant>,
-    last_turn: Instant,
-    /// What the open window has cost, and how long it has been.
-    window: (f64, f64),
+    last_update: Instant,
+    /// What the latest window has cost, in seconds.
+    window_cost: f64,
+    /// How long it has been open, in seconds.
+    window_length: f64,
     captures: u64,
     replays_at_capture: u64,
     last_capture: Option<Instant>,
@@ -68,8 +71,9 @@ impl Budget {
             credit: allowance.share * SAVED_FOR,
             start_up_credit: if starting_up { START_UP_CREDIT } else { 0.0 },
             closed_at: (!open).then_some(now),
-            last_turn: now,
-            window: (0.0, 0.0),
+            last_update: now,
+            window_cost: 0.0,
+            window_length: 0.0,
             captures: 0,
             replays_at_capture: 0,
             last_capture: None,
@@ -85,24 +89,25 @@ impl Budget {
         self.closed_at.filter(|_| self.credit >= self.allowance.share * SAVED_FOR * 0.99)
     }
 
-    pub fn turn(&mut self, spell: Spell, now: Instant) -> Turn {
-        let elapsed = (now - std::mem::replace(&mut self.last_turn, now)).as_secs_f64();
-        if spell.capturing || spell.captures != self.captures {
-            (self.captures, self.replays_at_capture) = (spell.captures, spell.replays);
+    pub fn update(&mut self, usage: Usage, now: Instant) -> Decision {
+        let elapsed = (now - std::mem::replace(&mut self.last_update, now)).as_secs_f64();
+        if usage.capturing || usage.captures != self.captures {
+            (self.captures, self.replays_at_capture) = (usage.captures, usage.replays);
             self.last_capture = Some(now);
         }
         let in_captures = self.last_capture.is_some_and(|last| now - last < BETWEEN_CAPTURES);
-        if !in_captures && self.last_capture.is_some() && spell.replays > self.replays_at_capture {
+        if !in_captures && self.last_capture.is_some() && usage.replays > self.replays_at_capture {
             self.start_up_credit = 0.0;
         }
 
         let Prices { hit, step } = self.allowance.prices;
-        let mut cost = spell.hits as f64 * hit + spell.steps as f64 * step;
+        let mut cost = usage.hits as f64 * hit + usage.steps as f64 * step;
         if self.is_open() {
-            self.window = (self.window.0 + cost, self.window.1 + elapsed);
-        } else if spell.removing && self.window.1 > 0.0 {
-            // The busiest go first, so less than half of the window's rate is left on average.
-            cost += elapsed * (self.window.0 / self.window.1).min(1.0) / 2.0;
+            self.window_cost += cost;
+            self.window_length += elapsed;
+        } else if usage.removing && self.window_length > 0.0 {
+            // The busiest probes are removed first, so less than half of the window's rate is left on average.
+            cost += elapsed * (self.window_cost / self.window_length).min(1.0) / 2.0;
         }
         if in_captures {
             cost = 0.0;
@@ -110,23 +115,23 @@ impl Budget {
         let from_start_up = cost.min(self.start_up_credit);
         self.start_up_credit -= from_start_up;
         let full = self.allowance.share * SAVED_FOR;
-        // Or an npusan that reads slowly enough would never see the credit run out.
-        let earned = if spell.behind && self.is_open() { 0.0 } else { elapsed };
+        // Nothing is earned while npusan lags, or a slow reader would never see the credit run out.
+        let earned = if usage.behind && self.is_open() { 0.0 } else { elapsed };
         self.credit =
             (self.credit + earned * self.allowance.share).min(full) - (cost - from_start_up);
 
         // A window that opened inside a capture would take its nodes for work that runs.
-        let due = in_captures || spell.its_turn && !spell.behind && self.waiting_since().is_some();
-        let may_open = due && !spell.removing && !spell.capturing;
+        let due = in_captures || usage.its_turn && !usage.behind && self.waiting_since().is_some();
+        let may_open = due && !usage.removing && !usage.capturing;
         if self.is_open() && self.credit < 0.0 && !in_captures {
             self.closed_at = Some(now);
-            Turn::Close
+            Decision::Close
         } else if !self.is_open() && may_open {
-            (self.closed_at, self.window) = (None, (0.0, 0.0));
+            (self.closed_at, self.window_cost, self.window_length) = (None, 0.0, 0.0);
             self.credit -= ARMING_COST.min(full / 2.0);
-            Turn::Open
+            Decision::Open
         } else {
-            Turn::Stay
+            Decision::Stay
         }
     }
 }
@@ -140,14 +145,14 @@ mod tests {
     const STEP: Duration = Duration::from_millis(5);
 
     /// Runs for `seconds`, and gives the share of them spent on hits and the share observed.
-    fn simulate(budget: &mut Budget, now: &mut Instant, seconds: u32, spell: Spell) -> (f64, f64) {
+    fn simulate(budget: &mut Budget, now: &mut Instant, seconds: u32, usage: Usage) -> (f64, f64) {
         let (mut hits, mut open_steps) = (0, 0u32);
         for _ in 0..seconds * 200 {
             *now += STEP;
-            let seen = if budget.is_open() { spell.hits } else { 0 };
+            let seen = if budget.is_open() { usage.hits } else { 0 };
             (hits, open_steps) = (hits + seen, open_steps + u32::from(budget.is_open()));
-            budget.turn(
-                Spell { hits: seen, steps: spell.steps.min(seen), its_turn: true, ..spell },
+            budget.update(
+                Usage { hits: seen, steps: usage.steps.min(seen), its_turn: true, ..usage },
                 *now,
             );
         }
@@ -160,7 +165,7 @@ mod tests {
         let mut now = Instant::now();
         let mut budget = Budget::new(ALLOWANCE, false, true, now);
         let (cost, _) =
-            simulate(&mut budget, &mut now, 600, Spell { hits: 2000, ..Spell::default() });
+            simulate(&mut budget, &mut now, 600, Usage { hits: 2000, ..Usage::default() });
         assert!((0.018..=0.0205).contains(&cost), "{cost}");
     }
 
@@ -169,7 +174,7 @@ mod tests {
         let observed = |steps| {
             let mut now = Instant::now();
             let mut budget = Budget::new(ALLOWANCE, false, true, now);
-            simulate(&mut budget, &mut now, 600, Spell { hits: 1000, steps, ..Spell::default() }).1
+            simulate(&mut budget, &mut now, 600, Usage { hits: 1000, steps, ..Usage::default() }).1
         };
         let ratio = observed(0) / observed(1000);
         assert!((4.7..5.3).contains(&ratio), "{ratio}");
@@ -179,17 +184,17 @@ mod tests {
     fn a_process_that_can_afford_a_window_waits_for_its_turn() {
         let now = Instant::now();
         let mut budget = Budget::new(ALLOWANCE, false, false, now);
-        assert_eq!(budget.turn(Spell::default(), now + STEP), Turn::Stay);
+        assert_eq!(budget.update(Usage::default(), now + STEP), Decision::Stay);
         assert_eq!(budget.waiting_since(), Some(now));
-        let its_turn = Spell { its_turn: true, ..Spell::default() };
-        assert_eq!(budget.turn(its_turn, now + 2 * STEP), Turn::Open);
+        let its_turn = Usage { its_turn: true, ..Usage::default() };
+        assert_eq!(budget.update(its_turn, now + 2 * STEP), Decision::Open);
     }
 
     #[test]
     fn a_window_closes_however_slowly_its_records_are_read() {
         let mut now = Instant::now();
         let mut budget = Budget::new(ALLOWANCE, false, true, now);
-        simulate(&mut budget, &mut now, 60, Spell { hits: 40, behind: true, ..Spell::default() });
+        simulate(&mut budget, &mut now, 60, Usage { hits: 40, behind: true, ..Usage::default() });
         assert!(!budget.is_open());
     }
 
@@ -198,7 +203,7 @@ mod tests {
         let mut now = Instant::now();
         let mut budget = Budget::new(ALLOWANCE, false, true, now);
         assert_eq!(
-            simulate(&mut budget, &mut now, 60, Spell { hits: 40, ..Spell::default() }).1,
+            simulate(&mut budget, &mut now, 60, Usage { hits: 40, ..Usage::default() }).1,
             1.0
         );
     }
@@ -207,10 +212,10 @@ mod tests {
     fn start_up_is_watched_in_full_until_its_graphs_are_replayed() {
         let mut now = Instant::now();
         let mut budget = Budget::new(ALLOWANCE, true, true, now);
-        let busy = Spell { hits: 2000, ..Spell::default() };
+        let busy = Usage { hits: 2000, ..Usage::default() };
         assert_eq!(simulate(&mut budget, &mut now, 10, busy).1, 1.0);
-        assert_eq!(simulate(&mut budget, &mut now, 4, Spell { captures: 1, ..busy }).1, 1.0);
-        let serving = Spell { captures: 1, replays: 9, ..busy };
+        assert_eq!(simulate(&mut budget, &mut now, 4, Usage { captures: 1, ..busy }).1, 1.0);
+        let serving = Usage { captures: 1, replays: 9, ..busy };
         simulate(&mut budget, &mut now, 2, serving);
         assert!(simulate(&mut budget, &mut now, 100, serving).0 < 0.021);
     }
@@ -219,12 +224,12 @@ mod tests {
     fn a_capture_between_windows_opens_one_as_soon_as_it_ends() {
         let mut now = Instant::now();
         let mut budget = Budget::new(ALLOWANCE, false, true, now);
-        simulate(&mut budget, &mut now, 1, Spell { hits: 2000, ..Spell::default() });
-        let capturing = Spell { capturing: true, captures: 1, ..Spell::default() };
-        assert_eq!(budget.turn(capturing, now + STEP), Turn::Stay);
+        simulate(&mut budget, &mut now, 1, Usage { hits: 2000, ..Usage::default() });
+        let capturing = Usage { capturing: true, captures: 1, ..Usage::default() };
+        assert_eq!(budget.update(capturing, now + STEP), Decision::Stay);
         assert_eq!(
-            budget.turn(Spell { capturing: false, ..capturing }, now + 2 * STEP),
-            Turn::Open
+            budget.update(Usage { capturing: false, ..capturing }, now + 2 * STEP),
+            Decision::Open
         );
     }
 }

@@ -38,7 +38,7 @@ impl Descendants {
         let users = self.idle.extract_if(.., |_, (process, modules)| has_used(process, modules));
         for (pid, (process, _)) in users {
             self.settled.insert(pid);
-            session.report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
+            session.tracer().report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
         }
     }
 
@@ -54,7 +54,7 @@ impl Descendants {
             Ok(modules) => _ = self.idle.insert(pid, (process, modules)),
             Err(_) => {
                 self.settled.insert(pid);
-                session.report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
+                session.tracer().report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use npusan_ascend::{Point, Stake};
+use npusan_ascend::{Point, Purpose};
 
 use super::libraries::Loaded;
 
@@ -21,7 +21,7 @@ pub struct ExitProbe {
 impl ExitProbe {
     /// Gives `None` unless the process has a leak checker, and `points` can hold it in its loader.
     pub fn find(modules: &[Loaded], points: &[Point]) -> Option<Self> {
-        let loader = points.iter().find(|point| point.stake == Stake::Loader)?;
+        let loader = points.iter().find(|point| point.purpose == Purpose::Loader)?;
         let defines =
             |name| modules.iter().position(|it| it.opened.library.elf.function(name).is_some());
         let module = defines(LEAK_CHECKER_MARK).and_then(|_| defines(LIBC_MARK))?;

@@ -10,7 +10,7 @@ use std::rc::{Rc, Weak};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, bail};
-use npusan_activity::Needs;
+use npusan_activity::{Needs, limit};
 use npusan_ascend::{Library, Table};
 use npusan_elf::Elf;
 use npusan_trace::target::background::{self, Outcome};
@@ -18,8 +18,8 @@ use npusan_trace::target::{FileId, Module, Process};
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
-/// Past this, the files that are not CANN's are looked at again.
-const MAX_VERDICTS: usize = 16384;
+limit!(EXAMINED = "examined files": 16384, "files of which it is known whether they hold CANN",
+    Detail("They are examined anew"));
 
 pub struct Opened {
     pub library: Library,
@@ -62,9 +62,7 @@ impl Libraries {
         process: &Process,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<Module>> {
-        if self.is_cann.len() > MAX_VERDICTS {
-            self.is_cann.clear();
-        }
+        EXAMINED.clear_if_full(&mut self.is_cann);
         let mut found = Vec::new();
         for module in process.modules().unwrap_or_default() {
             let key = (module.file, module.path.clone());

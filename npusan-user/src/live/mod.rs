@@ -1,4 +1,4 @@
-//! Watching running processes: the loop that ties `target`, `capture` and `ascend` to a sink.
+//! Watching running processes: the loop that ties processes, probes and the decoder to a sink.
 
 mod attachment;
 mod budget;
@@ -12,7 +12,8 @@ mod session;
 mod sharing;
 mod signals;
 mod source;
-mod tools;
+mod tracer;
+mod turns;
 mod watched;
 
 use std::os::fd::AsRawFd;

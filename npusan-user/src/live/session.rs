@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Error, Result};
-use npusan_activity::{Blindness, Check, Kind, Needs, ProcessId, Sink, Unwatched, UnwatchedCause};
+use npusan_activity::{Blindness, Check, Needs, Sink, UnwatchedCause};
 use npusan_ascend::{Decoder, Table};
 use npusan_trace::capture::{Probes, Reaper, Removals};
-use npusan_trace::stacks;
 use npusan_trace::target::{Change, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
@@ -16,64 +15,58 @@ use super::budget::{Allowance, Budget};
 use super::debuggers::Debuggers;
 use super::prices;
 use super::sharing::Sharing;
-use super::tools::Tools;
+use super::turns::Turns;
+
+use super::tracer::Tracer;
 use super::watched::{Moment, Watched};
 use super::{Heartbeat, Libraries, NAP, Options, notice};
 
-/// Where probes are removed one at a time, processes take turns to open a window, this far apart.
-/// Otherwise each would go on paying for its probes until the others' were gone too.
-const BETWEEN_TURNS: Duration = Duration::from_secs(1);
-
 pub struct Session {
-    tools: Tools,
-    /// By PID.
+    tracer: Tracer,
+    sharing: Sharing,
+    reaper: Reaper,
+    libraries: Libraries,
+    /// The watched processes, by PID.
     watched: BTreeMap<u32, Watched>,
     /// By PID: the probes of an image that has ended. They would fire in the next one too.
     leftovers: FxHashMap<u32, Removals>,
-    last_id: u32,
+
     allowance: Option<Allowance>,
-    next_turn: Instant,
+    turns: Turns,
     announced: bool,
     debuggers: Debuggers,
 }
 
 impl Session {
     pub fn new(
-        mut probes: Probes,
+        probes: Probes,
         options: Options,
         needs: Needs,
         launched: bool,
         heartbeat: Heartbeat,
     ) -> Result<Self> {
         let needs = Needs { stacks: needs.stacks && options.stacks, ..needs };
-        let table = Table::new(needs, launched);
-        probes.plan(&table.plans())?;
-        let mut decoder = Decoder::new(table, options.operators);
-        decoder.stacks().connect(probes.take_map(stacks::RULES_MAP)?)?;
+        let decoder = Decoder::new(Table::new(needs, launched), options.operators);
+        let mut tracer = Tracer::new(probes, decoder, heartbeat)?;
+        let probes = tracer.probes();
         let reaper = Reaper::start(probes.multi_attach());
         let mut allowance = None;
         if let Some(share) = options.max_overhead.filter(|share| *share < 1.0) {
-            allowance = Some(Allowance { share, prices: prices::measure(&mut probes, &reaper)? });
+            allowance = Some(Allowance { share, prices: prices::measure(probes, &reaper)? });
         }
         // Windows need probes for each process, and a sidecar cannot see who else maps a file.
         let may_share =
             !probes.multi_attach() && allowance.is_none() && !launched && probes.sees_whole_node();
-        let tools = Tools {
-            probes,
-            decoder,
-            libraries: Libraries::new(needs, launched),
-            heartbeat,
-            reaper,
-            sharing: Sharing::new(may_share),
-            stacks: needs.stacks,
-        };
         Ok(Self {
-            tools,
+            tracer,
+            sharing: Sharing::new(may_share),
+            reaper,
+            libraries: Libraries::new(needs, launched),
             watched: BTreeMap::new(),
             leftovers: FxHashMap::default(),
-            last_id: 0,
+
             allowance,
-            next_turn: Instant::now() + BETWEEN_TURNS,
+            turns: Turns::new(Instant::now()),
             announced: false,
             debuggers: Debuggers::default(),
         })
@@ -83,23 +76,23 @@ impl Session {
     pub fn apply(&mut self, changes: Vec<Change>, sink: &mut dyn Sink) -> Vec<Error> {
         let (mut changed, mut failures) = (Vec::new(), Vec::new());
         for change in changes {
-            let Some(process) = self.settle(change, sink) else { continue };
+            let Some(process) = self.note_change(change, sink) else { continue };
             match self.survey_if_cann(&process, sink) {
                 Ok(true) => changed.push(process),
                 Ok(false) => {}
                 Err(error) => failures.extend(self.give_up(&process, error, sink)),
             }
         }
-        // All are known by now, which decides whether a file's probes can be shared.
+        // All processes are known by now, and that decides whether a file's probes can be shared.
         for process in changed {
-            // Attaching can be slow, and those before it are recording already.
-            self.tools.read(sink);
+            // Attaching can be slow, and the earlier processes are recording already.
+            self.tracer.read(sink);
             let pid = process.pid();
-            if self.watched.get(&pid).is_some_and(|watched| watched.maps_twin(&self.tools)) {
+            if self.watched.get(&pid).is_some_and(|watched| watched.maps_twin(&self.sharing)) {
                 self.stop_sharing(format_args!("process {pid} has them through another mount"));
             }
             if let Some(watched) = self.watched.get_mut(&pid)
-                && let Err(error) = watched.arm(&mut self.tools, || false, sink)
+                && let Err(error) = watched.arm(&mut self.tracer, &mut self.sharing, || false, sink)
             {
                 failures.extend(self.give_up(&process, error, sink));
             }
@@ -109,7 +102,7 @@ impl Session {
 
     /// Follows a change of a process that waits for it.
     pub fn apply_held(&mut self, change: Change, hold: &Hold, sink: &mut dyn Sink) {
-        let Some(process) = self.settle(change, sink) else { return };
+        let Some(process) = self.note_change(change, sink) else { return };
         let pid = process.pid();
         if self.watched.get(&pid).is_some_and(|watched| watched.is_entering_exit(hold)) {
             return hold.release_process();
@@ -117,11 +110,11 @@ impl Session {
         let outcome = self.survey(&process, sink).and_then(|changed| {
             let Some(watched) = self.watched.get_mut(&pid) else { return Ok(()) };
             if changed {
-                return watched.arm(&mut self.tools, || hold.kept(), sink);
+                return watched.arm(&mut self.tracer, &mut self.sharing, || hold.kept(), sink);
             }
             // It may be held because it has named a callback.
-            self.tools.read_all(sink);
-            watched.probe_callbacks(&mut self.tools)
+            self.tracer.read_all(sink);
+            watched.probe_callbacks(&mut self.tracer, &mut self.sharing)
         });
         match outcome {
             Err(error) => self.abandon(&process, error, sink),
@@ -133,25 +126,20 @@ impl Session {
     }
 
     /// Lets go of an image that has ended, and gives the process that may have changed.
-    fn settle(&mut self, change: Change, sink: &mut dyn Sink) -> Option<Process> {
+    fn note_change(&mut self, change: Change, sink: &mut dyn Sink) -> Option<Process> {
         let (pid, process) = match change {
             Change::Appeared(process) | Change::Mapped(process) => (process.pid(), Some(process)),
             Change::Exited(pid) => (pid, None),
         };
         // A process can make a read of its memory block, so only those that are watched are read.
-        let same = |watched: &Watched| {
-            let image = process.as_ref().map(|process| process.image().ok());
-            watched.process.alive()
-                && image.is_some_and(|image| image.is_none() || image == watched.image)
-        };
-        if self.watched.get(&pid).is_some_and(|watched| !same(watched)) {
+        if self.watched.get(&pid).is_some_and(|watched| !watched.is_still(process.as_ref())) {
             self.release(pid, true, sink);
         }
         // A child of vfork is about to exec, and its probes would fire in its parent's threads.
         process.filter(|process| self.watched.contains_key(&pid) || !process.borrows_memory())
     }
 
-    /// As `survey`, but it leaves alone a process that has no CANN.
+    /// Surveys a process as `survey` does, unless it is not watched and has no CANN.
     fn survey_if_cann(&mut self, process: &Process, sink: &mut dyn Sink) -> Result<bool> {
         let is_watched = self.watched.contains_key(&process.pid());
         Ok((is_watched || !self.cann_modules(process, sink)?.is_empty())
@@ -162,29 +150,23 @@ impl Session {
         let pid = process.pid();
         let mut watched = match self.watched.remove(&pid) {
             Some(watched) => watched,
-            None => self.admit(process)?,
+            None => self.start_watching(process)?,
         };
-        let changed = watched.survey(&mut self.tools, sink);
+        let changed = watched.survey(&mut self.tracer, &mut self.libraries, sink);
         self.watched.insert(pid, watched);
         changed
     }
 
-    fn admit(&mut self, process: &Process) -> Result<Watched> {
-        let id = self.new_id();
-        let mut watched = Watched::new(&mut self.tools, process.clone(), id)?;
-        watched.removals = self.leftovers.remove(&process.pid()).unwrap_or_default();
-        if let Some(allowance) = self.allowance {
-            let starting_up = self.announced || self.tools.decoder.table().can_hold();
-            let open = starting_up || self.tools.probes.multi_attach() || self.watched.is_empty();
-            watched.limit(Budget::new(allowance, starting_up, open, Instant::now()));
-        }
-        self.tools.sharing.join(process.pid());
+    fn start_watching(&mut self, process: &Process) -> Result<Watched> {
+        let budget = self.allowance.map(|allowance| {
+            let starting_up = self.announced || self.tracer.decoder().table().can_hold();
+            let open = starting_up || self.tracer.multi_attach() || self.watched.is_empty();
+            Budget::new(allowance, starting_up, open, Instant::now())
+        });
+        let removals = self.leftovers.remove(&process.pid()).unwrap_or_default();
+        let watched = Watched::new(&mut self.tracer, process.clone(), removals, budget)?;
+        self.sharing.join(process.pid());
         Ok(watched)
-    }
-
-    fn new_id(&mut self) -> ProcessId {
-        self.last_id += 1;
-        ProcessId(self.last_id)
     }
 
     /// Stops watching a process, and puts that in the report, which must not call it clean. Gives
@@ -197,38 +179,17 @@ impl Session {
             return None;
         }
         let why = format!("it cannot be watched: {error:#}");
-        self.report_blind(process, why, sink);
-        self.report_unwatched(process, UnwatchedCause::CannotWatch, sink);
+        self.tracer.report_blind(process, why, sink);
+        self.tracer.report_unwatched(process, UnwatchedCause::CannotWatch, sink);
         Some(error.context(format!("cannot watch process {pid}")))
     }
 
-    /// Under an id of its own, so that what was found in the process elsewhere still stands.
-    pub fn report_blind(&mut self, process: &Process, why: String, sink: &mut dyn Sink) {
-        let process = self.tools.identify(process, sink);
-        let (id, blindness) = (self.new_id(), Blindness { check: Check::Races, off: true, why });
-        let decoder = &mut self.tools.decoder;
-        decoder.announce(id, Kind::Process(Box::new(process)));
-        decoder.announce(id, Kind::Blind(Box::new(blindness)));
-        decoder.announce(id, Kind::End { exited: false });
-    }
-
-    pub fn report_unwatched(
-        &mut self,
-        process: &Process,
-        cause: UnwatchedCause,
-        sink: &mut dyn Sink,
-    ) {
-        let command = self.tools.identify(process, sink).command;
-        self.report(Kind::Unwatched(Box::new(Unwatched { pid: process.pid(), command, cause })));
-    }
-
-    /// Adds an activity that belongs to no process.
-    pub fn report(&mut self, kind: Kind) {
-        self.tools.decoder.announce(ProcessId::default(), kind);
+    pub fn tracer(&mut self) -> &mut Tracer {
+        &mut self.tracer
     }
 
     pub fn cann_modules(&mut self, process: &Process, sink: &mut dyn Sink) -> Result<Vec<Module>> {
-        self.tools.cann_modules(process, sink)
+        self.libraries.cann_modules(process, &mut || self.tracer.read_all(sink))
     }
 
     pub fn is_watched_with_cann(&self, process: &Process) -> bool {
@@ -249,9 +210,10 @@ impl Session {
 
     fn release(&mut self, pid: u32, exited: bool, sink: &mut dyn Sink) {
         if let Some(watched) = self.watched.remove(&pid) {
-            self.tools.sharing.leave(pid);
+            self.sharing.leave(pid);
             self.leftovers.retain(|_, removals| removals.pending() > 0);
-            self.leftovers.insert(pid, watched.release(&mut self.tools, exited, sink));
+            self.leftovers
+                .insert(pid, watched.release(&mut self.tracer, &self.reaper, exited, sink));
         }
     }
 
@@ -273,25 +235,19 @@ impl Session {
         self.announced
     }
 
-    /// Has the report say that something of every process may have gone unseen.
-    fn admit_gap(&mut self, why: &str) {
-        for watched in self.watched.values_mut().filter(|watched| watched.has_cann()) {
-            let blindness = Blindness { check: Check::Races, off: false, why: why.into() };
-            watched.tell(&mut self.tools, blindness);
-        }
-    }
-
     /// Reads a batch of records, and tells whether more are waiting.
     pub fn read(&mut self, sink: &mut dyn Sink) -> bool {
-        let more = self.tools.read(sink);
+        let more = self.tracer.read(sink);
         let now = Instant::now();
         let turn = self.whose_turn(now);
         let mut failures = Vec::new();
         for (pid, watched) in &mut self.watched {
-            let its_turn = self.tools.probes.multi_attach() || turn == Some(*pid);
+            let its_turn = self.tracer.multi_attach() || turn == Some(*pid);
             let moment = Moment { now, behind: more, its_turn };
-            if let Err(error) = watched.attend(&mut self.tools, moment, sink) {
-                failures.push((watched.process.clone(), error));
+            if let Err(error) =
+                watched.attend(&mut self.tracer, &mut self.sharing, &self.reaper, moment, sink)
+            {
+                failures.push((watched.process().clone(), error));
             }
         }
         for (process, error) in failures {
@@ -301,57 +257,61 @@ impl Session {
     }
 
     pub fn read_all(&mut self, sink: &mut dyn Sink) {
-        self.tools.read_all(sink);
+        self.tracer.read_all(sink);
     }
 
     /// Of the processes that can afford a window, the one that has waited longest.
     fn whose_turn(&mut self, now: Instant) -> Option<u32> {
-        if self.allowance.is_none() || now < self.next_turn || self.tools.reaper.pending() > 0 {
+        if self.allowance.is_none() || self.reaper.pending() > 0 {
             return None;
         }
         let waiting = |(pid, watched): (&u32, &Watched)| Some((watched.waiting_since()?, *pid));
-        let (_, pid) = self.watched.iter().filter_map(waiting).min()?;
-        self.next_turn = now + BETWEEN_TURNS;
-        Some(pid)
+        self.turns.choose(now, self.watched.iter().filter_map(waiting))
     }
 
     pub fn tick(&mut self, sink: &mut dyn Sink) {
         for watched in self.watched.values_mut() {
-            watched.check_allocator(&mut self.tools);
-            watched.check_libraries(&mut self.tools);
+            watched.check_allocator(self.tracer.decoder());
+            watched.check_libraries(self.tracer.decoder());
         }
         if self.debuggers.is_due() {
             self.look_for_debuggers();
         }
         // Timeouts mean nothing while the records that would end them are still in the ring.
-        if !self.tools.read(sink) {
-            self.tools.decoder.tick();
+        if !self.tracer.read(sink) {
+            self.tracer.decoder().tick();
         }
-        self.tools.decoder.deliver(sink);
-        if let Some(pid) = self.tools.sharing.find_outsider() {
+        self.tracer.decoder().deliver(sink);
+        if let Some(pid) = self.sharing.find_outsider() {
             self.stop_sharing(format_args!("process {pid}, which is not watched, has loaded them"));
         }
     }
 
     fn look_for_debuggers(&mut self) {
         let watched = self.watched.values().filter(|watched| watched.has_cann());
-        self.debuggers.look_at(watched.map(|watched| &watched.process));
+        self.debuggers.look_at(watched.map(|watched| watched.process()));
     }
 
     /// Goes back to probes for each process, once the shared ones are gone.
     fn stop_sharing(&mut self, why: impl Display) {
         notice(format_args!("pausing to probe the libraries in each process apart: {why}"));
-        self.admit_gap("nothing was seen while shared probes were replaced by its own");
+        for watched in self.watched.values_mut().filter(|watched| watched.has_cann()) {
+            let why = "nothing was seen while shared probes were replaced by its own".into();
+            watched.report_blind(
+                self.tracer.decoder(),
+                Blindness { check: Check::Races, off: false, why },
+            );
+        }
         self.disarm_all();
     }
 
     fn disarm_all(&mut self) {
         for watched in self.watched.values_mut() {
-            watched.disarm(&mut self.tools);
+            watched.disarm(self.tracer.probes());
         }
-        let Tools { sharing, decoder, reaper, .. } = &mut self.tools;
-        let fired = |site| self.watched.values().map(|it| decoder.fired(it.id, site)).sum();
-        reaper.remove(sharing.stop(fired), &sharing.removals);
+        let decoder = self.tracer.decoder();
+        let fired = |site| self.watched.values().map(|it| decoder.fired(it.id(), site)).sum();
+        self.sharing.stop(&self.reaper, fired);
     }
 
     pub fn release_all(&mut self, sink: &mut dyn Sink) {
@@ -359,22 +319,22 @@ impl Session {
         self.disarm_all();
         // No process should pay for its busy probes while another's idle ones are removed.
         for watched in self.watched.values_mut() {
-            watched.remove_windowed(&mut self.tools);
+            watched.remove_windowed(&mut self.tracer, &self.reaper);
         }
         while let Some((&pid, watched)) = self.watched.first_key_value() {
-            self.release(pid, !watched.process.alive(), sink);
+            self.release(pid, !watched.process().alive(), sink);
         }
-        self.tools.decoder.deliver(sink);
+        self.tracer.decoder().deliver(sink);
     }
 
     /// Stops recording. The reaper is still removing the probes.
     pub fn close(mut self, sink: &mut dyn Sink) -> Reaper {
         self.release_all(sink);
-        while self.tools.decoder.stacks().is_waiting() {
+        while self.tracer.decoder().stacks().is_waiting() {
             std::thread::sleep(NAP);
-            self.tools.decoder.deliver(sink);
+            self.tracer.decoder().deliver(sink);
         }
         self.debuggers.warnings().for_each(notice);
-        self.tools.reaper
+        self.reaper
     }
 }

@@ -5,7 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use npusan_trace::capture::{Link, Removals};
+use npusan_activity::limit;
+use npusan_trace::capture::{Reaper, Removals};
 use npusan_trace::target::{self, FileId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,17 +17,18 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A search reads every process's mappings, so on a crowded node they are this many times as far
 /// apart as they are long.
 const SEARCH_SPACING: u32 = 100;
-/// Past this, further files are not shared.
-const MAX_FILES: usize = 4096;
+
+limit!(FILES = "shared files": 4096, "files whose probes may be shared",
+    Detail("Further ones are probed in each process apart"));
 
 pub struct Sharing {
-    pub attachment: Attachment,
+    attachment: Attachment,
     /// No process may have probes of its own until these are gone, or every hit would count twice.
-    pub removals: Removals,
+    removals: Removals,
     /// The watched processes; `None` if nothing is shared any more.
     insiders: Option<FxHashSet<u32>>,
     shared: FxHashMap<FileId, bool>,
-    /// Those of the last search.
+    /// The outsiders that the last search found.
     outsiders: FxHashSet<u32>,
     next_search: Instant,
 }
@@ -43,6 +45,15 @@ impl Sharing {
         }
     }
 
+    pub fn attachment(&mut self) -> &mut Attachment {
+        &mut self.attachment
+    }
+
+    /// Whether shared probes are still on their way out.
+    pub fn is_removing(&self) -> bool {
+        self.removals.pending() > 0
+    }
+
     pub fn join(&mut self, pid: u32) {
         self.insiders.iter_mut().for_each(|insiders| _ = insiders.insert(pid));
     }
@@ -54,7 +65,7 @@ impl Sharing {
     /// Whether this file's probes serve all processes. The first answer stands.
     pub fn shares(&mut self, file: FileId) -> bool {
         let Some(insiders) = &self.insiders else { return false };
-        if !self.shared.contains_key(&file) && self.shared.len() >= MAX_FILES {
+        if !FILES.has_room_for(&self.shared, &file) {
             return false;
         }
         let has_twin = self.shared.keys().any(|other| other.is_twin_of(file));
@@ -88,10 +99,10 @@ impl Sharing {
         stayed
     }
 
-    /// Shares nothing from now on, and gives the links to remove, busiest first.
-    pub fn stop(&mut self, fired: impl Fn(u16) -> u64) -> Vec<Link> {
+    /// Shares nothing from now on, and removes the shared probes, busiest first.
+    pub fn stop(&mut self, reaper: &Reaper, fired: impl Fn(u16) -> u64) {
         self.insiders = None;
         self.shared.clear();
-        self.attachment.take_all(fired)
+        reaper.remove(self.attachment.take_all(fired), &self.removals);
     }
 }

@@ -151,8 +151,8 @@ impl Source {
             && let Some(command) = launcher.command()
         {
             let why = "npusan was stalled, so what started below it meanwhile may have gone unseen";
-            session.report_blind(command, why.into(), sink);
-            session.report_unwatched(command, UnwatchedCause::Interrupted, sink);
+            session.tracer().report_blind(command, why.into(), sink);
+            session.tracer().report_unwatched(command, UnwatchedCause::Interrupted, sink);
         }
     }
 
@@ -216,7 +216,7 @@ impl Source {
                     report_still_running(launcher, session, sink);
                 }
                 if let Some(failure) = launcher.failure() {
-                    session.report(Kind::CommandFailed(failure));
+                    session.tracer().report(Kind::CommandFailed(failure));
                 }
                 launcher.status()
             }
@@ -234,7 +234,7 @@ fn report_still_running(launcher: &Launcher, session: &mut Session, sink: &mut d
     let spares_helpers = cause == UnwatchedCause::OutlivedCommand && session.has_attached();
     for process in launcher.running() {
         if session.is_watched_with_cann(&process) || !(spares_helpers && process.is_dormant()) {
-            session.report_unwatched(&process, cause, sink);
+            session.tracer().report_unwatched(&process, cause, sink);
         }
     }
 }

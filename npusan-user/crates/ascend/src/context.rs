@@ -1,137 +1,142 @@
-//! What a site's handler works with: the state it may change, and its ways of saying what happened.
+//! What a site's handler is given: the state of the process and the thread, and a way to emit.
+//!
+//! Only the steps that need several kinds of state at once are here. A step that needs one kind is a
+//! method of that state's own type, in `state`.
 
-mod names;
+use std::borrow::Cow;
 
 use npusan_activity::{
-    Accesses, Activity, Blindness, Check, Gap, Kind, Launch, LaunchKind, Limit, Metric, NameId,
-    Needs, Overflow, ProcessId, Span, StackId, StreamId, Timing,
+    Check, Kind, Launch, LaunchKind, Metric, NameId, Needs, Scope, StreamId, Timing, limit,
 };
-use npusan_trace::capture::Hit;
+use npusan_trace::capture::{Chunk, Hit};
 use npusan_trace::stacks::Stacks;
 
-use self::names::{Interned, Names};
-use super::operands::RoleCache;
-use super::operators::Operators;
-use super::program::{Note, Origin, Program, Thread};
+use crate::names::{self, Interned, Names};
+use crate::operands::{Operands, RoleTable, Work};
+use crate::operators::Operators;
+use crate::output::{Output, Provenance};
+use crate::state::calls::TimedWork;
+use crate::state::memory::AddressSpace;
+use crate::state::streams::{DeviceContext, Streams};
+use crate::state::{ProcessState, ThreadState};
 
-/// What all processes have in common.
-pub struct Shared {
-    pub needs: Needs,
-    pub can_hold: bool,
-    pub operators: Operators,
-    pub roles: RoleCache,
-    pub stacks: Stacks,
-    /// Activities that are ready.
-    pub out: Vec<Activity>,
-    /// From CLOCK_MONOTONIC to the Unix epoch.
-    pub epoch_offset: u64,
-    pub names: Names,
+limit!(NAME_BYTES = "name length": 256, "bytes of the name of an operator or a kernel",
+    Detail("The name is cut"));
+
+/// The tables that serve all processes.
+pub struct Catalog {
+    needs: Needs,
+    names: Names,
+    roles: RoleTable,
+    stacks: Stacks,
 }
 
-impl Shared {
-    pub fn activity(&self, process: ProcessId, origin: Origin, kind: Kind) -> Activity {
-        let Origin { time, thread, stack } = origin;
-        Activity { time: time.wrapping_add(self.epoch_offset), process, thread, stack, kind }
+impl Catalog {
+    pub fn new(needs: Needs, operators: Operators) -> Self {
+        Self {
+            needs,
+            names: Names::default(),
+            roles: RoleTable::new(operators),
+            stacks: Stacks::new(),
+        }
+    }
+
+    pub fn stacks(&mut self) -> &mut Stacks {
+        &mut self.stacks
     }
 }
 
-pub struct Cx<'a> {
-    pub shared: &'a mut Shared,
-    pub program: &'a mut Program,
-    pub thread: &'a mut Thread,
-    pub origin: Origin,
+pub struct Context<'a> {
+    catalog: &'a mut Catalog,
+    pub process: &'a mut ProcessState,
+    pub thread: &'a mut ThreadState,
+    pub out: &'a mut Output,
+    pub provenance: Provenance,
     /// The thread serves a task queue, so what it does belongs at its task's place.
     pub on_queue: bool,
     /// The call is inside another that owns its work.
     pub enclosed: bool,
-    pub note: Note,
+    pub timed: TimedWork,
 }
 
-impl Cx<'_> {
-    /// Says what happened, at its place in program order.
+impl<'a> Context<'a> {
+    pub fn new(
+        catalog: &'a mut Catalog,
+        process: &'a mut ProcessState,
+        thread: &'a mut ThreadState,
+        out: &'a mut Output,
+        provenance: Provenance,
+        on_queue: bool,
+    ) -> Self {
+        Self {
+            catalog,
+            process,
+            thread,
+            out,
+            provenance,
+            on_queue,
+            enclosed: false,
+            timed: TimedWork::default(),
+        }
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.catalog.needs
+    }
+
+    /// How long ago the thread last hit a probe.
+    pub fn quiet_ns(&self) -> u64 {
+        self.provenance.time.saturating_sub(self.thread.last_hit)
+    }
+
+    pub fn memory(&self) -> AddressSpace<'_> {
+        self.process
+            .memory
+            .address_space(self.process.since_cut.began.is_none() && self.needs().checks)
+    }
+
+    /// The scope of a sync of the whole device, for this thread.
+    pub fn context_scope(&self) -> Scope {
+        Scope::Context(self.thread.context.map(DeviceContext::id))
+    }
+}
+
+/// Emitting activities.
+impl Context<'_> {
+    /// Emits an activity at its place in program order. A queue thread that has no task is still busy
+    /// with what was queued before the cut, so its activities are dropped.
     pub fn emit(&mut self, kind: Kind) {
         if !self.on_queue {
             self.emit_now(kind);
-        } else if let Some(task) = &self.thread.task {
-            let activity = self.shared.activity(self.program.id, task.origin, kind);
-            match self.program.order.at(task.ticket) {
-                Some(place) => place.push(activity),
-                // It came after its place was given up.
-                None => self.program.damaged += 1,
-            }
+        } else if let Some(task) = &self.thread.task
+            && !self.out.add_at(task.ticket, task.provenance, kind)
+        {
+            // The task's place has been closed already.
+            self.lose();
         }
-        // A queue thread with no task is still busy with what was queued before the cut.
     }
 
-    /// Says what takes effect at once, whichever the thread: after all that is queued so far.
+    /// Emits what takes effect at once, on any thread. It comes after all that is queued so far.
     pub fn emit_now(&mut self, kind: Kind) {
-        let activity = self.shared.activity(self.program.id, self.origin, kind);
-        self.program.order.push(activity, &mut self.shared.out);
+        self.out.push(self.provenance, kind);
     }
 
-    /// Says something that has no place in program order.
-    pub fn announce(&mut self, origin: Origin, kind: Kind) {
-        let activity = self.shared.activity(self.program.id, origin, kind);
-        self.shared.out.push(activity);
+    /// Reports, once, what a check misses in this process.
+    pub fn blind_spot(&mut self, check: Check, why: &'static str) {
+        self.out.blind(self.provenance, check, false, why);
     }
 
-    pub fn define(&mut self, kind: Kind) {
-        self.announce(Origin { stack: StackId::NONE, ..self.origin }, kind);
-    }
-
-    /// Says, once, what a check misses in this process.
-    pub fn admit(&mut self, check: Check, why: &'static str) {
-        self.blind(check, false, why);
-    }
-
-    pub fn blind(&mut self, check: Check, off: bool, why: &'static str) {
-        if !self.program.told.contains(&why) {
-            self.program.told.push(why);
-            self.define(Kind::Blind(Box::new(Blindness { check, off, why: why.into() })));
-        }
-    }
-
-    /// Says that `count` items did not fit under `limit`.
-    pub fn overflow(&mut self, limit: &Limit, count: usize) {
-        self.define(Kind::Overflow(Box::new(Overflow::new(limit, count))));
-    }
-
-    /// A record that matters could not be read.
+    /// Counts a record that matters and could not be read.
     pub fn lose(&mut self) {
-        self.program.damaged += 1;
+        self.out.lose(1);
     }
 
-    /// The id of an operator's, a kernel's or a call's name.
-    pub fn name(&mut self, text: impl AsRef<[u8]>) -> NameId {
-        let name = self.shared.names.operator(text.as_ref()).unwrap_or_else(|stand_in| {
-            self.overflow(&names::NAMES, 1);
-            stand_in
-        });
-        self.define_name(name)
-    }
-
-    /// The id of free text that the program has labelled its work with.
-    pub fn annotation(&mut self, text: &[u8]) -> NameId {
-        let name = self.shared.names.annotation(text);
-        self.define_name(name)
-    }
-
-    fn define_name(&mut self, Interned { id, definition }: Interned) -> NameId {
-        if let Some(text) = definition {
-            self.define(Kind::Name { id, text });
+    /// Emits a whole sync, for a call that has waited for `scope`.
+    pub fn synced(&mut self, scope: Scope) {
+        if self.needs().checks {
+            self.emit_now(Kind::SyncBegin(scope));
+            self.emit_now(Kind::SyncEnd { done: true });
         }
-        id
-    }
-
-    /// The name of the native function that holds `address`, or `NameId::NONE`.
-    pub fn symbol(&mut self, address: u64) -> NameId {
-        if let Some(&name) = self.program.symbols.get(&address) {
-            return name;
-        }
-        let symbol = self.shared.stacks.symbol(self.program.id, address);
-        let name = symbol.map_or(NameId::NONE, |symbol| self.name(symbol));
-        self.program.symbols.insert(address, name);
-        name
     }
 
     /// A number for new work. A task's first launch takes the one that its queue time bears.
@@ -142,8 +147,7 @@ impl Cx<'_> {
         {
             return task.launch;
         }
-        self.program.launches += 1;
-        self.program.launches
+        self.process.launch_ids.take()
     }
 
     /// Emits a launch, and notes it for the timing of the call's return.
@@ -151,61 +155,165 @@ impl Cx<'_> {
         self.name_host_destinations(&work);
         let Work { accesses, gap, blocks, bytes, .. } = work;
         let id = self.next_launch();
-        self.note = Note { name, launch: id, stream: Some(stream), bytes };
-        if self.shared.needs.checks {
+        self.timed = TimedWork { name, launch: id, stream: Some(stream), bytes };
+        if self.needs().checks {
             self.emit(Kind::Launch(Launch { id, name, kind, stream, accesses, gap, blocks }));
         }
     }
 
     /// Says which of the memory that `work` writes is the host's. The work itself must follow.
     pub fn name_host_destinations(&mut self, work: &Work) {
-        if self.shared.needs.checks {
+        if self.needs().checks {
             work.host_destinations.iter().for_each(|&span| self.emit(Kind::HostDestination(span)));
         }
     }
 
-    /// Emits the host time from `call` to `exit`, under the name that was noted.
+    /// Emits the host time from `call` to `exit`, if the call has launched anything.
     pub fn time(&mut self, metric: Metric, call: &Hit, exit: &Hit) {
-        let Note { name, launch, stream, bytes } = self.note;
-        if !self.shared.needs.timings || name == NameId::NONE {
+        let TimedWork { name, launch, stream, bytes } = self.timed;
+        if name == NameId::NONE {
             return;
         }
-        let task = self.thread.task.as_ref();
-        let (stack, range) = match task {
-            Some(task) => (task.origin.stack, task.range),
-            None => (self.origin.stack, self.range()),
+        let (stack, range) = match &self.thread.task {
+            Some(task) => (task.provenance.stack, task.range),
+            None => (self.provenance.stack, self.thread.ranges.innermost()),
         };
         let duration_ns = exit.time().saturating_sub(call.time());
         let result = Some(exit.status().into());
         let timing = Timing { metric, name, duration_ns, stream, launch, bytes, range, result };
-        self.announce(Origin { time: call.time(), stack, ..self.origin }, Kind::Timing(timing));
-    }
-
-    /// The innermost range that is open on the thread.
-    pub fn range(&self) -> NameId {
-        self.thread.ranges.last().map_or(NameId::NONE, |(name, _)| *name)
+        self.out.announce(
+            Provenance { time: call.time(), stack, ..self.provenance },
+            Kind::Timing(timing),
+        );
     }
 }
 
-/// What a launch touches.
-#[derive(Default)]
-pub struct Work {
-    pub accesses: Accesses,
-    pub gap: Option<Gap>,
-    pub blocks: u32,
-    /// What a copy or a collective moves.
-    pub bytes: u64,
-    /// The host memory that a copy writes.
-    pub host_destinations: Vec<Span>,
-}
-
-impl Work {
-    pub fn unseen() -> Self {
-        Self { gap: Some(Gap::UnseenTensors), ..Self::default() }
+/// Names, stacks and roles. Each id is defined in the output when it is first used.
+impl Context<'_> {
+    /// The id of an operator's, a kernel's or a call's name.
+    pub fn name(&mut self, text: impl AsRef<[u8]>) -> NameId {
+        let name = self.catalog.names.operator(text.as_ref()).unwrap_or_else(|stand_in| {
+            self.out.overflows().count(&names::NAMES, 1);
+            stand_in
+        });
+        self.define_name(name)
     }
 
-    /// Keeps the first reason.
-    pub fn miss(&mut self, gap: Gap) {
-        self.gap.get_or_insert(gap);
+    pub fn name_text(&self, name: NameId) -> &str {
+        self.catalog.names.text(name)
+    }
+
+    /// The id of free text that the program has labelled its work with.
+    pub fn annotation(&mut self, text: &[u8]) -> NameId {
+        let name = self.catalog.names.annotation(text);
+        self.define_name(name)
+    }
+
+    fn define_name(&mut self, Interned { id, definition }: Interned) -> NameId {
+        if let Some(text) = definition {
+            self.out.define(self.provenance, Kind::Name { id, text });
+        }
+        id
+    }
+
+    /// The name of the native function that holds `address`, or `NameId::NONE`.
+    pub fn symbol(&mut self, address: u64) -> NameId {
+        if let Some(&name) = self.process.symbols.get(&address) {
+            return name;
+        }
+        let symbol = self.catalog.stacks.symbol(self.out.process(), address);
+        let name = symbol.map_or(NameId::NONE, |symbol| self.name(symbol));
+        self.process.symbols.insert(address, name);
+        name
+    }
+
+    /// The C string at `address`, which `chunks` were to read.
+    ///
+    /// A probe cannot bring a page in, and a name is often a literal that nothing has touched yet. Such
+    /// a name is taken from its library's file, which is still at hand when the process has exited.
+    pub fn text<'h, const N: usize>(
+        &self,
+        hit: &Hit<'h>,
+        chunks: [Chunk; N],
+        address: u64,
+    ) -> Option<Cow<'h, [u8]>> {
+        // A short read may have stopped inside the string.
+        let whole = |bytes: &[u8]| {
+            bytes.is_empty() || bytes.contains(&0) || NAME_BYTES.is_reached(bytes.len())
+        };
+        if chunks.iter().any(|chunk| hit.chunk(*chunk).is_some_and(whole)) {
+            return hit.text(chunks).map(Cow::Borrowed);
+        }
+        let literal = self.catalog.stacks.literal(self.out.process(), address)?;
+        (!literal.is_empty()).then(|| literal[..literal.len().min(NAME_BYTES.size)].to_vec().into())
+    }
+
+    /// The id of the name that [`Self::text`] gives, or else that of `otherwise`.
+    pub fn named<const N: usize>(
+        &mut self,
+        hit: &Hit,
+        chunks: [Chunk; N],
+        address: u64,
+        otherwise: &str,
+    ) -> NameId {
+        let text = self.text(hit, chunks, address);
+        self.name(text.as_deref().unwrap_or(otherwise.as_bytes()))
+    }
+
+    /// Attributes what is emitted from now on to the stack that the probe has walked.
+    pub fn resolve_stack(&mut self, hit: &Hit) {
+        if hit.call.header.stack != 0 {
+            let (id, frames) =
+                self.catalog.stacks.resolve(self.out.process(), hit.call.header.stack);
+            if let Some(frames) = frames {
+                self.out.define(self.provenance, Kind::Stack { id, frames });
+            }
+            self.provenance.stack = id;
+        }
+    }
+
+    pub fn operators(&self) -> &Operators {
+        self.catalog.roles.operators()
+    }
+
+    /// What the operator `name` does to its operands.
+    pub fn resolve(&mut self, operands: Operands, name: NameId) -> Work {
+        operands.resolve(name, &self.catalog.names, &mut self.catalog.roles)
+    }
+}
+
+/// Streams. The null handle means another stream in each of CANN's contexts.
+impl Context<'_> {
+    /// Calls `change` with the thread's context, and defines the streams that it adds.
+    pub fn with_streams<T>(
+        &mut self,
+        change: impl FnOnce(&mut Streams, Option<DeviceContext>) -> T,
+    ) -> T {
+        let result = change(&mut self.process.streams, self.thread.context);
+        self.process
+            .streams
+            .take_definitions()
+            .for_each(|kind| self.out.define(self.provenance, kind));
+        result
+    }
+
+    /// The stream that the thread means by `handle`.
+    pub fn stream(&mut self, handle: u64) -> StreamId {
+        self.with_streams(|streams, current| streams.resolve(handle, current))
+    }
+
+    /// The id of one of torch_npu's streams, which are in their device's default context.
+    pub fn stream_on(&mut self, handle: u64, device: u16) -> StreamId {
+        let stream = self.stream(handle);
+        self.with_streams(|streams, _| streams.locate(handle, device));
+        stream
+    }
+
+    /// The id of a stream that the thread gives an operator to, and that is thus on its device.
+    pub fn stream_here(&mut self, handle: u64) -> StreamId {
+        match self.thread.context {
+            Some(DeviceContext { handle: 0, device }) => self.stream_on(handle, device),
+            _ => self.stream(handle),
+        }
     }
 }

@@ -6,7 +6,7 @@
 use npusan_common::process::Epilogue;
 use npusan_elf::{Error, Function, Return, Way};
 
-use super::Library;
+use super::library::Library;
 
 /// A file offset in one of the libraries.
 #[derive(Clone, Copy, Debug, PartialEq)]

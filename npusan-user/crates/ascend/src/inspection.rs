@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Library;
 use super::cann::unknown;
 use super::exits::Exits;
+use super::library::Library;
 use super::site::{Place, Table};
 
 #[derive(Default)]

@@ -1,33 +1,45 @@
-//! Raw records to activities in program order. All knowledge of CANN and torch_npu is here.
+//! Turns raw records into activities in program order. All knowledge of CANN and torch_npu is here.
 //!
-//! Each file under `torch` and `cann` covers one family of calls, and keeps what is read at a site
-//! beside what it means. `survey` finds those sites in a process, and `decoder` drives them.
+//! The modules form layers, and each uses only those that are listed after it.
+//!
+//! | Modules | Their job |
+//! |---|---|
+//! | `decoder` | Hands each record to its site, and makes a cut where something was not seen |
+//! | `survey`, `inspection`, `library` | Find the sites in a process or in its files |
+//! | `sites`, `cann`, `torch`, `transfers` | Say what is read at each site, and what that means |
+//! | `site`, `context` | Define a site, and what its handlers are given |
+//! | `state` | Remembers a process and its threads, in one type for each concern |
+//! | `output`, `operands`, `names` | Order activities, give tensors their roles, intern names |
+//! | `operators`, `locate`, `dtypes` | Know operators, libtorch_npu.so and CANN's types |
 
-mod calls;
 mod cann;
 mod context;
 mod decoder;
 mod definition;
+mod dtypes;
 mod exits;
 mod inspection;
 mod library;
 pub mod locate;
+mod names;
 mod operands;
 pub mod operators;
-mod order;
-mod program;
+mod output;
 mod site;
-mod streams;
+mod sites;
+mod state;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod torch;
+mod transfers;
 
-pub use decoder::Decoder;
+pub use decoder::{Decoder, Hits};
 pub use inspection::Inspection;
 pub use library::Library;
-pub use site::Table;
-pub use survey::{Point, Stake, Survey};
+pub use site::{Purpose, Table};
+pub use state::graphs::GraphProgress;
+pub use survey::{Point, Survey};
 
 /// The name that torch_npu gives each thread that serves a task queue.
 pub const QUEUE_THREAD: [u8; 16] = *b"acl_thread\0\0\0\0\0\0";

@@ -1,14 +1,42 @@
 //! A probed function: where it is, what is read there, and what that means.
 
-use npusan_activity::Needs;
+use npusan_activity::{Blindness, Check, Needs};
 use npusan_common::plan::{self, Plan};
 use npusan_trace::capture::{Hit, Reads};
 
-use super::context::Cx;
-use super::survey::Stake;
-use super::{cann, torch};
+use super::context::Context;
 use crate::locate::TorchSite;
+use crate::state::calls::Inside;
 
+/// What a site is probed for, and so what is lost if it cannot be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Waits could go unseen, and then no finding could be trusted.
+    Ordering,
+    Lifetimes,
+    /// Some launches or tensors go unseen, which hides findings but invents none.
+    Work,
+    Timing,
+    /// A finding would lack a name or a line.
+    Detail,
+    /// `run` would not learn of new libraries.
+    Loader,
+}
+
+impl Purpose {
+    pub fn blindness(self, why: String) -> Option<Blindness> {
+        let (check, off) = match self {
+            Self::Ordering | Self::Loader => (Check::Races, true),
+            Self::Lifetimes => (Check::Lifetimes, true),
+            Self::Work => (Check::Races, false),
+            Self::Timing => (Check::Latency, false),
+            Self::Detail => return None,
+        };
+        Some(Blindness { check, off, why })
+    }
+}
+
+/// How a site is found.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     /// A dynamic symbol of any library.
@@ -27,25 +55,14 @@ pub enum Place {
     Escape,
 }
 
-/// What the calls made inside a probed function are to the program.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Inside {
-    /// They are how the function does its job.
-    Private,
-    /// As `Private`, but its records and waits can be ones that the program asked for.
-    Ordering,
-    /// They are the program's own, since the function runs the program's callbacks.
-    Program,
-}
-
-type OnEntry = Box<dyn Fn(&mut Cx, &Hit)>;
+type OnEntry = Box<dyn Fn(&mut Context, &Hit)>;
 /// Gets the call's entry, then its return.
-type OnReturn = Box<dyn Fn(&mut Cx, &Hit, &Hit)>;
+type OnReturn = Box<dyn Fn(&mut Context, &Hit, &Hit)>;
 
 pub struct Site {
     pub name: &'static str,
     pub place: Place,
-    pub stake: Stake,
+    pub purpose: Purpose,
     /// Probed only in a process that lacks the first of these sites, though it has the second.
     pub instead_of: Option<[&'static str; 2]>,
     /// The launches and copies made inside it are its own doing, and are not counted again.
@@ -70,7 +87,7 @@ impl Site {
         Self {
             name,
             place: Place::Export,
-            stake: Stake::Detail,
+            purpose: Purpose::Detail,
             instead_of: None,
             owns_work: false,
             inside: Inside::Private,
@@ -94,9 +111,9 @@ impl Site {
         Self { place: Place::Torch(site), ..Self::export(site.name(), arguments) }
     }
 
-    /// It stays attached between windows.
-    pub fn is_steady(&self) -> bool {
-        self.entry.has(plan::ALWAYS) || self.stake == Stake::Loader
+    /// Whether it stays attached between sampling windows.
+    pub fn stays_attached(&self) -> bool {
+        self.entry.has(plan::ALWAYS) || self.purpose == Purpose::Loader
     }
 
     pub fn takes_tensor(&self) -> bool {
@@ -108,8 +125,8 @@ impl Site {
         Self { place, ..self }
     }
 
-    pub fn stake(self, stake: Stake) -> Self {
-        Self { stake, ..self }
+    pub fn purpose(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
     }
 
     pub fn instead_of(self, missing: &'static str, beside: &'static str) -> Self {
@@ -117,7 +134,7 @@ impl Site {
     }
 
     pub fn owns_work(self) -> Self {
-        Self { owns_work: true, stake: Stake::Work, ..self }
+        Self { owns_work: true, purpose: Purpose::Work, ..self }
     }
 
     /// Programs call it to find out whether it fails, so a failure is no news.
@@ -149,16 +166,16 @@ impl Site {
         self.at_return.get_or_insert_with(|| Reads::arguments(self.arguments))
     }
 
-    pub fn on_entry(self, handle: impl Fn(&mut Cx, &Hit) + 'static) -> Self {
+    pub fn on_entry(self, handle: impl Fn(&mut Context, &Hit) + 'static) -> Self {
         Self { on_entry: Some(Box::new(handle)), ..self }
     }
 
     /// The return is seen at the function's `ret` instructions, which an exception simply misses.
-    pub fn on_return(self, handle: impl Fn(&mut Cx, &Hit, &Hit) + 'static) -> Self {
+    pub fn on_return(self, handle: impl Fn(&mut Context, &Hit, &Hit) + 'static) -> Self {
         Self { on_return: Some(Box::new(handle)), ..self }
     }
 
-    pub fn on_success(self, handle: impl Fn(&mut Cx, &Hit, &Hit) + 'static) -> Self {
+    pub fn on_success(self, handle: impl Fn(&mut Context, &Hit, &Hit) + 'static) -> Self {
         self.on_return(move |cx, call, exit| {
             if exit.status() == 0 {
                 handle(cx, call, exit);
@@ -170,28 +187,23 @@ impl Site {
 /// The sites behind the activities that are needed. A site's number is twice its index: the next
 /// number is the plan for its return.
 pub struct Table {
-    pub(super) sites: Vec<Site>,
-    pub(super) needs: Needs,
+    sites: Vec<Site>,
+    needs: Needs,
     /// Under `run`, threads can be stopped until a probe is in place.
-    pub(super) can_hold: bool,
+    can_hold: bool,
 }
 
 impl Table {
-    pub fn new(needs: Needs, can_hold: bool) -> Self {
-        let mut table = Self { sites: Vec::new(), needs, can_hold };
-        torch::sites(&mut table);
-        cann::sites(&mut table);
-        // A hit there is at its call's own frame, so the call counts as one whose return was missed.
-        table.add(
-            Site::export("a jump through a pointer", 0).at(Place::Escape).stake(Stake::Ordering),
-        );
-        if can_hold {
-            // The dynamic loader calls this, for debuggers, before a new library's code runs.
-            let mut loader = Site::export("_dl_debug_state", 0).stake(Stake::Loader);
-            loader.entry.hold_unless_probed(0.into());
-            table.add(loader);
-        }
-        table
+    pub(super) fn empty(needs: Needs, can_hold: bool) -> Self {
+        Self { sites: Vec::new(), needs, can_hold }
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.sites.len()
     }
 
     pub(super) fn add(&mut self, site: Site) {

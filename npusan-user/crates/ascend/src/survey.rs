@@ -2,52 +2,20 @@
 //! site that cannot be found turns off the checks that need it.
 
 use std::fmt::Display;
-use std::ops::Range;
 
 use npusan_activity::{Blindness, Check};
 use npusan_common::process::Epilogue;
 use npusan_trace::capture::program;
 use npusan_trace::target::{Module, Process};
 
-use super::Library;
 use super::cann::aclnn;
 use super::definition::Definition;
 use super::exits::{Exits, Location};
-use super::site::{Place, Site, Table};
-use super::torch::{block, pools};
-use crate::locate::{Allocator, TorchSite, TorchSites};
-
-pub const OTHER_ALLOCATOR: &str = "tensors do not come from torch_npu's caching allocator (a \
-    pluggable one, or PYTORCH_NO_NPU_MEMORY_CACHING), so missing record_stream calls and the reuse \
-    of freed blocks are not checked";
-
-/// What is lost if a site cannot be probed.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stake {
-    /// Waits could go unseen, and then no finding could be trusted.
-    Ordering,
-    Lifetimes,
-    /// Some launches or tensors go unseen, which hides findings but invents none.
-    Work,
-    Timing,
-    /// A name or a line.
-    Detail,
-    /// `run` would not learn of new libraries.
-    Loader,
-}
-
-impl Stake {
-    pub fn blindness(self, why: String) -> Option<Blindness> {
-        let (check, off) = match self {
-            Self::Ordering | Self::Loader => (Check::Races, true),
-            Self::Lifetimes => (Check::Lifetimes, true),
-            Self::Work => (Check::Races, false),
-            Self::Timing => (Check::Latency, false),
-            Self::Detail => return None,
-        };
-        Some(Blindness { check, off, why })
-    }
-}
+use super::library::Library;
+use super::site::{Place, Purpose, Site, Table};
+use super::state::{Probed, pools};
+use super::torch::tensors::OTHER_ALLOCATOR;
+use crate::locate::{Allocator, TorchSite, TorchSites, block};
 
 /// One instruction to probe.
 #[derive(Clone, Copy)]
@@ -57,9 +25,9 @@ pub struct Point {
     pub offset: u64,
     pub program: &'static str,
     pub site: u16,
-    pub stake: Stake,
-    /// It stays attached between windows.
-    pub steady: bool,
+    pub purpose: Purpose,
+    /// It stays attached between sampling windows.
+    pub stays_attached: bool,
     /// For a probe that comes shortly before a `ret`.
     pub epilogue: Option<Epilogue>,
 }
@@ -69,16 +37,13 @@ pub struct Survey {
     pub points: Vec<Point>,
     pub blind: Vec<Blindness>,
     pub has_cann: bool,
-    pub sees_runs: bool,
+    pub(super) probed: Probed,
     /// By site: how many of a call's probes the kernel single-steps, at most.
     pub steps: Vec<u8>,
     /// The pairs of sites of which the first can end in a jump to the second.
     pub tail_calls: Vec<(u16, u16)>,
-    /// Where libtorch_npu.so is mapped.
-    pub torch: Range<u64>,
+
     pub(super) pools: pools::Support,
-    /// Whether torch_npu is seen to look up the host memory of each download.
-    pub(super) sees_pageable: bool,
     /// With the addresses that it has in the process.
     allocator: Option<Allocator>,
 }
@@ -90,7 +55,8 @@ impl Survey {
             numbers.any(|(number, _)| table.get(*number).is_some_and(|site| site.name == name))
         };
         let has_cann = modules.iter().any(|(_, library)| Library::is_cann(&library.elf));
-        let mut survey = Self { has_cann, sees_runs: defined(aclnn::RUN), ..Self::default() };
+        let mut survey = Self { has_cann, ..Self::default() };
+        survey.probed.sees_runs = defined(aclnn::RUN);
         let libraries: Vec<_> = modules.iter().map(|(_, library)| *library).collect();
         let mut definitions = Vec::new();
         for (index, (module, library)) in modules.iter().enumerate() {
@@ -101,7 +67,7 @@ impl Survey {
                 let wanted = site
                     .instead_of
                     .is_none_or(|[missing, beside]| !defined(missing) && defined(beside));
-                if wanted && (lifetimes || site.stake != Stake::Lifetimes) {
+                if wanted && (lifetimes || site.purpose != Purpose::Lifetimes) {
                     let entry = Location { library: index, offset: function.offset };
                     let exits =
                         site.on_return.as_ref().map(|_| Exits::of(&libraries, index, function));
@@ -111,10 +77,10 @@ impl Survey {
         }
         survey.add(table, &libraries, &definitions);
         survey.count_steps(table, modules);
-        if table.needs.timings && defined("aclCreateTensor") && !survey.sees_runs {
+        if defined("aclCreateTensor") && !survey.probed.sees_runs {
             let why = "this libnnopbase does not export its run functions, so aclnn operators are \
                 timed by their first kernel";
-            survey.blind.extend(Stake::Timing.blindness(why.into()));
+            survey.blind.extend(Purpose::Timing.blindness(why.into()));
         }
         survey
     }
@@ -137,27 +103,28 @@ impl Survey {
             *native = Some(in_use);
             return None;
         }
-        Stake::Lifetimes.blindness(OTHER_ALLOCATOR.into())
+        Purpose::Lifetimes.blindness(OTHER_ALLOCATOR.into())
     }
 
     /// Notes what the library lacks, and tells whether lifetimes can be checked.
     fn add_torch(&mut self, table: &Table, module: &Module, sites: &TorchSites) -> bool {
         let base = module.base();
-        self.torch = base..module.mappings.iter().map(|mapping| mapping.end).max().unwrap_or(base);
+        self.probed.torch =
+            base..module.mappings.iter().map(|mapping| mapping.end).max().unwrap_or(base);
         let mut lifetimes = true;
         for (_, site) in table.numbered() {
             if let Place::Torch(which) = site.place
                 && let Err(missing) = sites.get(which)
                 && !missing.is_absent()
             {
-                lifetimes &= site.stake != Stake::Lifetimes;
+                lifetimes &= site.purpose != Purpose::Lifetimes;
                 let why = format!("in libtorch_npu.so, {missing}");
                 // Without such a site a finding lacks a line, but none is missed.
                 let partial = Blindness { check: Check::Stacks, off: false, why: why.clone() };
-                self.blind.push(site.stake.blindness(why).unwrap_or(partial));
+                self.blind.push(site.purpose.blindness(why).unwrap_or(partial));
             }
         }
-        if !table.needs.checks {
+        if !table.needs().checks {
             return false;
         }
         let why = match sites.block_layout() {
@@ -168,19 +135,19 @@ impl Survey {
             Err(missing) => Some(format!("in libtorch_npu.so, {missing}")),
         };
         lifetimes &= why.is_none();
-        self.blind.extend(why.and_then(|why| Stake::Lifetimes.blindness(why)));
+        self.blind.extend(why.and_then(|why| Purpose::Lifetimes.blindness(why)));
         self.allocator =
             sites.allocator().ok().map(|Allocator { global, native_vtable }| Allocator {
                 global: global.wrapping_add(base),
                 native_vtable: native_vtable.wrapping_add(base),
             });
         self.pools = pools::Support::of(sites, self.allocator.filter(|_| lifetimes));
-        self.sees_pageable = sites.get(TorchSite::PageableCopy).is_ok();
+        self.probed.sees_pageable = sites.get(TorchSite::PageableCopy).is_ok();
         lifetimes
     }
 
     fn count_steps(&mut self, table: &Table, modules: &[(&Module, &Library)]) {
-        let mut ends = vec![[false; 2]; table.sites.len()];
+        let mut ends = vec![[false; 2]; table.len()];
         for point in &self.points {
             let end = usize::from(point.program != program::ENTER);
             ends[Table::index(point.site)][end] |=
@@ -204,8 +171,8 @@ impl Survey {
             offset: at.offset,
             program,
             site: number,
-            stake: site.stake,
-            steady: site.is_steady(),
+            purpose: site.purpose,
+            stays_attached: site.stays_attached(),
             epilogue: None,
         });
     }
@@ -243,7 +210,7 @@ impl Survey {
             // Several functions can end in one.
             if let Some(point) = self.find(ret, program::LEAVE_AT_RET) {
                 point.epilogue = epilogue;
-                point.steady |= site.is_steady();
+                point.stays_attached |= site.stays_attached();
             }
         }
         let escape = table.site_at(Place::Escape).and_then(|it| Some((it, table.get(it)?)));
@@ -256,8 +223,8 @@ impl Survey {
 
     fn cannot_return(&mut self, site: &Site, cause: &dyn Display) {
         // Whatever came after such a call could be taken for a part of it.
-        let stake = if site.owns_work { Stake::Ordering } else { site.stake };
+        let purpose = if site.owns_work { Purpose::Ordering } else { site.purpose };
         let why = format!("the return of {} cannot be probed: {cause}", site.name);
-        self.blind.extend(stake.blindness(why));
+        self.blind.extend(purpose.blindness(why));
     }
 }

@@ -32,8 +32,8 @@ struct Ring(Decoder);
 
 impl Ring {
     fn new() -> Self {
-        let [checks, timings, stacks, ranges, downloads, live_blocks] = [true; 6];
-        let needs = Needs { checks, timings, stacks, ranges, downloads, live_blocks };
+        let [checks, stacks, ranges, downloads, live_blocks] = [true; 5];
+        let needs = Needs { checks, stacks, ranges, downloads, live_blocks, ..Needs::default() };
         let mut decoder = Decoder::new(Table::new(needs, false), Operators::load(None).unwrap());
         decoder.start(ID, 1);
         Self(decoder)
@@ -143,7 +143,7 @@ fn no_record_makes_the_decoder_panic() {
         _ => rng.u64(..12),
     };
     let mut ring = Ring::new();
-    let sites = ring.0.table().sites.len() as u16;
+    let sites = ring.0.table().len() as u16;
     for time in 0..10_000 {
         let (site, thread) = (2 * rng.u16(..sites), rng.u32(..3));
         let queue_thread = u8::from(thread == 0);

@@ -9,28 +9,14 @@ use npusan_common::plan::{FRAME, STACK};
 use npusan_trace::capture::{Hit, Read, arg};
 
 use super::atb;
-use crate::context::Cx;
+use crate::context::Context;
 use crate::operands::{Operands, Parameter, Side};
-use crate::program::Handles;
+use crate::site::Purpose;
 use crate::site::{Site, Table};
-use crate::survey::Stake;
+use crate::state::SinceCut;
 use crate::torch::{allocator, queue};
 
 pub const RUN: &str = "_Z19CommonOpExecutorRunPvmP13aclOpExecutorS_";
-
-#[derive(Default)]
-pub struct State {
-    executors: Handles<u64, Executor>,
-    /// The ends of first phases are seen, so an executor that is not known is from before the cut.
-    sees_executors: bool,
-}
-
-/// What a first phase has prepared.
-struct Executor {
-    operands: Operands,
-    /// It outlives its run, and reads its tensors' addresses anew at each.
-    repeatable: bool,
-}
 
 /// Where the tensors of a launch were seen.
 enum Source {
@@ -57,7 +43,7 @@ pub fn sites(table: &mut Table) {
         (RUN, Run { workspace: 0, size: 1, executor: 2, stream: 3 }),
         ("NnopbaseRunWithWorkspace", Run { executor: 0, stream: 1, workspace: 2, size: 3 }),
     ] {
-        let site = Site::cann(name, 4).owns_work().with(STACK | FRAME).stake(Stake::Timing);
+        let site = Site::cann(name, 4).owns_work().with(STACK | FRAME).purpose(Purpose::Timing);
         let site = site.on_entry(move |cx, call| ran(cx, call, run));
         table.add(site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
     }
@@ -92,7 +78,7 @@ fn hand_written_sites(table: &mut Table) {
         ("_ZN2op8internal13AddParamToBufEPK13aclTensorList", true),
     ] {
         table.check(Site::export(name, 1).on_entry(move |cx, call| {
-            let tensors = cx.program.handles.members(call.arg(0), is_list);
+            let tensors = cx.process.since_cut.tensors.members(call.arg(0), is_list);
             cx.thread.operands.parameter(Parameter { handle: call.arg(0), tensors, side: None });
         }));
     }
@@ -130,10 +116,10 @@ fn generated_sites(table: &mut Table) {
         ("NnopbaseAddDynamicOutput", true, Side::Output),
     ] {
         table.check(Site::export(name, 2).on_entry(move |cx, call| {
-            let tensors = cx.program.handles.members(call.arg(1), is_list);
+            let tensors = cx.process.since_cut.tensors.members(call.arg(1), is_list);
             let parameter = Parameter { handle: call.arg(1), tensors, side: Some(side) };
-            if let Some(executor) = cx.program.aclnn.executors.get_mut(&call.arg(0)) {
-                executor.operands.parameter(parameter.clone());
+            if let Some(operands) = cx.process.since_cut.executors.operands(call.arg(0)) {
+                operands.parameter(parameter.clone());
             }
             cx.thread.operands.parameter(parameter);
         }));
@@ -142,22 +128,10 @@ fn generated_sites(table: &mut Table) {
 
 fn repeatable_sites(table: &mut Table) {
     table.check(Site::export("aclSetAclOpExecutorRepeatable", 1).on_entry(|cx, call| {
-        let known = cx.program.aclnn.executors.get_mut(&call.arg(0));
-        match known {
-            Some(executor) => executor.repeatable = true,
-            None if cx.program.aclnn.sees_executors => {}
-            // It can only be the one that the thread has just prepared.
-            None => {
-                let operands = std::mem::take(&mut cx.thread.operands);
-                cx.program
-                    .aclnn
-                    .executors
-                    .insert(call.arg(0), Executor { operands, repeatable: true });
-            }
-        }
+        cx.process.since_cut.executors.make_repeatable(call.arg(0), &mut cx.thread.operands);
     }));
     table.check(Site::export("aclDestroyAclOpExecutor", 1).on_entry(|cx, call| {
-        cx.program.aclnn.executors.remove(&call.arg(0));
+        cx.process.since_cut.executors.destroy(call.arg(0));
     }));
     for name in ["aclSetTensorAddr", "aclSetInputTensorAddr", "aclSetOutputTensorAddr"] {
         table.check(
@@ -169,7 +143,7 @@ fn repeatable_sites(table: &mut Table) {
         ["aclSetDynamicTensorAddr", "aclSetDynamicInputTensorAddr", "aclSetDynamicOutputTensorAddr"]
     {
         table.check(Site::export(name, 5).on_entry(|cx, call| {
-            let member = cx.program.handles.member(call.arg(3), call.arg(2));
+            let member = cx.process.since_cut.tensors.member(call.arg(3), call.arg(2));
             moved(cx, call.arg(0), member, call.arg(4));
         }));
     }
@@ -177,28 +151,28 @@ fn repeatable_sites(table: &mut Table) {
 
 /// torch_npu and its extensions make an operator's tensors just before it. Other programs make them
 /// at any time.
-fn runs_torch(cx: &Cx) -> bool {
-    cx.thread.task.is_some() || cx.program.allocator.allocates
+fn runs_torch(cx: &Context) -> bool {
+    cx.thread.task.is_some() || cx.process.allocator.has_allocated()
 }
 
-fn prepared(cx: &mut Cx, executor: u64) {
+fn prepared(cx: &mut Context, executor: u64) {
     let from_macro = runs_torch(cx);
     let operands = cx.thread.operands.end_first_phase(from_macro).into();
-    cx.program.aclnn.executors.insert(executor, Executor { operands, repeatable: false });
-    cx.program.aclnn.sees_executors = true;
+    cx.process.since_cut.executors.prepare(executor, operands);
 }
 
 /// A repeatable executor's tensor gets other storage.
-fn moved(cx: &mut Cx, executor: u64, handle: Option<u64>, storage: u64) {
-    let now = handle.map(|handle| (handle, cx.program.handles.move_to(handle, storage)));
-    if let Some(executor) = cx.program.aclnn.executors.get_mut(&executor) {
-        executor.operands.first_phase().moved(now);
+fn moved(cx: &mut Context, executor: u64, handle: Option<u64>, storage: u64) {
+    let now = handle.map(|handle| (handle, cx.process.since_cut.tensors.move_to(handle, storage)));
+    if let Some(operands) = cx.process.since_cut.executors.operands(executor) {
+        operands.first_phase().moved(now);
     }
 }
 
 /// A second phase begins.
-fn ran(cx: &mut Cx, call: &Hit, run: Run) {
-    let prepared = spend_executor(cx, call.arg(run.executor));
+fn ran(cx: &mut Context, call: &Hit, run: Run) {
+    let SinceCut { executors, tensors, .. } = &mut cx.process.since_cut;
+    let prepared = executors.run(call.arg(run.executor), tensors);
     if cx.enclosed {
         return atb::launched(cx, call.arg(run.stream));
     }
@@ -214,34 +188,28 @@ fn ran(cx: &mut Cx, call: &Hit, run: Run) {
     launch(cx, caller.unwrap_or(operands.name), stream, operands, workspace);
 }
 
-/// Gives what an executor was prepared with, and forgets the executor unless it is repeatable.
-fn spend_executor(cx: &mut Cx, handle: u64) -> Option<Operands> {
-    let executors = &mut cx.program.aclnn.executors;
-    if !executors.get(&handle)?.repeatable {
-        return executors.remove(&handle).map(|executor| executor.operands);
-    }
-    let mut operands = executors.get(&handle)?.operands.clone();
-    operands.first_phase().refresh(|tensor| cx.program.handles.tensor(tensor));
-    Some(operands)
-}
-
 /// An operator's second phase is a function of its name, and that calls the run function. A task
 /// of the queue bears the name too.
-fn operator_name(cx: &mut Cx, call: &Hit) -> Option<NameId> {
+fn operator_name(cx: &mut Context, call: &Hit) -> Option<NameId> {
     let name = if cx.on_queue { cx.thread.dequeued } else { cx.symbol(call.return_address()) };
-    cx.shared.names.text(name).starts_with("aclnn").then_some(name)
+    cx.name_text(name).starts_with("aclnn").then_some(name)
 }
 
 /// The workspace, if it is memory that the program shares. A queue thread's workspace is its own,
 /// unless the tensors came from the queueing thread too.
-fn shared_workspace(cx: &Cx, call: &Hit, run: Run) -> Option<Span> {
+fn shared_workspace(cx: &Context, call: &Hit, run: Run) -> Option<Span> {
     let queued_with_tensors = cx.thread.task.as_ref().is_some_and(|task| !task.operands.is_empty());
     let span = Span { start: call.arg(run.workspace), len: call.arg(run.size) };
     ((!cx.on_queue || queued_with_tensors) && span.start != 0 && span.len > 0).then_some(span)
 }
 
 /// Chooses between what the thread has `seen` and what the executor was `prepared` with.
-fn source(cx: &Cx, seen: &Operands, prepared: Option<&Operands>, caller: Option<NameId>) -> Source {
+fn source(
+    cx: &Context,
+    seen: &Operands,
+    prepared: Option<&Operands>,
+    caller: Option<NameId>,
+) -> Source {
     if seen.has_arguments() {
         return Source::Hashed;
     }
@@ -250,7 +218,8 @@ fn source(cx: &Cx, seen: &Operands, prepared: Option<&Operands>, caller: Option<
         Some(_) => runs_torch(cx),
         // Where the ends of first phases are not seen, the name shows that one has just run.
         None => {
-            let just_prepared = !cx.program.aclnn.sees_executors && caller == Some(seen.name);
+            let just_prepared =
+                !cx.process.since_cut.executors.sees_first_phases() && caller == Some(seen.name);
             cx.thread.task.is_some() || just_prepared
         }
     };
@@ -258,7 +227,7 @@ fn source(cx: &Cx, seen: &Operands, prepared: Option<&Operands>, caller: Option<
 }
 
 pub fn launch(
-    cx: &mut Cx,
+    cx: &mut Context,
     name: NameId,
     stream: StreamId,
     operands: Operands,
@@ -266,7 +235,7 @@ pub fn launch(
 ) {
     let name = [name, cx.thread.dequeued].into_iter().find(|name| *name != NameId::NONE);
     let name = name.unwrap_or_else(|| cx.name("(aclnn operator)"));
-    let mut work = operands.resolve(name, cx.shared);
+    let mut work = cx.resolve(operands, name);
     work.accesses.extend(workspace.map(|span| Access {
         mode: Mode::Write,
         extent: Extent::Exact,

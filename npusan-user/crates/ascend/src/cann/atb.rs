@@ -4,16 +4,18 @@
 //! be from before the cut. So it is taken from the first kernel that `Execute` launches. That also
 //! counts a split execution once: its first call launches nothing.
 
-use npusan_activity::{Dim, LaunchKind, Metric, NameId, Region};
+use npusan_activity::{Dim, LaunchKind, Metric, NameId, Region, limit};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Chunk, Hit, Read, Reads, arg};
 
-use super::dtypes;
-use super::models::{self, Sides};
-use crate::context::Cx;
+use super::models;
+use crate::context::Context;
+use crate::dtypes;
 use crate::operands::Tensor;
-use crate::program::{Handles, Origin};
-use crate::site::{Inside, Site, Table};
+use crate::site::{Site, Table};
+use crate::state::atb::Call;
+use crate::state::calls::Inside;
+use crate::state::models::Sides;
 
 const EXECUTE: &str = "_ZN3atb13OperationBase7ExecuteERKNS_11VariantPackEPhmPNS_7ContextE";
 
@@ -24,30 +26,11 @@ const COUNT_AT: i32 = 8;
 const INLINE_AT: i32 = 16;
 const HEAP_AT: i32 = INLINE_AT + 65 * TENSOR as i32;
 const VECTOR: i32 = HEAP_AT + 8;
-const MAX_COUNT: u64 = 256;
-/// Of each vector. The rest do not fit in a record.
-const MAX_READ: u16 = 38 * TENSOR as u16;
+/// A larger count shows that the vector has another layout.
+const PLAUSIBLE_COUNT: u64 = 256;
 
-#[derive(Default)]
-pub struct State {
-    /// By thread.
-    executing: Handles<u32, Execution>,
-    /// By operation: the tensors of its last call, if that launched nothing.
-    prelaunched: Handles<u64, Sides>,
-}
-
-struct Execution {
-    frame: u64,
-    origin: Origin,
-    name: NameId,
-    sides: Sides,
-    /// It is a graph of operations, which can have streams and events of its own.
-    composite: bool,
-    /// Of its first kernel.
-    stream: Option<u64>,
-    /// The tensors of an earlier call that launched nothing.
-    prelaunched: Option<Sides>,
-}
+limit!(TENSORS = "ATB tensors": 38, "inputs or outputs of one ATB operation",
+    Refuses("The rest do not fit in a record, and the launch is not checked"));
 
 #[derive(Clone, Copy)]
 struct Vector {
@@ -89,88 +72,49 @@ fn read_pack(reads: &mut Reads) -> [Vector; 2] {
         let (len, heap) = (count.0.u64(count.1 as u16).times(TENSOR as i16), heap.u64(0));
         let inline = Read::new(arg(1).plus(start + INLINE_AT), len).when(heap, 0..=0);
         let tensors = [inline, Read::new(heap, len)];
-        Vector { count, tensors: tensors.map(|read| reads.read(read.at_most(MAX_READ))) }
+        Vector {
+            count,
+            tensors: tensors.map(|read| reads.read(read.at_most((TENSORS.size * TENSOR) as u16))),
+        }
     })
 }
 
-fn begin(cx: &mut Cx, call: &Hit, class: &[u8], sides: Sides) {
-    let execution = Execution {
+fn begin(cx: &mut Context, call: &Hit, class: &[u8], sides: Sides) {
+    let call = Call {
+        operation: call.arg(0),
         frame: call.frame(),
-        origin: cx.origin,
+        provenance: cx.provenance,
         name: cx.name(class),
-        sides,
         composite: class == b"GraphOperation",
-        stream: None,
-        prelaunched: cx.program.models.atb.prelaunched.remove(&call.arg(0)),
     };
-    cx.program.models.atb.executing.insert(cx.origin.thread, execution);
-}
-
-/// The operation that the thread is inside. One that threw has left its entry behind.
-fn executing<'a>(cx: &'a mut Cx) -> Option<&'a mut Execution> {
-    let execution = cx.program.models.atb.executing.get_mut(&cx.origin.thread)?;
-    cx.thread.open.iter().any(|open| open.frame == execution.frame).then_some(execution)
+    cx.process.since_cut.atb.begin(call, sides);
 }
 
 /// The thread launches work on `stream` from inside another call.
-pub fn launched(cx: &mut Cx, stream: u64) {
-    let Some(execution) = executing(cx) else { return };
-    if let Some(first) = execution.stream {
-        if first != stream {
-            execution.sides = [None, None];
-        }
-        return;
+pub fn launched(cx: &mut Context, stream: u64) {
+    let first =
+        cx.process.since_cut.atb.launched(cx.provenance.thread, &mut cx.thread.calls, stream);
+    let Some((&Call { frame, provenance, name, .. }, sides)) = first else { return };
+    // The launch belongs to the call of `Execute`, and not to the kernel's.
+    let own = (std::mem::replace(&mut cx.provenance, provenance), cx.timed);
+    launch(cx, name, stream, sides);
+    if let Some(execute) = cx.thread.calls.at_frame(frame) {
+        execute.timed = cx.timed;
     }
-    execution.stream = Some(stream);
-    // The second call of a split execution runs on the tensors of the first.
-    match execution.prelaunched.take() {
-        Some(first) if execution.sides == [None, None] => execution.sides = first,
-        Some(first) if execution.sides != first => execution.sides = [None, None],
+    (cx.provenance, cx.timed) = own;
+}
+
+fn end(cx: &mut Context, call: &Hit, exit: &Hit) {
+    match cx.process.since_cut.atb.end(cx.provenance.thread, exit.status() == 0) {
+        Some((name, Some(stream), sides)) => launch(cx, name, stream, sides),
+        // With no accesses, any stream will do. A queued task accounts for itself.
+        Some((name, None, sides)) if !cx.on_queue => launch(cx, name, 0, sides),
         _ => {}
-    }
-    if !execution.composite {
-        let sides = std::mem::take(&mut execution.sides);
-        let (frame, origin, name) = (execution.frame, execution.origin, execution.name);
-        let own = (std::mem::replace(&mut cx.origin, origin), cx.note);
-        launch(cx, name, stream, sides);
-        if let Some(open) = cx.thread.open.iter_mut().find(|open| open.frame == frame) {
-            open.note = cx.note;
-        }
-        (cx.origin, cx.note) = own;
-    }
-}
-
-/// The thread records or awaits an event. Between an operation's kernels, that orders only some.
-pub fn ordered(cx: &mut Cx) {
-    if let Some(execution) = executing(cx).filter(|execution| execution.stream.is_some()) {
-        execution.sides = [None, None];
-    }
-}
-
-fn end(cx: &mut Cx, call: &Hit, exit: &Hit) {
-    let state = &mut cx.program.models.atb;
-    let Some(Execution { name, sides, composite, stream, prelaunched, .. }) =
-        state.executing.remove(&cx.origin.thread)
-    else {
-        return;
-    };
-    match stream {
-        Some(stream) if composite => launch(cx, name, stream, sides),
-        Some(_) => {}
-        None if exit.status() != 0 => {}
-        None => {
-            state.prelaunched.insert(call.arg(0), sides);
-            // The call before was no first half, so it launched by a way that is not probed. With
-            // no accesses, any stream will do. A queued task accounts for itself.
-            if prelaunched.is_some() && !cx.on_queue {
-                launch(cx, name, 0, [None, None]);
-            }
-        }
     }
     cx.time(Metric::Launch, call, exit);
 }
 
-fn launch(cx: &mut Cx, name: NameId, stream: u64, sides: Sides) {
+fn launch(cx: &mut Context, name: NameId, stream: u64, sides: Sides) {
     let stream = cx.stream(stream);
     models::launch(cx, LaunchKind::Operator, name, stream, sides);
 }
@@ -191,7 +135,7 @@ fn class_name(mangled: &[u8]) -> Option<&[u8]> {
 fn tensors(call: &Hit, vector: Vector) -> Option<Vec<Tensor>> {
     let count = call.u64(vector.count.0, vector.count.1)?;
     let was_read = |chunk: &Chunk| call.chunk(*chunk).is_some_and(|bytes| !bytes.is_empty());
-    let chunk = vector.tensors.into_iter().find(was_read).filter(|_| count <= MAX_COUNT)?;
+    let chunk = vector.tensors.into_iter().find(was_read).filter(|_| count <= PLAUSIBLE_COUNT)?;
     let each = |index| tensor(call, chunk, index * TENSOR).unwrap_or(Tensor::Unreadable);
     Some((0..count as usize).map(each).collect())
 }

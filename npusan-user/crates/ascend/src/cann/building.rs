@@ -4,9 +4,9 @@ use npusan_activity::{Check, EventId, GraphId, Kind, StreamId};
 use npusan_trace::capture::Hit;
 
 use super::unknown;
-use crate::context::Cx;
+use crate::context::Context;
+use crate::site::Purpose;
 use crate::site::{Site, Table};
-use crate::survey::Stake;
 
 /// The event through which an added stream forks and joins. No real event has this handle.
 const LINK: EventId = EventId(1);
@@ -14,22 +14,8 @@ const LINK: EventId = EventId(1);
 const ADDED_LATE: &str = "rtStreamAddToModel added a stream to a capture, and its work was not \
     compared with what had been captured before";
 
-#[derive(Default)]
-pub struct State {
-    /// The streams that are bound to a model that is being built.
-    bound: Vec<(GraphId, StreamId)>,
-    /// The streams that were added to a capture, each after the stream on which that began.
-    added: Vec<(StreamId, StreamId)>,
-}
-
-impl State {
-    pub fn is_bound(&self, stream: StreamId) -> bool {
-        self.bound.iter().any(|(_, bound)| *bound == stream)
-    }
-}
-
 pub fn sites(table: &mut Table) {
-    let site = |name| Site::cann(name, 2).stake(Stake::Ordering);
+    let site = |name| Site::cann(name, 2).purpose(Purpose::Ordering);
     let direct = |name| site(name).direct_only();
     // Work given to a bound stream does not run. The model itself stays opaque.
     for bind in
@@ -37,9 +23,7 @@ pub fn sites(table: &mut Table) {
     {
         table.check(bind.on_success(|cx, call, _| {
             let stream = cx.stream(call.arg(1));
-            let bound = &mut cx.program.building.bound;
-            bound.retain(|(_, known)| *known != stream);
-            bound.push((GraphId(call.arg(0)), stream));
+            cx.process.building.bind(GraphId(call.arg(0)), stream);
             cx.emit(Kind::CaptureBegin { stream });
         }));
     }
@@ -51,39 +35,34 @@ pub fn sites(table: &mut Table) {
 }
 
 /// The model is complete, or is destroyed before it is.
-pub fn end(cx: &mut Cx, model: GraphId) {
-    let bound = &mut cx.program.building.bound;
-    let ended: Vec<_> = bound.extract_if(.., |(graph, _)| *graph == model).collect();
-    for (_, stream) in ended {
+pub fn end(cx: &mut Context, model: GraphId) {
+    for stream in cx.process.building.end_model(model) {
         cx.emit(Kind::CaptureEnd { stream, graph: None });
     }
 }
 
-fn added(cx: &mut Cx, call: &Hit) {
+fn added(cx: &mut Context, call: &Hit) {
     // A model's handle is seen only at the end of its capture, so it cannot choose among several.
-    let Some(origin) = cx.program.graphs.only_capture() else {
+    let Some(first) = cx.process.graphs.only_capture() else {
         let name = cx.name("rtStreamAddToModel");
         return unknown::launch(cx, name, call.arg(0));
     };
     let stream = cx.stream(call.arg(0));
-    if stream != origin && !cx.program.building.added.contains(&(origin, stream)) {
-        cx.program.building.added.push((origin, stream));
-        cx.admit(Check::Races, ADDED_LATE);
-        link(cx, origin, stream);
+    if cx.process.building.add(first, stream) {
+        cx.blind_spot(Check::Races, ADDED_LATE);
+        link(cx, first, stream);
     }
 }
 
 /// The end of a capture waits for the streams that were added to it.
-pub fn join_added(cx: &mut Cx, origin: StreamId) {
-    let added = &mut cx.program.building.added;
-    let joined: Vec<_> = added.extract_if(.., |(began, _)| *began == origin).collect();
-    for (_, stream) in joined {
-        link(cx, stream, origin);
+pub fn join_added(cx: &mut Context, first: StreamId) {
+    for stream in cx.process.building.end_capture(first) {
+        link(cx, stream, first);
     }
 }
 
-fn link(cx: &mut Cx, first: StreamId, second: StreamId) {
-    if !cx.program.dozing {
+fn link(cx: &mut Context, first: StreamId, second: StreamId) {
+    if !cx.process.between_windows {
         cx.emit(Kind::Record { event: LINK, stream: first });
         cx.emit(Kind::Wait { event: LINK, stream: second });
     }

@@ -2,7 +2,7 @@
 
 use npusan_activity::Kind;
 
-use crate::context::Cx;
+use crate::context::Context;
 use crate::site::{Site, Table};
 
 pub const CATCH: &str = "__cxa_begin_catch";
@@ -10,14 +10,14 @@ pub const CATCH: &str = "__cxa_begin_catch";
 pub fn sites(table: &mut Table) {
     // The calls that an exception has left have not returned, and nothing of them is missing.
     table.add(Site::export(CATCH, 0).on_entry(|cx, catch| {
-        cx.thread.open.retain(|open| open.frame > catch.frame());
+        cx.thread.calls.unwind_to(catch.frame());
         cx.thread.prologue = None;
     }));
 }
 
-pub fn report(cx: &mut Cx, call: &str, code: i32) {
+pub fn report(cx: &mut Context, call: &str, code: i32) {
     let (call, meaning) = (cx.name(call), cx.name(meaning(code)));
-    cx.emit_now(Kind::Failure { call, code: code.into(), meaning, stream: cx.note.stream });
+    cx.emit_now(Kind::Failure { call, code: code.into(), meaning, stream: cx.timed.stream });
 }
 
 fn meaning(code: i32) -> &'static str {

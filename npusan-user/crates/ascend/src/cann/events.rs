@@ -4,10 +4,9 @@ use npusan_activity::{Condition, EventId, EventKind, Kind, StreamId};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, Read, arg};
 
-use super::atb;
-use crate::context::Cx;
+use crate::context::Context;
+use crate::site::Purpose;
 use crate::site::{Site, Table};
-use crate::survey::Stake;
 use crate::torch::{allocator, queue};
 
 const FLAG_SYNC: u32 = 0x1;
@@ -82,7 +81,16 @@ fn implied_kind(name: &str, call: &Hit) -> Option<EventKind> {
 }
 
 pub fn sites(table: &mut Table) {
-    let site = |name, arguments| Site::cann(name, arguments).stake(Stake::Ordering);
+    lifetime_sites(table);
+    step_sites(table);
+    value_sites(table);
+}
+
+fn site(name: &'static str, arguments: usize) -> Site {
+    Site::cann(name, arguments).purpose(Purpose::Ordering)
+}
+
+fn lifetime_sites(table: &mut Table) {
     for (name, handle, kind_of) in CREATORS {
         let mut create = site(name, 2);
         create.direct_only = name.starts_with("rt");
@@ -100,13 +108,17 @@ pub fn sites(table: &mut Table) {
     }
     for name in ["aclrtDestroyEvent", "aclrtDestroyNotify"] {
         table.check(Site::export(name, 1).on_entry(|cx, call| {
-            cx.program.notifies.remove(&call.arg(0));
+            cx.process.since_cut.notifies.remove(&call.arg(0));
+            cx.process.awaited_events.remove(&call.arg(0));
             // A queue thread destroys an event some time after its task, which has said so.
             if !cx.on_queue {
                 cx.emit(Kind::EventDestroyed { event: EventId(call.arg(0)) });
             }
         }));
     }
+}
+
+fn step_sites(table: &mut Table) {
     for (name, event, stream, step) in STEPS {
         let site = site(name, 4).with(STACK);
         table.check(
@@ -118,7 +130,9 @@ pub fn sites(table: &mut Table) {
         let site = site(name, 4).with(STACK).direct_only();
         table.check(site.on_entry(move |cx, call| stepped(cx, call, (name, event, stream, step))));
     }
+}
 
+fn value_sites(table: &mut Table) {
     table.check(site("aclrtValueWrite", 4).with(STACK).on_success(|cx, call, _| {
         if let Some(stream) = own_stream(cx, call, 0, 3) {
             cx.emit(Kind::ValueWrite { address: call.arg(0), value: call.arg(1), stream });
@@ -133,15 +147,15 @@ pub fn sites(table: &mut Table) {
     }));
 }
 
-fn stepped(cx: &mut Cx, call: &Hit, (name, event_at, stream_at, step): StepCall) {
+fn stepped(cx: &mut Context, call: &Hit, (name, event_at, stream_at, step): StepCall) {
     let event = EventId(call.arg(event_at));
     match step(event, StreamId(0)) {
-        Kind::Wait { .. } => cx.program.awaited.insert(event.0, ()),
-        _ => _ = cx.program.awaited.remove(&event.0),
+        Kind::Wait { .. } => cx.process.awaited_events.insert(event.0, ()),
+        _ => _ = cx.process.awaited_events.remove(&event.0),
     }
     let Some(stream) = own_stream(cx, call, event_at, stream_at) else { return };
     if let Some(kind) = implied_kind(name, call)
-        && cx.program.notifies.get(&event.0).is_none()
+        && !cx.process.since_cut.notifies.contains(&event.0)
     {
         created(cx, event, kind);
     }
@@ -153,11 +167,11 @@ fn stepped(cx: &mut Cx, call: &Hit, (name, event_at, stream_at, step): StepCall)
     }
 }
 
-fn created(cx: &mut Cx, event: EventId, kind: EventKind) {
+fn created(cx: &mut Context, event: EventId, kind: EventKind) {
     if kind == EventKind::Latest {
-        cx.program.notifies.remove(&event.0);
+        cx.process.since_cut.notifies.remove(&event.0);
     } else {
-        cx.program.notifies.insert(event.0, ());
+        cx.process.since_cut.notifies.insert(event.0, ());
     }
     cx.emit(Kind::EventCreated { event, kind });
 }
@@ -167,14 +181,14 @@ fn created(cx: &mut Cx, event: EventId, kind: EventKind) {
 /// A collective or an operator forks to streams of its own and joins them, often by a notify that
 /// only a kernel records. It is checked as one piece of work on its caller's stream. Those streams
 /// serve every caller, and a program cannot rely on the order that they happen to give.
-fn own_stream(cx: &mut Cx, call: &Hit, subject: usize, stream: usize) -> Option<StreamId> {
+fn own_stream(cx: &mut Context, call: &Hit, subject: usize, stream: usize) -> Option<StreamId> {
     let handle = call.arg(stream);
     cx.thread.drives_streams = true;
-    if cx.orders_privately() {
+    if cx.thread.calls.orders_privately() {
         return None;
     }
     if cx.enclosed {
-        atb::ordered(cx);
+        cx.process.since_cut.atb.ordered(cx.provenance.thread, &mut cx.thread.calls);
     }
     queue::carried_out(cx, handle, call.arg(subject)).is_none().then(|| cx.stream(handle))
 }

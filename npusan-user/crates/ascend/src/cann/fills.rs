@@ -4,10 +4,11 @@ use npusan_activity::{LaunchKind, Metric, Mode, Region, Span};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::Hit;
 
-use super::copies::{exact, on_host, on_stream};
-use crate::context::Work;
+use super::copies::{on_host, on_stream};
+use crate::operands::Work;
+use crate::site::Purpose;
 use crate::site::{Site, Table};
-use crate::survey::Stake;
+use crate::transfers::copy::exact;
 
 pub fn sites(table: &mut Table) {
     let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
@@ -24,7 +25,7 @@ pub fn sites(table: &mut Table) {
             cx.time(Metric::Copy, call, exit);
         }));
     }
-    let direct = Site::export("rtMemsetAsync", 5).stake(Stake::Work).with(STACK).direct_only();
+    let direct = Site::export("rtMemsetAsync", 5).purpose(Purpose::Work).with(STACK).direct_only();
     table.check(direct.on_entry(|cx, call| {
         on_stream(cx, LaunchKind::Fill, "rtMemsetAsync", call.arg(4), fill(call, 1));
     }));

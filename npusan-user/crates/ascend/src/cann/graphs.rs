@@ -7,46 +7,27 @@ use npusan_activity::{GraphId, GroupId, Kind, LaunchKind, Metric, Replay, Scope,
 use npusan_common::plan::{ALWAYS, STACK};
 use npusan_trace::capture::{Hit, Read, arg};
 
-use super::{atb, building, callbacks, syncs};
-use crate::context::{Cx, Work};
-use crate::program::Note;
+use super::{atb, building, callbacks};
+use crate::context::Context;
+use crate::operands::Work;
+use crate::site::Purpose;
 use crate::site::{Site, Table};
-use crate::survey::Stake;
+use crate::state::calls::TimedWork;
 use crate::torch::captures;
 
-#[derive(Default)]
-pub struct State {
-    /// The streams on which a capture began.
-    capturing: Vec<StreamId>,
-    captures: u64,
-    replays: u64,
-}
-
-impl State {
-    pub fn capturing(&self) -> bool {
-        !self.capturing.is_empty()
-    }
-
-    pub fn is_captured(&self, stream: StreamId) -> bool {
-        self.capturing.contains(&stream)
-    }
-
-    /// The stream on which the capture began, if exactly one is under way.
-    pub fn only_capture(&self) -> Option<StreamId> {
-        if let [stream] = self.capturing[..] { Some(stream) } else { None }
-    }
-
-    pub fn forget_captures(&mut self) {
-        self.capturing.clear();
-    }
-
-    pub fn progress(&self) -> (bool, u64, u64) {
-        (self.capturing(), self.captures, self.replays)
-    }
-}
-
 pub fn sites(table: &mut Table) {
-    let site = |name| Site::cann(name, 2).stake(Stake::Ordering).with(ALWAYS | STACK);
+    capture_sites(table);
+    change_sites(table);
+    group_sites(table);
+    replay_sites(table);
+}
+
+/// A site that stays attached between sampling windows.
+fn site(name: &'static str) -> Site {
+    Site::cann(name, 2).purpose(Purpose::Ordering).with(ALWAYS | STACK)
+}
+
+fn capture_sites(table: &mut Table) {
     // The second captures the body of a conditional node, which is never replayed by itself.
     for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
         table.check(site(name).on_return(|cx, call, exit| {
@@ -56,10 +37,8 @@ pub fn sites(table: &mut Table) {
             }
             let stream = cx.stream(call.arg(0));
             captures::begun(cx, stream, prologue);
-            cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
-            cx.program.graphs.capturing.push(stream);
-            cx.program.graphs.captures += 1;
-            awake(cx, Kind::CaptureBegin { stream });
+            cx.process.graphs.begin_capture(stream);
+            emit_in_window(cx, Kind::CaptureBegin { stream });
         }));
     }
     let mut end = site("aclmdlRICaptureEnd");
@@ -67,22 +46,25 @@ pub fn sites(table: &mut Table) {
     table.check(end.on_return(move |cx, call, exit| {
         let stream = cx.stream(call.arg(0));
         let graph = exit.u64(model, 0).filter(|_| exit.status() == 0).map(GraphId);
-        cx.program.graphs.capturing.retain(|capturing| *capturing != stream);
+        cx.process.graphs.end_capture(stream);
         building::join_added(cx, stream);
-        callbacks::captured(cx, graph);
+        cx.process.callbacks.end_capture(graph);
         match graph {
             // Its handle may be that of an older graph.
-            Some(graph) if cx.program.dozing => cx.emit(Kind::GraphDestroyed { graph }),
-            _ => awake(cx, Kind::CaptureEnd { stream, graph }),
+            Some(graph) if cx.process.between_windows => cx.emit(Kind::GraphDestroyed { graph }),
+            _ => emit_in_window(cx, Kind::CaptureEnd { stream, graph }),
         }
         captures::ended(cx, stream, graph);
     }));
+}
+
+fn change_sites(table: &mut Table) {
     for destroy in [site("aclmdlRIDestroy"), site("rtModelDestroy").direct_only()] {
         table.check(destroy.on_success(|cx, call, _| {
             let graph = GraphId(call.arg(0));
             // It waits for the replays that are running, and fails if they take too long.
-            if !cx.program.dozing {
-                syncs::completed(cx, Scope::Graph(graph));
+            if !cx.process.between_windows {
+                cx.synced(Scope::Graph(graph));
             }
             building::end(cx, graph);
             forget(cx, graph);
@@ -96,8 +78,10 @@ pub fn sites(table: &mut Table) {
         let (name, stream) = (cx.name("(conditional node)"), cx.stream(call.arg(stream)));
         cx.launch(LaunchKind::Model, name, stream, Work::unseen());
     }));
+}
 
-    let grouping = |name| Site::cann(name, 2).stake(Stake::Ordering);
+fn group_sites(table: &mut Table) {
+    let grouping = |name| Site::cann(name, 2).purpose(Purpose::Ordering);
     table.check(grouping("aclmdlRICaptureTaskGrpBegin").on_success(|cx, call, _| {
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::GroupBegin { stream });
@@ -113,7 +97,7 @@ pub fn sites(table: &mut Table) {
     table.check(site("aclmdlRICaptureTaskUpdateBegin").on_entry(|cx, call| {
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::UpdateBegin { stream, group: GroupId(call.arg(1)) });
-        if cx.program.dozing {
+        if cx.process.between_windows {
             let name = cx.name("(updated between windows)");
             cx.launch(LaunchKind::Operator, name, stream, Work::unseen());
             cx.emit(Kind::UpdateEnd { stream });
@@ -123,7 +107,9 @@ pub fn sites(table: &mut Table) {
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::UpdateEnd { stream });
     }));
+}
 
+fn replay_sites(table: &mut Table) {
     let replay = |name| Site::cann(name, 2).owns_work().with(STACK);
     table.add(
         replay("aclmdlRIExecuteAsync")
@@ -139,7 +125,7 @@ pub fn sites(table: &mut Table) {
     );
     // GE runs its models by these. They are taken at their entry, which costs a replay one hit.
     for name in ["rtModelExecute", "rtModelExecuteSync", "rtsModelExecuteAsync"] {
-        let site = Site::export(name, 2).stake(Stake::Work).with(STACK).direct_only();
+        let site = Site::export(name, 2).purpose(Purpose::Work).with(STACK).direct_only();
         table.check(site.on_entry(|cx, call| {
             let stream = cx.stream(call.arg(1));
             replayed(cx, call, stream);
@@ -153,8 +139,8 @@ pub fn sites(table: &mut Table) {
                 replayed(cx, call, stream);
             })
             .on_return(|cx, call, exit| {
-                if let Some(stream) = cx.note.stream.filter(|_| exit.status() == 0) {
-                    syncs::completed(cx, Scope::Stream(stream));
+                if let Some(stream) = cx.timed.stream.filter(|_| exit.status() == 0) {
+                    cx.synced(Scope::Stream(stream));
                 }
                 cx.time(Metric::Replay, call, exit);
             }),
@@ -164,25 +150,29 @@ pub fn sites(table: &mut Table) {
 /// No real stream has this handle.
 const BLOCKING_REPLAY_STREAM: u64 = 1;
 
-fn forget(cx: &mut Cx, graph: GraphId) {
-    cx.program.callbacks.forget_graph(graph);
+fn forget(cx: &mut Context, graph: GraphId) {
+    cx.process.callbacks.forget_graph(graph);
     captures::forget(cx, graph);
     cx.emit(Kind::GraphDestroyed { graph });
 }
 
-fn awake(cx: &mut Cx, kind: Kind) {
-    if !cx.program.dozing {
+fn emit_in_window(cx: &mut Context, kind: Kind) {
+    if !cx.process.between_windows {
         cx.emit(kind);
     }
 }
 
-fn replayed(cx: &mut Cx, call: &Hit, stream: StreamId) {
+fn replayed(cx: &mut Context, call: &Hit, stream: StreamId) {
     let (id, graph) = (cx.next_launch(), GraphId(call.arg(0)));
-    cx.program.graphs.replays += 1;
+    cx.process.graphs.count_replay();
     captures::replaying(cx, graph, stream);
-    cx.note =
-        Note { name: cx.name("aclmdlRIExecuteAsync"), launch: id, stream: Some(stream), bytes: 0 };
-    if cx.shared.needs.checks {
+    cx.timed = TimedWork {
+        name: cx.name("aclmdlRIExecuteAsync"),
+        launch: id,
+        stream: Some(stream),
+        bytes: 0,
+    };
+    if cx.needs().checks {
         callbacks::replay(cx, Replay { id, graph, stream, callbacks: Vec::new() });
     }
 }

@@ -1,65 +1,23 @@
-//! What `aclTensor` and `aclTensorList` handles stand for. Only a cache miss makes any.
+//! The calls that make `aclTensor` and `aclTensorList` handles. Only a cache miss makes any.
 
 use npusan_activity::{Dim, Region, Span};
 use npusan_trace::capture::{Chunk, Hit, Read, Reads, arg};
 use smallvec::SmallVec;
 
-use super::dtypes;
-use crate::context::Cx;
+use crate::context::Context;
+use crate::dtypes;
 use crate::operands::Tensor;
-use crate::program::Handles;
 use crate::site::{Site, Table};
 
 /// A list is read in two parts of this many handles.
 const LIST_PART: i32 = 500;
-
-#[derive(Default)]
-pub struct State {
-    /// Each with its storage's address.
-    tensors: Handles<u64, (Tensor, u64)>,
-    lists: Handles<u64, Vec<u64>>,
-}
-
-impl State {
-    /// The tensors behind a parameter, each with its handle.
-    pub fn members(&self, handle: u64, is_list: bool) -> SmallVec<[(u64, Tensor); 1]> {
-        let tensor = |handle| match self.tensors.get(&handle) {
-            _ if handle == 0 => (handle, Tensor::Absent),
-            Some((tensor, _)) => (handle, tensor.clone()),
-            None => (handle, Tensor::Unreadable),
-        };
-        match self.lists.get(&handle) {
-            _ if !is_list || handle == 0 => [tensor(handle)].into(),
-            Some(members) => members.iter().copied().map(tensor).collect(),
-            None => [(handle, Tensor::Unreadable)].into(),
-        }
-    }
-
-    pub fn tensor(&self, handle: u64) -> Option<&Tensor> {
-        self.tensors.get(&handle).map(|(tensor, _)| tensor)
-    }
-
-    pub fn member(&self, list: u64, index: u64) -> Option<u64> {
-        self.lists.get(&list)?.get(usize::try_from(index).ok()?).copied()
-    }
-
-    /// Points a tensor at other storage, and gives what it now is.
-    pub fn move_to(&mut self, handle: u64, storage: u64) -> Tensor {
-        let Some((tensor, old)) = self.tensors.get_mut(&handle) else { return Tensor::Unreadable };
-        if let Tensor::Device(region) = tensor {
-            region.start = region.start.wrapping_sub(*old).wrapping_add(storage);
-        }
-        *old = storage;
-        tensor.clone()
-    }
-}
 
 pub fn sites(table: &mut Table) {
     let mut create = Site::export("aclCreateTensor", 9);
     let arrays = read_arrays(&mut create.entry, 0);
     table.check(create.on_return(move |cx, call, exit| {
         let tensor = describe(call, 0, arrays).map_or(Tensor::Unreadable, Tensor::Device);
-        cx.program.handles.tensors.insert(exit.result(), (tensor.clone(), call.arg(8)));
+        cx.process.since_cut.tensors.insert(exit.result(), tensor.clone(), call.arg(8));
         if !cx.enclosed {
             cx.thread.operands.created(exit.result(), tensor);
         }
@@ -69,7 +27,7 @@ pub fn sites(table: &mut Table) {
     let arrays = read_arrays(&mut reuse.entry, 1);
     table.check(reuse.on_entry(move |cx, call| {
         let tensor = describe(call, 1, arrays).map_or(Tensor::Unreadable, Tensor::Device);
-        cx.program.handles.tensors.insert(call.arg(0), (tensor, call.arg(9)));
+        cx.process.since_cut.tensors.insert(call.arg(0), tensor, call.arg(9));
     }));
 
     let mut list = Site::export("aclCreateTensorList", 2);
@@ -83,11 +41,11 @@ pub fn sites(table: &mut Table) {
     table.check(list.on_return(move |cx, call, exit| listed(cx, call, parts, exit.result())));
 
     table.check(Site::export("aclSetRawTensorAddr", 2).on_entry(|cx, call| {
-        cx.program.handles.move_to(call.arg(0), call.arg(1));
+        cx.process.since_cut.tensors.move_to(call.arg(0), call.arg(1));
     }));
 }
 
-fn listed(cx: &mut Cx, call: &Hit, parts: [Chunk; 2], list: u64) {
+fn listed(cx: &mut Context, call: &Hit, parts: [Chunk; 2], list: u64) {
     let bytes = parts.into_iter().map_while(|part| call.chunk(part));
     let mut members: Vec<u64> =
         bytes.flat_map(|bytes| bytes.chunks_exact(8)).map(bytemuck::pod_read_unaligned).collect();
@@ -95,7 +53,7 @@ fn listed(cx: &mut Cx, call: &Hit, parts: [Chunk; 2], list: u64) {
         // No tensor has this handle, so it stands for the members that were not read.
         members.push(u64::MAX);
     }
-    cx.program.handles.lists.insert(list, members);
+    cx.process.since_cut.tensors.insert_list(list, members);
 }
 
 /// The sizes, strides and storage sizes of a description that starts at argument `first`.

@@ -1,40 +1,31 @@
 //! Collectives and point-to-point calls. Their stream is HCCL's own, whichever one was queued on.
 
-use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, Region};
+use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, Region, limit};
 use npusan_common::plan::{FRAME, STACK};
 use npusan_trace::capture::{Chunk, Hit, Read, arg};
 
-use super::{atb, dtypes};
-use crate::context::{Cx, Work};
-use crate::program::Handles;
+use super::atb;
+use crate::context::Context;
+use crate::dtypes;
+use crate::operands::Work;
 use crate::site::{Site, Table};
+use crate::state::Communicator;
 use crate::torch::groups;
 
-/// Arrays of counts are read for up to this many ranks.
-const MAX_RANKS: i32 = 128;
-const MAX_MATRIX_RANKS: i32 = 16;
+limit!(RANKS = "ranks with counts": 128, "ranks of a collective that takes a count for each rank",
+    Refuses("The launch is not checked"));
+limit!(MATRIX_RANKS = "ranks with a matrix": 16, "ranks of an `HcclAlltoAllVC`",
+    Refuses("The launch is not checked"));
+
 const BATCH_ITEM: usize = 32;
 
-#[derive(Default)]
-pub struct State {
-    communicators: Handles<u64, Communicator>,
-}
-
-/// A late attach may see neither.
-#[derive(Clone, Copy, Default)]
-struct Communicator {
-    size: Option<u64>,
-    rank: Option<u32>,
-}
-
-impl Communicator {
-    fn of(cx: &Cx, call: &Hit, handle: u64) -> Self {
-        let seen = cx.program.hccl.communicators.get(&handle).copied().unwrap_or_default();
-        let group = groups::of(cx, call);
-        Self {
-            size: seen.size.or(group.map(|group| group.size.into())),
-            rank: seen.rank.or(group.map(|group| group.rank)),
-        }
+/// What is known of the communicator `handle`, from HCCL or else from the process group.
+fn known_of(cx: &Context, call: &Hit, handle: u64) -> Communicator {
+    let seen = cx.process.communicators.get(&handle).copied().unwrap_or_default();
+    let group = groups::of(cx, call);
+    Communicator {
+        size: seen.size.or(group.map(|group| group.size.into())),
+        rank: seen.rank.or(group.map(|group| group.rank)),
     }
 }
 
@@ -94,23 +85,34 @@ const CREATORS: [(&str, usize, usize, usize); 3] = [
 ];
 
 pub fn sites(table: &mut Table) {
-    let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK | FRAME);
-    let timed =
-        |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Collective, call, exit));
+    collective_sites(table);
+    batch_sites(table);
+    communicator_sites(table);
+}
+
+fn site(name: &'static str, arguments: usize) -> Site {
+    Site::cann(name, arguments).owns_work().with(STACK | FRAME)
+}
+
+fn timed(site: Site) -> Site {
+    site.on_return(|cx, call, exit| cx.time(Metric::Collective, call, exit))
+}
+
+fn collective_sites(table: &mut Table) {
     for (name, communicator, buffers) in CALLS {
         let mut site = site(name, communicator + 2);
         let mut arrays = |(.., count, _): &Buffer| match *count {
-            Count::Varying(at) => {
-                Some([at, at + 1].map(|array| site.entry.unbounded(arg(array), MAX_RANKS * 8)))
-            }
+            Count::Varying(at) => Some(
+                [at, at + 1].map(|array| site.entry.unbounded(arg(array), RANKS.size as i32 * 8)),
+            ),
             Count::Row(at) | Count::Column(at) => {
-                Some([site.entry.unbounded(arg(at), MAX_MATRIX_RANKS.pow(2) * 8); 2])
+                Some([site.entry.unbounded(arg(at), MATRIX_RANKS.size.pow(2) as i32 * 8); 2])
             }
             _ => None,
         };
         let arrays: Vec<_> = buffers.iter().map(&mut arrays).collect();
         table.add(timed(site.on_entry(move |cx, call| {
-            let known = Communicator::of(cx, call, call.arg(communicator));
+            let known = known_of(cx, call, call.arg(communicator));
             let mut work = Work::default();
             for (buffer, arrays) in buffers.iter().zip(&arrays) {
                 if add(&mut work, call, *buffer, *arrays, known).is_none() {
@@ -120,6 +122,9 @@ pub fn sites(table: &mut Table) {
             launch(cx, name, call.arg(communicator + 1), work);
         })));
     }
+}
+
+fn batch_sites(table: &mut Table) {
     // Each with the position of its items, which their count follows, and of its stream.
     type Item = fn(&Hit, Chunk, usize) -> Option<(Mode, Region)>;
     for (name, items_at, stream, item) in [
@@ -144,7 +149,9 @@ pub fn sites(table: &mut Table) {
     }
     // The calls of a group have been counted, and this is where HCCL queues their tasks.
     table.check(Site::export("HcclGroupEnd", 0).owns_work().encloses());
+}
 
+fn communicator_sites(table: &mut Table) {
     for (name, size, rank, result) in CREATORS {
         let mut create = Site::cann(name, result + 1);
         let handle = create.at_return().read(Read::new(arg(result), 8));
@@ -152,7 +159,7 @@ pub fn sites(table: &mut Table) {
             let known =
                 Communicator { size: Some(call.arg32(size).into()), rank: Some(call.arg32(rank)) };
             if let Some(handle) = exit.u64(handle, 0) {
-                cx.program.hccl.communicators.insert(handle, known);
+                cx.process.communicators.insert(handle, known);
             }
         }));
     }
@@ -165,18 +172,18 @@ pub fn sites(table: &mut Table) {
         let mut get = Site::cann(name, 2);
         let answer = get.at_return().read(Read::new(arg(1), 4));
         table.check(get.on_success(move |cx, call, exit| {
-            let communicators = &mut cx.program.hccl.communicators;
+            let communicators = &mut cx.process.communicators;
             let mut known = communicators.remove(&call.arg(0)).unwrap_or_default();
             exit.u32(answer, 0).into_iter().for_each(|answer| learn(&mut known, answer));
             communicators.insert(call.arg(0), known);
         }));
     }
     table.check(Site::export("HcclCommDestroy", 1).on_entry(|cx, call| {
-        cx.program.hccl.communicators.remove(&call.arg(0));
+        cx.process.communicators.remove(&call.arg(0));
     }));
 }
 
-fn launch(cx: &mut Cx, name: &str, stream: u64, work: Work) {
+fn launch(cx: &mut Context, name: &str, stream: u64, work: Work) {
     if cx.enclosed {
         return atb::launched(cx, stream);
     }

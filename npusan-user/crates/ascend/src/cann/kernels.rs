@@ -8,27 +8,11 @@ use npusan_common::plan::STACK;
 use npusan_trace::capture::{Chunk, Hit, Read, arg};
 
 use super::{aclnn, atb};
-use crate::context::{Cx, Work};
+use crate::context::Context;
+use crate::operands::Work;
 use crate::operators::KernelArgument;
-use crate::program::Handles;
 use crate::site::{Site, Table};
 use crate::torch::queue;
-
-const MAX_APPENDED: usize = 512;
-
-#[derive(Default)]
-pub struct State {
-    /// By stub, function or binary.
-    names: Handles<u64, NameId>,
-    /// By `aclrtArgsHandle`: each word, with the handle of the parameter that it is in.
-    appended: Handles<u64, Vec<(u64, u64)>>,
-}
-
-impl State {
-    pub fn forget_arguments(&mut self) {
-        self.appended = Handles::default();
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Arguments {
@@ -66,6 +50,13 @@ const LAUNCHES: [(&str, usize, usize, Arguments); 18] = [
 ];
 
 pub fn sites(table: &mut Table) {
+    launch_sites(table);
+    cpu_site(table);
+    naming_sites(table);
+    appending_sites(table);
+}
+
+fn launch_sites(table: &mut Table) {
     for (name, blocks, stream, arguments) in LAUNCHES {
         let count = if stream < 6 { 6 } else { 10 };
         let mut site = Site::cann(name, count).owns_work().with(STACK);
@@ -92,12 +83,9 @@ pub fn sites(table: &mut Table) {
                 return;
             }
             let words = match arguments {
-                Arguments::Appended(at) => cx
-                    .program
-                    .kernels
-                    .appended
-                    .get(&call.arg(at))
-                    .map(|words| words.iter().map(|word| word.1).collect()),
+                Arguments::Appended(at) => {
+                    cx.process.since_cut.kernel_arguments.words(call.arg(at))
+                }
                 _ => block.and_then(|block| block_words(call, header, block)),
             };
             let name = kernel_name(cx, call.arg(0));
@@ -105,7 +93,9 @@ pub fn sites(table: &mut Table) {
         });
         table.add(site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
     }
+}
 
+fn cpu_site(table: &mut Table) {
     let mut on_cpu = Site::cann("rtAicpuKernelLaunchExWithArgs", 6).owns_work().with(STACK);
     let name = on_cpu.entry.text(arg(1));
     let on_cpu = on_cpu.on_entry(move |cx, call| {
@@ -115,9 +105,6 @@ pub fn sites(table: &mut Table) {
         }
     });
     table.add(on_cpu.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
-
-    naming_sites(table);
-    appending_sites(table);
 }
 
 fn naming_sites(table: &mut Table) {
@@ -145,7 +132,7 @@ fn naming_sites(table: &mut Table) {
     let mut by_entry = Site::export("aclrtBinaryGetFunctionByEntry", 3);
     let handle = by_entry.at_return().read(Read::new(arg(2), 8));
     table.add(by_entry.on_success(move |cx, call, exit| {
-        let names = &mut cx.program.kernels.names;
+        let names = &mut cx.process.kernel_names;
         if let (Some(handle), Some(&binary)) = (exit.u64(handle, 0), names.get(&call.arg(0))) {
             names.insert(handle, binary);
         }
@@ -157,7 +144,7 @@ fn appending_sites(table: &mut Table) {
     let handle = init.at_return().read(Read::new(arg(1), 8));
     table.check(init.on_success(move |cx, _, exit| {
         if let Some(handle) = exit.u64(handle, 0) {
-            cx.program.kernels.appended.insert(handle, Vec::new());
+            cx.process.since_cut.kernel_arguments.init(handle);
         }
     }));
     let mut append = Site::export("aclrtKernelArgsAppend", 4);
@@ -166,38 +153,37 @@ fn appending_sites(table: &mut Table) {
     table.check(append.on_success(move |cx, call, exit| {
         let parameter = exit.u64(parameter, 0).unwrap_or(0);
         let words = block_words(call, None, value).unwrap_or_default();
-        if let Some(appended) = cx.program.kernels.appended.get_mut(&call.arg(0)) {
-            appended.extend(words.into_iter().map(|word| (parameter, word)));
-            appended.truncate(MAX_APPENDED);
-        }
+        cx.process.since_cut.kernel_arguments.append(
+            call.arg(0),
+            parameter,
+            words,
+            cx.out.overflows(),
+        );
     }));
     let mut update = Site::export("aclrtKernelArgsParaUpdate", 4);
     let value = update.entry.read(Read::new(arg(2), arg(3)));
     table.check(update.on_entry(move |cx, call| {
-        let mut words = block_words(call, None, value).unwrap_or_default().into_iter();
-        let appended = cx.program.kernels.appended.get_mut(&call.arg(0)).into_iter().flatten();
-        for (_, word) in appended.filter(|(parameter, _)| *parameter == call.arg(1)) {
-            *word = words.next().unwrap_or(0);
-        }
+        let words = block_words(call, None, value).unwrap_or_default();
+        cx.process.since_cut.kernel_arguments.update(call.arg(0), call.arg(1), words);
     }));
 }
 
-fn named(cx: &mut Cx, handle: Option<u64>, name: Option<&[u8]>) {
+fn named(cx: &mut Context, handle: Option<u64>, name: Option<&[u8]>) {
     if let (Some(handle), Some(name)) = (handle, name) {
         let name = cx.name(name);
-        cx.program.kernels.names.insert(handle, name);
+        cx.process.kernel_names.insert(handle, name);
     }
 }
 
 /// After a late attach, registration is past: the queued task's name is the next best.
-fn kernel_name(cx: &mut Cx, handle: u64) -> NameId {
-    let registered = cx.program.kernels.names.get(&handle).copied();
+fn kernel_name(cx: &mut Context, handle: u64) -> NameId {
+    let registered = cx.process.kernel_names.get(&handle).copied();
     let queued = Some(cx.thread.dequeued).filter(|name| *name != NameId::NONE);
     registered.or(queued).unwrap_or_else(|| cx.name(format!("kernel {handle:#x}")))
 }
 
 /// Whether the kernel is part of something that is counted in its place.
-fn is_part(cx: &mut Cx, stream: u64) -> bool {
+fn is_part(cx: &mut Context, stream: u64) -> bool {
     if cx.enclosed {
         atb::launched(cx, stream);
     }
@@ -206,14 +192,14 @@ fn is_part(cx: &mut Cx, stream: u64) -> bool {
 
 /// Where libnnopbase's run functions are not probed, a kernel is the first sight of an operator's
 /// launch. Emits that operator, and tells whether the kernel is part of one.
-fn is_operator(cx: &mut Cx, stream: u64) -> bool {
+fn is_operator(cx: &mut Context, stream: u64) -> bool {
     // A library that has only just been loaded runs unprobed for a moment.
     let awaits_launch = cx.thread.task.as_ref().is_some_and(|task| !task.launched);
-    if cx.program.sees_runs && !awaits_launch {
+    if cx.process.probed.sees_runs && !awaits_launch {
         return false;
     }
     let name = if cx.on_queue { cx.thread.dequeued } else { cx.thread.operands.name };
-    if !cx.shared.names.text(name).starts_with("aclnn") {
+    if !cx.name_text(name).starts_with("aclnn") {
         return false;
     }
     if !cx.thread.task.as_ref().is_some_and(|task| task.launched) {
@@ -237,13 +223,14 @@ fn block_words(call: &Hit, header: Option<Chunk>, block: Chunk) -> Option<Vec<u6
     Some(bytes.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect())
 }
 
-fn launch(cx: &mut Cx, name: NameId, stream: u64, blocks: u32, words: Option<Vec<u64>>) {
+fn launch(cx: &mut Context, name: NameId, stream: u64, blocks: u32, words: Option<Vec<u64>>) {
     let mut work = Work::unseen();
     if let Some(mut pointers) = words {
-        pointers.retain(|word| cx.could_be_pointer(*word));
+        pointers.retain(|word| cx.memory().could_be_pointer(*word));
         // One scalar among them would move every role to the wrong pointer.
-        let sure = pointers.iter().all(|word| cx.is_allocated(*word) || !is_round(*word >> 32));
-        let described = cx.shared.operators.kernel(cx.shared.names.text(name)).filter(|_| sure);
+        let sure =
+            pointers.iter().all(|word| cx.memory().is_allocated(*word) || !is_round(*word >> 32));
+        let described = cx.operators().kernel(cx.name_text(name)).filter(|_| sure);
         work =
             described.and_then(|arguments| describe(&pointers, arguments)).unwrap_or_else(|| {
                 let accesses = pointers

@@ -6,23 +6,21 @@
 
 pub mod aclnn;
 mod atb;
-pub mod building;
+mod building;
 pub mod callbacks;
-pub mod copies;
+mod copies;
 mod devices;
-pub mod dtypes;
 pub mod errors;
 mod events;
 mod fills;
-pub mod graphs;
-pub mod handles;
-pub mod hccl;
-pub mod kernels;
-pub mod memory;
-pub mod models;
+mod graphs;
+mod handles;
+mod hccl;
+mod kernels;
+mod memory;
+mod models;
 mod mstx;
-pub mod syncs;
-mod text;
+mod syncs;
 pub mod unknown;
 
 use super::site::Table;

@@ -1,27 +1,14 @@
 //! Launches that declare their inputs and outputs: legacy operators and compiled models.
 
-use npusan_activity::{Gap, LaunchKind, Metric, NameId, Region, Span, StreamId};
+use npusan_activity::{Gap, LaunchKind, Metric, NameId, Span, StreamId};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Read, arg};
 
-use super::atb;
-use crate::context::Cx;
+use crate::context::Context;
 use crate::operands::{self, Tensor};
 use crate::operators::{Definition, Output};
-use crate::program::Handles;
 use crate::site::{Site, Table};
-
-const MAX_BUFFERS: usize = 4096;
-
-/// A launch's inputs and its outputs, where they were seen.
-pub type Sides = [Option<Vec<Tensor>>; 2];
-
-#[derive(Default)]
-pub struct State {
-    buffers: Handles<u64, Span>,
-    datasets: Handles<u64, Vec<u64>>,
-    pub(super) atb: atb::State,
-}
+use crate::state::models::Sides;
 
 pub fn sites(table: &mut Table) {
     let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
@@ -43,7 +30,8 @@ pub fn sites(table: &mut Table) {
             }
             let name = cx.named(call, name, call.arg(0), "(legacy operator)");
             let sides = arrays.map(|(count, array)| {
-                call.words(array, call.arg32(count).into()).map(|handles| buffers(cx, handles))
+                call.words(array, call.arg32(count).into())
+                    .map(|handles| cx.process.since_cut.buffers.tensors(handles, cx.memory()))
             });
             let stream = cx.stream(call.arg(stream));
             launch(cx, LaunchKind::Operator, name, stream, sides);
@@ -56,9 +44,8 @@ pub fn sites(table: &mut Table) {
                 return;
             }
             let name = cx.name(format!("model {}", call.arg32(0)));
-            let sides = [1, 2].map(|set| {
-                Some(buffers(cx, cx.program.models.datasets.get(&call.arg(set))?.iter().copied()))
-            });
+            let sides =
+                [1, 2].map(|set| cx.process.since_cut.buffers.dataset(call.arg(set), cx.memory()));
             let stream = cx.stream(call.arg(3));
             launch(cx, LaunchKind::Model, name, stream, sides);
         })));
@@ -67,37 +54,32 @@ pub fn sites(table: &mut Table) {
 
 fn buffer_sites(table: &mut Table) {
     table.check(Site::export("aclCreateDataBuffer", 2).on_return(|cx, call, exit| {
-        cx.program
-            .models
+        cx.process
+            .since_cut
             .buffers
-            .insert(exit.result(), Span { start: call.arg(0), len: call.arg(1) });
+            .set(exit.result(), Span { start: call.arg(0), len: call.arg(1) });
     }));
     table.check(Site::export("aclUpdateDataBuffer", 3).on_entry(|cx, call| {
-        cx.program
-            .models
+        cx.process
+            .since_cut
             .buffers
-            .insert(call.arg(0), Span { start: call.arg(1), len: call.arg(2) });
+            .set(call.arg(0), Span { start: call.arg(1), len: call.arg(2) });
     }));
     table.check(Site::export("aclmdlCreateDataset", 0).on_return(|cx, _, exit| {
-        cx.program.models.datasets.insert(exit.result(), Vec::new());
+        cx.process.since_cut.buffers.create_dataset(exit.result());
     }));
     table.check(Site::export("aclmdlAddDatasetBuffer", 2).on_entry(|cx, call| {
-        let set = cx.program.models.datasets.get_mut(&call.arg(0));
-        set.filter(|set| set.len() < MAX_BUFFERS).into_iter().for_each(|set| set.push(call.arg(1)));
+        cx.process.since_cut.buffers.add_to_dataset(call.arg(0), call.arg(1), cx.out.overflows());
     }));
 }
 
-/// A constant input can be in pageable memory, which is read before the call returns.
-fn buffers(cx: &Cx, handles: impl Iterator<Item = u64>) -> Vec<Tensor> {
-    let tensor = |handle| match cx.program.models.buffers.get(&handle) {
-        Some(span) if cx.is_runtime_memory(span.start) => Tensor::Device(Region::bytes(*span)),
-        None if handle != 0 => Tensor::Unreadable,
-        _ => Tensor::Absent,
-    };
-    handles.map(tensor).collect()
-}
-
-pub(super) fn launch(cx: &mut Cx, kind: LaunchKind, name: NameId, stream: StreamId, sides: Sides) {
+pub(super) fn launch(
+    cx: &mut Context,
+    kind: LaunchKind,
+    name: NameId,
+    stream: StreamId,
+    sides: Sides,
+) {
     let seen = sides.iter().all(Option::is_some);
     let [inputs, outputs] = sides.map(Option::unwrap_or_default);
     let output = |tensor: &Tensor| match inputs.iter().position(|input| input == tensor) {
@@ -109,7 +91,7 @@ pub(super) fn launch(cx: &mut Cx, kind: LaunchKind, name: NameId, stream: Stream
         inputs: inputs.iter().map(|tensor| *tensor != Tensor::Absent).collect(),
         outputs: outputs.iter().map(output).collect(),
     };
-    let roles = cx.shared.operators.by_sides(cx.shared.names.text(name), &definition);
+    let roles = cx.operators().by_sides(cx.name_text(name), &definition);
     let ambiguous = (!roles.complete).then_some(Gap::AmbiguousArguments);
     let gap = if seen { ambiguous } else { Some(Gap::UnseenTensors) };
     let work = operands::work(inputs.into_iter().chain(outputs).zip(roles.roles), gap);

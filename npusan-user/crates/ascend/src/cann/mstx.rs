@@ -2,14 +2,15 @@
 
 use npusan_trace::capture::arg;
 
-use crate::site::{Inside, Site, Table};
+use crate::site::{Site, Table};
+use crate::state::calls::Inside;
 use crate::torch::{begin_range, end_range};
 
 /// Keeps these ranges apart from `record_function`'s, whose token is 0.
 const MSTX: u64 = 1 << 63;
 
 pub fn sites(table: &mut Table) {
-    if !table.needs.ranges {
+    if !table.needs().ranges {
         return;
     }
     // The second pair takes a domain first.

@@ -4,11 +4,10 @@ use npusan_activity::{EventId, Kind, Metric, Scope};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, Read, arg};
 
-use super::callbacks;
-use crate::context::Cx;
+use crate::context::Context;
 use crate::site::{Site, Table};
-use crate::streams::Context;
-use crate::survey::Stake;
+
+use crate::site::Purpose;
 
 #[derive(Clone, Copy)]
 enum Subject {
@@ -49,23 +48,23 @@ const DIRECT_SYNCS: [(&str, Subject); 8] = [
 
 pub fn sites(table: &mut Table) {
     for (name, subject) in SYNCS {
-        let site = Site::cann(name, 1).stake(Stake::Ordering).with(STACK);
+        let site = Site::cann(name, 1).purpose(Purpose::Ordering).with(STACK);
         let site = site.on_entry(move |cx, call| begin(cx, subject, call));
         table.add(site.on_return(move |cx, call, exit| {
             end(cx, subject, call, exit.status() == 0);
-            cx.note.name = cx.name(name.trim_end_matches("WithTimeout"));
+            cx.timed.name = cx.name(name.trim_end_matches("WithTimeout"));
             cx.time(Metric::Sync, call, exit);
         }));
     }
     for (name, subject) in DIRECT_SYNCS {
-        let site = Site::export(name, 1).stake(Stake::Ordering).direct_only();
+        let site = Site::export(name, 1).purpose(Purpose::Ordering).direct_only();
         let site = site.on_entry(move |cx, call| begin(cx, subject, call));
         table.check(
             site.on_return(move |cx, call, exit| end(cx, subject, call, exit.status() == 0)),
         );
     }
     for (name, subject, done) in QUERIES {
-        let mut site = Site::cann(name, 2).stake(Stake::Ordering);
+        let mut site = Site::cann(name, 2).purpose(Purpose::Ordering);
         site.direct_only = name.starts_with("rt");
         let status = site.at_return().read(Read::new(arg(1), 4));
         let site = site.on_entry(move |cx, call| begin(cx, subject, call));
@@ -77,39 +76,35 @@ pub fn sites(table: &mut Table) {
 
     // It tells whether the waits for an event have passed, and says so too if there are none. A
     // wait that has passed proves the record before it.
-    let mut site = Site::cann("aclrtQueryEventWaitStatus", 2).stake(Stake::Ordering);
+    let mut site = Site::cann("aclrtQueryEventWaitStatus", 2).purpose(Purpose::Ordering);
     let status = site.at_return().read(Read::new(arg(1), 4));
     let site = site.on_entry(|cx, call| begin(cx, Subject::Event, call));
     table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
         None if exit.status() == 0 => cx.lose(),
         status => {
-            let awaited = cx.program.awaited.get(&call.arg(0)).is_some();
+            let awaited = cx.process.awaited_events.contains(&call.arg(0));
             end(cx, Subject::Event, call, exit.status() == 0 && status == Some(0) && awaited);
         }
     }));
 }
 
-pub fn current_context(cx: &Cx) -> Scope {
-    Scope::Context(cx.thread.context.map(Context::id))
-}
-
-fn scope(cx: &mut Cx, subject: Subject, call: &Hit) -> Scope {
+fn scope(cx: &mut Context, subject: Subject, call: &Hit) -> Scope {
     match subject {
         Subject::Stream => Scope::Stream(cx.stream(call.arg(0))),
         Subject::Event => Scope::Event(EventId(call.arg(0))),
-        Subject::Device => current_context(cx),
+        Subject::Device => cx.context_scope(),
     }
 }
 
 /// A queue thread's syncs, such as when its workspace grows, are nothing a program can rely on.
-fn counts(cx: &Cx) -> bool {
-    cx.shared.needs.checks && !cx.on_queue
+fn counts(cx: &Context) -> bool {
+    cx.needs().checks && !cx.on_queue
 }
 
-fn begin(cx: &mut Cx, subject: Subject, call: &Hit) {
+fn begin(cx: &mut Context, subject: Subject, call: &Hit) {
     let scope = scope(cx, subject, call);
     if let Scope::Stream(stream) = scope {
-        cx.note.stream = Some(stream);
+        cx.timed.stream = Some(stream);
     }
     cx.thread.drives_streams = true;
     if counts(cx) {
@@ -117,20 +112,12 @@ fn begin(cx: &mut Cx, subject: Subject, call: &Hit) {
     }
 }
 
-fn end(cx: &mut Cx, subject: Subject, call: &Hit, done: bool) {
+fn end(cx: &mut Context, subject: Subject, call: &Hit, done: bool) {
     if counts(cx) {
         cx.emit(Kind::SyncEnd { done });
         if done {
             let scope = scope(cx, subject, call);
-            callbacks::synced(cx, scope, call.time());
+            cx.process.callbacks.synced(scope, call.time(), cx.out);
         }
-    }
-}
-
-/// The call that is returning has waited for `scope`.
-pub fn completed(cx: &mut Cx, scope: Scope) {
-    if cx.shared.needs.checks {
-        cx.emit_now(Kind::SyncBegin(scope));
-        cx.emit_now(Kind::SyncEnd { done: true });
     }
 }

@@ -10,9 +10,10 @@ use npusan_elf::{Elf, Function};
 use npusan_trace::capture::Hit;
 
 use super::atb;
-use crate::context::{Cx, Work};
+use crate::context::Context;
+use crate::operands::Work;
+use crate::site::Purpose;
 use crate::site::{Place, Site, Table};
-use crate::survey::Stake;
 
 /// The functions at index `n` have their stream as argument `n`.
 ///
@@ -61,7 +62,7 @@ const UNKNOWN_STREAM: u64 = 2;
 
 pub fn sites(table: &mut Table) {
     let site = Site::export("a function that npusan does not know", BY_STREAM_POSITION.len());
-    let site = site.at(Place::Unknown).stake(Stake::Work).with(STACK);
+    let site = site.at(Place::Unknown).purpose(Purpose::Work).with(STACK);
     table.check(site.on_entry(called));
 }
 
@@ -83,26 +84,26 @@ fn takes_stream(name: &str) -> bool {
     !name.ends_with("Impl") && (is_queueing || stream_position(name).is_some())
 }
 
-fn called(cx: &mut Cx, call: &Hit) {
+fn called(cx: &mut Context, call: &Hit) {
     // An ATB operation is counted at its first kernel. Any other caller accounts for the call.
-    if cx.caller().is_some() && !cx.enclosed {
+    if cx.thread.calls.caller().is_some() && !cx.enclosed {
         return;
     }
     let name = cx.symbol(call.instruction());
-    let stream = stream_position(cx.shared.names.text(name)).map(|position| call.arg(position));
+    let stream = stream_position(cx.name_text(name)).map(|position| call.arg(position));
     if !cx.enclosed {
         let name = if name == NameId::NONE { cx.name("(unknown function)") } else { name };
         launch(cx, name, stream.unwrap_or(UNKNOWN_STREAM));
-    } else if let Some(stream) = stream.filter(|_| cx.shared.names.text(name).contains("Launch")) {
+    } else if let Some(stream) = stream.filter(|_| cx.name_text(name).contains("Launch")) {
         atb::launched(cx, stream);
     }
 }
 
 /// Counts a call whose effect is not known.
-pub fn launch(cx: &mut Cx, name: NameId, stream: u64) {
+pub fn launch(cx: &mut Context, name: NameId, stream: u64) {
     let stream = cx.stream(stream);
     // On a bound stream it does not run, and is part of a model that is opaque anyway.
-    if !cx.program.building.is_bound(stream) {
+    if !cx.process.building.is_bound(stream) {
         let work = Work { gap: Some(Gap::UnknownCall), ..Work::default() };
         cx.launch(LaunchKind::Kernel, name, stream, work);
     }

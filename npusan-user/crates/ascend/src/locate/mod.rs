@@ -5,6 +5,7 @@
 //! it should: in a vtable, or at the end of a call. No match, or several, makes that site missing.
 
 mod allocator;
+pub(crate) mod block;
 mod evidence;
 #[cfg(test)]
 mod fuzz;

@@ -1,10 +1,33 @@
 //! Turns tensors and their roles into a launch's accesses.
 
-use npusan_activity::{Access, Dtype, Extent, Gap, Mode, Region, Span};
+use npusan_activity::{Access, Accesses, Dtype, Extent, Gap, Mode, Region, Span};
 
 use super::Tensor;
-use crate::context::Work;
+
 use crate::operators::Role;
+
+/// What a launch touches.
+#[derive(Default)]
+pub struct Work {
+    pub accesses: Accesses,
+    pub gap: Option<Gap>,
+    pub blocks: u32,
+    /// What a copy or a collective moves.
+    pub bytes: u64,
+    /// The host memory that a copy writes.
+    pub host_destinations: Vec<Span>,
+}
+
+impl Work {
+    pub fn unseen() -> Self {
+        Self { gap: Some(Gap::UnseenTensors), ..Self::default() }
+    }
+
+    /// Keeps the first reason.
+    pub fn miss(&mut self, gap: Gap) {
+        self.gap.get_or_insert(gap);
+    }
+}
 
 /// The accesses of tensors in their roles. `gap` says why the roles are not certain.
 pub fn work(tensors: impl IntoIterator<Item = (Tensor, Role)>, gap: Option<Gap>) -> Work {

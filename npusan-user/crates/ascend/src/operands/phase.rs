@@ -4,9 +4,9 @@ use npusan_activity::{Gap, NameId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{OPERANDS, Tensor, work};
-use crate::context::{Shared, Work};
-use crate::operators::{Definition, Listing, Names, Output, READ, Roles};
+use super::{OPERANDS, Tensor, Work, work};
+use crate::names;
+use crate::operators::{Definition, Listing, Names, Operators, Output, READ, Roles};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -96,14 +96,19 @@ impl FirstPhase {
     }
 
     /// The accesses of the launch of `launched` that this phase prepared.
-    pub fn resolve(mut self, launched: NameId, shared: &Shared) -> Work {
-        let [launched, prepared] = [launched, self.name].map(|name| shared.names.text(name));
+    pub fn resolve(
+        mut self,
+        launched: NameId,
+        names: &names::Names,
+        operators: &Operators,
+    ) -> Work {
+        let [launched, prepared] = [launched, self.name].map(|name| names.text(name));
         let names = Names { launched, prepared };
         let known = if self.parameters.iter().all(|parameter| parameter.side.is_some()) {
             self.parameters.sort_by_key(|parameter| parameter.side == Some(Side::Output));
-            Some(shared.operators.by_definition(names, &self.definition()))
+            Some(operators.by_definition(names, &self.definition()))
         } else {
-            shared.operators.by_listing(names, &self.listing())
+            operators.by_listing(names, &self.listing())
         };
         let (roles, gap) = match known {
             Some(Roles { roles, complete }) => {

@@ -7,61 +7,26 @@
 //! While a capture or a `MemPool` is active, the allocator puts those records off. Its own are told
 //! from the program's by what it does first, which is to ask for the current context.
 
-use npusan_activity::{Block, Guards, Kind, Origin as Source, PoolId, Span, StreamId, limit};
+use npusan_activity::{Block, Guards, Kind, Origin, PoolId, Span, StreamId, limit};
 use npusan_common::plan::{RESULT, STACK};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 use smallvec::SmallVec;
 
-use super::block::{self, RawBlock};
 use super::captures;
-use crate::context::Cx;
+use crate::context::Context;
 use crate::locate::TorchSite;
+use crate::locate::block::{self, RawBlock};
 use crate::locate::pools::{BLOCK_POOL, POOL_OWNER};
-use crate::order::Ticket;
-use crate::program::{Handles, Origin};
+use crate::site::Purpose;
 use crate::site::{Place, Site, Table};
-use crate::survey::Stake;
+use crate::state::allocator::{PendingFree, TorchStream};
 
 limit!(GUARDS = "recorded streams": 4096, "streams that one block was recorded on",
     Refuses("No process has so many, so the free counts as a lost record"));
 
-/// An `NPUStream`, which names a stream by its device and an id rather than by its handle.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct TorchStream {
-    device: u8,
-    id: u64,
-}
-
-#[derive(Default)]
-pub struct State {
-    pub allocates: bool,
-    /// The last free that needed records got none. The next that come may be for that one.
-    puts_off: bool,
-    streams: Handles<TorchStream, StreamId>,
-    /// By block: the one stream that `recordStream` named, or `None` for several.
-    recorded: Handles<u64, Option<TorchStream>>,
-}
-
-impl State {
-    pub fn forget_blocks(&mut self) {
-        self.recorded = Handles::default();
-    }
-}
-
-/// A free whose guards are still to come.
-pub struct Freeing {
-    ticket: Ticket,
-    origin: Origin,
-    block: Block,
-    expected: usize,
-    /// The allocator has started on its records.
-    recording: bool,
-    guards: SmallVec<[StreamId; 2]>,
-}
-
 pub fn sites(table: &mut Table) {
     let lifetime =
-        |site, arguments| Site::torch(site, arguments).stake(Stake::Lifetimes).with(STACK);
+        |site, arguments| Site::torch(site, arguments).purpose(Purpose::Lifetimes).with(STACK);
 
     let mut new_block = lifetime(TorchSite::NewBlock, 1).with(RESULT);
     let chunks = BlockChunks::read(&mut new_block.entry, arg(0));
@@ -104,7 +69,7 @@ pub fn sites(table: &mut Table) {
     let shutdown = Site::export("_ZN7c10_npu25npuSynchronizeUsedDevicesEb", 0);
     table.check(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
 
-    if table.needs.live_blocks {
+    if table.needs().live_blocks {
         // It is called twice for each record and wait, so it is probed only where it must be.
         let mut set = Site::export("_ZN7c10_npu19setCurrentNPUStreamENS_9NPUStreamE", 1);
         let stream = set.entry.read(Read::new(arg(0), 16));
@@ -133,112 +98,88 @@ impl BlockChunks {
     }
 
     /// The block, and how many streams it is recorded on.
-    fn decode(self, cx: &mut Cx, hit: &Hit) -> Option<(Block, u64)> {
+    fn decode(self, cx: &mut Context, hit: &Hit) -> Option<(Block, u64)> {
         let RawBlock { device, stream, recorded_streams, span } =
             RawBlock::parse(hit.chunk(self.block)?)?;
         let device = u16::try_from(device).ok()?;
         let owner = cx.stream_on(stream, device);
-        let origin = if cx.program.pools.support.names_pools {
+        let origin = if cx.process.pools.support().names_pools() {
             let pool = hit.u64(self.private_pool, 0)?;
-            Source::KnownPool { owner, private: (pool != 0).then_some(PoolId(pool)) }
+            Origin::KnownPool { owner, private: (pool != 0).then_some(PoolId(pool)) }
         } else {
-            Source::Pool { owner }
+            Origin::Pool { owner }
         };
         Some((Block { span, origin, device: Some(device) }, recorded_streams))
     }
 }
 
-fn reported(cx: &mut Cx, hit: &Hit, report: Chunk) -> Option<Block> {
+fn reported(cx: &mut Context, hit: &Hit, report: Chunk) -> Option<Block> {
     let device = u16::from(*hit.chunk(report)?.get(1)?);
     let span = Span { start: hit.u64(report, 8)?, len: hit.u64(report, 16)? };
     let owner = cx.stream_on(hit.u64(report, 48)?, device);
-    Some(Block { span, origin: Source::Pool { owner }, device: Some(device) })
+    Some(Block { span, origin: Origin::Pool { owner }, device: Some(device) })
 }
 
-fn allocated(cx: &mut Cx, block: Block) {
+fn allocated(cx: &mut Context, block: Block) {
     if let Some(owner) = block.origin.owner() {
         current_stream_is(cx, owner);
     }
-    if let Source::KnownPool { owner, private: Some(pool) } = block.origin {
+    if let Origin::KnownPool { owner, private: Some(pool) } = block.origin {
         captures::allocated(cx, pool, owner);
     }
-    cx.program.allocator.allocates = true;
-    cx.program.memory.note_device_address(block.span.start);
+    cx.process.allocator.note_allocation();
+    cx.process.memory.note_address(block.span.start, cx.out.overflows());
     cx.emit_now(Kind::Alloc(block));
 }
 
 /// The allocator will record an event on each of `expected` streams.
-fn freed(cx: &mut Cx, block: Block, expected: usize) {
+fn freed(cx: &mut Context, block: Block, expected: usize) {
     // During a capture the records are put off. A queue thread's records cannot be told from the
     // ones that it was asked to make.
-    if expected > 0 && !cx.program.graphs.capturing() && !cx.on_queue {
-        let (ticket, origin) = (cx.program.order.reserve(), cx.origin);
-        let (recording, guards) = Default::default();
-        cx.thread.freeing = Some(Freeing { ticket, origin, block, expected, recording, guards });
+    if expected > 0 && !cx.process.graphs.capturing() && !cx.on_queue {
+        cx.thread.freeing =
+            Some(PendingFree::new(cx.out.reserve(), cx.provenance, block, expected));
         return;
     }
-    cx.program.allocator.recorded.remove(&block.span.start);
+    cx.process.since_cut.recorded_streams.take(block.span.start);
     let guards = if expected == 0 { Guards::Known(SmallVec::new()) } else { Guards::Unknown };
     cx.emit_now(Kind::Free { block, guards });
 }
 
-fn recorded(cx: &mut Cx, which: TorchSite, address: u64, named: TorchStream) {
-    let state = &mut cx.program.allocator;
-    let stream = state.streams.get(&named).copied();
+fn recorded(cx: &mut Context, which: TorchSite, address: u64, named: TorchStream) {
+    let stream = cx.process.allocator.stream(named);
     if which == TorchSite::EraseStream {
-        state.recorded.insert(address, None);
+        cx.process.since_cut.recorded_streams.erase(address);
         return cx.emit(Kind::EraseStream { address, stream });
     }
-    let alone = state.recorded.get(&address).is_none_or(|earlier| *earlier == Some(named));
-    state.recorded.insert(address, alone.then_some(named));
+    cx.process.since_cut.recorded_streams.record(address, named);
     cx.emit(Kind::RecordStream { address, stream });
 }
 
 /// The thread has just used its current stream.
-pub fn current_stream_is(cx: &mut Cx, stream: StreamId) {
+pub fn current_stream_is(cx: &mut Context, stream: StreamId) {
     if let Some(named) = cx.thread.current_stream.take() {
-        cx.program.allocator.streams.insert(named, stream);
-    }
-}
-
-/// The thread asks for its context.
-pub fn context_asked(cx: &mut Cx) {
-    if let Some(freeing) = &mut cx.thread.freeing {
-        freeing.recording = true;
+        cx.process.allocator.identify(named, stream);
     }
 }
 
 /// The thread records an event on `stream`, which may be the allocator's doing.
-pub fn event_recorded(cx: &mut Cx, stream: StreamId) {
-    let Some(freeing) = &mut cx.thread.freeing else { return };
-    freeing.guards.extend(freeing.recording.then_some(stream));
-    if !freeing.recording || freeing.guards.len() == freeing.expected {
+pub fn event_recorded(cx: &mut Context, stream: StreamId) {
+    if cx.thread.freeing.as_mut().is_some_and(|free| free.add_record(stream)) {
         finish_free(cx);
     }
 }
 
 /// Between a free and its records, the allocator only sets the device and makes events.
-pub fn interrupt(cx: &mut Cx, site: &Site) {
+pub fn interrupt(cx: &mut Context, site: &Site) {
     let in_torch = matches!(site.place, Place::Torch(which) if which != TorchSite::Enqueue);
     if in_torch || site.owns_work {
         finish_free(cx);
     }
 }
 
-pub fn finish_free(cx: &mut Cx) {
-    let Some(freeing) = cx.thread.freeing.take() else { return };
-    let Freeing { ticket, origin, block, expected, recording, guards } = freeing;
-    let state = &mut cx.program.allocator;
-    let known = !std::mem::replace(&mut state.puts_off, !recording) && guards.len() == expected;
-    if let (Some(Some(named)), true, [stream]) =
-        (state.recorded.remove(&block.span.start), known, &guards[..])
-    {
-        state.streams.insert(named, *stream);
+pub fn finish_free(cx: &mut Context) {
+    if let Some(free) = cx.thread.freeing.take() {
+        cx.process.allocator.finish_free(free, &mut cx.process.since_cut.recorded_streams, cx.out);
     }
-    let guards = if known { Guards::Known(guards) } else { Guards::Unknown };
-    let activity = cx.shared.activity(cx.program.id, origin, Kind::Free { block, guards });
-    if let Some(place) = cx.program.order.at(ticket) {
-        place.push(activity);
-    }
-    cx.program.order.close(ticket, &mut cx.shared.out);
 }

@@ -3,8 +3,9 @@
 
 use npusan_trace::capture::{Hit, Read, arg};
 
-use crate::context::Cx;
+use crate::context::Context;
 use crate::site::{Site, Table};
+use crate::state::queue::Group;
 
 /// Each collective begins by looking its communicator up with this.
 const GET_COMMUNICATOR: &str = "_ZN8c10d_npu16ProcessGroupHCCL11getHCCLCommERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt6vectorIN3c106DeviceESaISB_EENS_12HcclCommTypeEP17HcclCommConfigDefi";
@@ -12,13 +13,8 @@ const GET_COMMUNICATOR: &str = "_ZN8c10d_npu16ProcessGroupHCCL11getHCCLCommERKNS
 const WHOLE_GROUP: u32 = 0;
 /// A `c10d::Backend` has its rank and size right after its vtable and reference counts.
 const RANK_AT: usize = 16;
-const MAX_RANKS: u32 = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Group {
-    pub rank: u32,
-    pub size: u32,
-}
+/// A larger size shows that the backend has another layout.
+const PLAUSIBLE_RANKS: u32 = 1 << 20;
 
 pub fn sites(table: &mut Table) {
     let mut site = Site::export(GET_COMMUNICATOR, 4);
@@ -26,13 +22,15 @@ pub fn sites(table: &mut Table) {
     table.check(site.on_entry(move |cx, hit| {
         let fields = hit.u32(backend, RANK_AT).zip(hit.u32(backend, RANK_AT + 4));
         cx.thread.group = fields
-            .filter(|&(rank, size)| hit.arg32(3) == WHOLE_GROUP && rank < size && size <= MAX_RANKS)
+            .filter(|&(rank, size)| {
+                hit.arg32(3) == WHOLE_GROUP && rank < size && size <= PLAUSIBLE_RANKS
+            })
             .map(|(rank, size)| Group { rank, size });
     }));
 }
 
 /// The group that a call of HCCL is made for, if it is torch_npu that makes it.
-pub fn of(cx: &Cx, call: &Hit) -> Option<Group> {
+pub fn of(cx: &Context, call: &Hit) -> Option<Group> {
     let group = cx.thread.task.as_ref().map_or(cx.thread.group, |task| task.group);
-    group.filter(|_| cx.program.torch.contains(&call.return_address()))
+    group.filter(|_| cx.process.probed.torch.contains(&call.return_address()))
 }

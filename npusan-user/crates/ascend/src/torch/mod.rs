@@ -1,10 +1,7 @@
 //! The sites in torch_npu and torch. All are entry probes: these functions throw.
 
 pub mod allocator;
-pub mod block;
 pub mod captures;
-pub mod downloads;
-pub mod generator;
 pub mod groups;
 pub mod pools;
 pub mod queue;
@@ -18,7 +15,7 @@ use super::site::Table;
 pub fn sites(table: &mut Table) {
     allocator::sites(table);
     captures::sites(table);
-    downloads::sites(table);
+    crate::transfers::downloads::sites(table);
     groups::sites(table);
     queue::sites(table);
     ranges::sites(table);

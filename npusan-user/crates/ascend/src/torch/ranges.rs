@@ -1,19 +1,16 @@
 //! `torch.profiler.record_function`, which reaches these two functions even with no profiler on.
 
-use npusan_activity::{Kind, limit};
+use npusan_activity::Kind;
 use npusan_trace::capture::{Read, arg};
 
-use crate::context::Cx;
+use crate::context::Context;
 use crate::site::{Place, Site, Table};
 
 const ENTER: &str = "_ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt8optionalIS7_E";
 const EXIT: &str = "_ZN5torch8autograd8profilerL24record_function_exit_new";
 
-limit!(OPEN_RANGES = "open ranges": 256, "ranges open on one thread",
-    Detail("The outermost one is ended"));
-
 pub fn sites(table: &mut Table) {
-    if !table.needs.ranges {
+    if !table.needs().ranges {
         return;
     }
     // The function returns a class. On x86_64 the result's address takes the first argument.
@@ -28,19 +25,16 @@ pub fn sites(table: &mut Table) {
 }
 
 /// `token` is the value by which the program will end the range. With 0 it ends the innermost.
-pub fn begin_range(cx: &mut Cx, text: &[u8], token: u64) {
-    if OPEN_RANGES.is_reached(cx.thread.ranges.len()) {
-        let (name, _) = cx.thread.ranges.remove(0);
+pub fn begin_range(cx: &mut Context, text: &[u8], token: u64) {
+    let name = cx.annotation(text);
+    if let Some(name) = cx.thread.ranges.begin(name, token) {
         cx.emit(Kind::RangeEnd { name });
     }
-    let name = cx.annotation(text);
-    cx.thread.ranges.push((name, token));
     cx.emit(Kind::RangeBegin { name });
 }
 
-pub fn end_range(cx: &mut Cx, token: u64) {
-    if let Some(index) = cx.thread.ranges.iter().rposition(|range| range.1 == token) {
-        let (name, _) = cx.thread.ranges.remove(index);
+pub fn end_range(cx: &mut Context, token: u64) {
+    if let Some((name, _)) = cx.thread.ranges.end(|(_, own)| *own == token) {
         cx.emit(Kind::RangeEnd { name });
     }
 }

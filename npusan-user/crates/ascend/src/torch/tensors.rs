@@ -4,18 +4,22 @@
 //! unreadable tensor, never a guess.
 
 use bytemuck::pod_read_unaligned;
-use npusan_activity::{Check, Dim, Dtype, Region, Span};
+use npusan_activity::{Check, Dim, Dtype, Region, Span, limit};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 
-use super::generator;
-use crate::cann::dtypes;
-use crate::context::Cx;
+use crate::context::Context;
+use crate::dtypes;
 use crate::locate::TorchSite;
 use crate::operands::Tensor;
+use crate::site::Purpose;
 use crate::site::{Site, Table};
-use crate::survey::{OTHER_ALLOCATOR, Stake};
 
-const MAX_RANK: u64 = 64;
+limit!(RANK = "tensor rank": 64, "dimensions of a tensor", Refuses("The launch is not checked"));
+
+pub const OTHER_ALLOCATOR: &str = "tensors do not come from torch_npu's caching allocator (a \
+    pluggable one, or PYTORCH_NO_NPU_MEMORY_CACHING), so missing record_stream calls and the reuse \
+    of freed blocks are not checked";
+
 /// A `TensorImpl` holds this many sizes and strides itself, and points to more.
 const INLINE_RANK: u64 = 5;
 /// Where a `TensorImpl` has its rank: up to torch 2.13, and from 2.14. The rest follows it.
@@ -23,12 +27,6 @@ const RANK_AT: [usize; 2] = [64, 56];
 const STORAGE_AT: usize = 16;
 const NPU_DEVICE: u8 = 20;
 const CPU_DEVICE: u8 = 0;
-
-#[derive(Default)]
-pub struct Layouts {
-    /// Where an `NPUStorageImpl` has its format, once that has been found.
-    format_at: Option<usize>,
-}
 
 #[derive(Clone, Copy)]
 struct Chunks {
@@ -39,25 +37,25 @@ struct Chunks {
 
 pub fn sites(table: &mut Table) {
     for which in [TorchSite::Tensor, TorchSite::TensorWrapper] {
-        let mut site = Site::torch(which, 1).stake(Stake::Work);
+        let mut site = Site::torch(which, 1).purpose(Purpose::Work);
         let mut tensor = arg(0);
         if which == TorchSite::TensorWrapper {
             tensor = site.entry.read(Read::new(tensor, 8)).u64(0);
         }
         let chunks = read_tensor(&mut site.entry, tensor);
         table.check(site.on_entry(move |cx, hit| {
-            let tensor = decode(hit, chunks, &mut cx.program.layouts);
+            let tensor = decode(hit, chunks, &mut cx.process.storage_format_at);
             seen(cx, tensor);
         }));
     }
 
     // With TASK_QUEUE_ENABLE=2, the queue thread hashes a plain copy of each tensor's facts.
-    let mut site = Site::torch(TorchSite::TensorV2, 1).stake(Stake::Work);
+    let mut site = Site::torch(TorchSite::TensorV2, 1).purpose(Purpose::Work);
     let pointer = site.entry.read(Read::new(arg(0), 8));
     let body = site.entry.read(Read::new(pointer.u64(0), 88));
     let [sizes, strides] = [40, 64].map(|vector| {
         let len = body.u64(vector + 8).plus_scaled(body.u64(vector), -1, 0);
-        site.entry.read(Read::new(body.u64(vector), len).at_most(MAX_RANK as u16 * 8))
+        site.entry.read(Read::new(body.u64(vector), len).at_most(RANK.size as u16 * 8))
     });
     table.check(site.on_entry(move |cx, hit| {
         let absent = hit.u64(pointer, 0) == Some(0);
@@ -74,19 +72,20 @@ fn read_tensor(reads: &mut Reads, tensor: Number) -> Chunks {
     let storage = reads.read(Read::new(body.u64(STORAGE_AT as u16), 304));
     let outer_dims = RANK_AT.map(|at| {
         let (rank, dims) = (body.u64(at as u16), body.u64(at as u16 + 8));
-        reads.read(Read::new(dims, rank.times(16)).when(rank, INLINE_RANK + 1..=MAX_RANK))
+        reads.read(Read::new(dims, rank.times(16)).when(rank, INLINE_RANK + 1..=RANK.size as u64))
     });
     Chunks { body, storage, outer_dims }
 }
 
-fn seen(cx: &mut Cx, tensor: Option<Tensor>) {
-    let tensor = tensor.map(|tensor| generator::judge(cx, tensor));
+fn seen(cx: &mut Context, tensor: Option<Tensor>) {
+    let (prologue, captures) = (cx.thread.prologue, &mut cx.process.since_cut.captures);
+    let tensor = tensor.map(|tensor| cx.process.generators.judge(tensor, prologue, captures));
     let has_memory = matches!(&tensor, Some(Tensor::Device(region)) if region.start != 0);
-    if has_memory && !cx.program.allocator.allocates && cx.program.cut_at.is_none() {
-        cx.blind(Check::Lifetimes, true, OTHER_ALLOCATOR);
+    if has_memory && !cx.process.allocator.has_allocated() && cx.process.since_cut.began.is_none() {
+        cx.out.blind(cx.provenance, Check::Lifetimes, true, OTHER_ALLOCATOR);
     }
-    let cut_at = cx.program.cut_at.filter(|_| !cx.thread.seen);
-    let since_cut = cut_at.map(|cut_at| cx.origin.time.saturating_sub(cut_at));
+    let cut_at = cx.process.since_cut.began.filter(|_| !cx.thread.has_called);
+    let since_cut = cut_at.map(|cut_at| cx.provenance.time.saturating_sub(cut_at));
     cx.thread.operands.argument(tensor.unwrap_or(Tensor::Unreadable), since_cut);
 }
 
@@ -94,7 +93,7 @@ fn word(bytes: &[u8], offset: usize) -> Option<u64> {
     Some(pod_read_unaligned(bytes.get(offset..offset + 8)?))
 }
 
-fn decode(hit: &Hit, chunks: Chunks, layouts: &mut Layouts) -> Option<Tensor> {
+fn decode(hit: &Hit, chunks: Chunks, format_at: &mut Option<usize>) -> Option<Tensor> {
     let body = hit.chunk(chunks.body)?;
     let storage_address = word(body, STORAGE_AT)?;
     if storage_address == 0 {
@@ -106,11 +105,11 @@ fn decode(hit: &Hit, chunks: Chunks, layouts: &mut Layouts) -> Option<Tensor> {
         return Some(Tensor::Host);
     }
     let storage = hit.chunk(chunks.storage)?;
-    if layouts.format_at.is_none() {
-        layouts.format_at = find_format(storage, storage_address);
+    if format_at.is_none() {
+        *format_at = find_format(storage, storage_address);
     }
     // Only an `NPUStorageImpl` has a format, and its first list always points into itself.
-    let format = layouts.format_at.and_then(|at| {
+    let format = format_at.and_then(|at| {
         let list = at - FORMAT_AFTER_LISTS;
         let own = word(storage, list + LIST).zip(word(storage, list + 2 * LIST));
         let inline =
@@ -128,7 +127,7 @@ fn decode(hit: &Hit, chunks: Chunks, layouts: &mut Layouts) -> Option<Tensor> {
 /// The view that starts at a `TensorImpl`'s rank, if its fields agree with each other. Its start
 /// is relative to its storage.
 fn view(fields: &[u8], outer_dims: &[u8]) -> Option<(Region, u8)> {
-    let rank = word(fields, 0).filter(|rank| *rank <= MAX_RANK)? as usize;
+    let rank = word(fields, 0).filter(|rank| !RANK.is_passed(*rank))? as usize;
     let (dims, strides_at) = if rank as u64 > INLINE_RANK {
         (outer_dims, rank)
     } else {

@@ -10,7 +10,7 @@ mod reads;
 pub use hit::{Hit, Record};
 pub use links::{Link, Reaper, Removals};
 pub use preflight::{check_kernel, check_privileges};
-pub use probes::{Probes, Seat, Sizes};
+pub use probes::{ProbeSlot, Probes, Sizes};
 pub use reads::{Chunk, Number, Read, Reads, Spread, arg};
 
 /// The probes' programs, as `npusan-ebpf` names them.

@@ -14,10 +14,9 @@ use aya::programs::{PerfEvent, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
+use npusan_activity::limit;
 use npusan_common::plan::Plan;
-use npusan_common::process::{
-    Address, Epilogue, MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot,
-};
+use npusan_common::process::{self, Address, Epilogue, Namespace, Pid, Process as Settings, Slot};
 use rustc_hash::FxHashMap;
 
 use super::{Link, multi};
@@ -28,6 +27,14 @@ use crate::watchpoints::Watchpoints;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/npusan-x86_64.o");
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/npusan-aarch64.o");
+
+limit!(PROCESSES = "watched processes": process::MAX_PROCESSES as usize, "processes with probes",
+    Refuses("A further one is reported as not watched"));
+limit!(NAMESPACES = "PID namespaces": process::MAX_NAMESPACES as usize,
+    "PID namespaces that are watched from outside the host's",
+    Refuses("A process in a further one is reported as not watched"));
+limit!(ADDRESSES = "probed addresses": process::MAX_ADDRESSES as usize, "probes of all processes",
+    Refuses("A process that needs more is reported as not watched"));
 
 /// The inode of the PID namespace that the machine boots in.
 const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -41,13 +48,13 @@ pub struct Sizes {
 }
 
 /// A process's place in the probes' maps.
-pub struct Seat {
+pub struct ProbeSlot {
     index: u32,
     pid: Pid,
-    /// The site at each. Another library can come to an address that was named before.
+    /// The site at each address. Another library can come to an address that was named before.
     addresses: FxHashMap<u64, u32>,
     /// What the probes are told at the next `Probes::update`.
-    pub process: Process,
+    pub settings: Settings,
 }
 
 #[derive(Clone, Copy)]
@@ -62,13 +69,13 @@ pub struct Probes {
     multi: Option<(multi::Programs, FxHashMap<&'static str, multi::Program>)>,
     logger: EbpfLogger<&'static dyn log::Log>,
     ring: RingBuf<MapData>,
-    processes: Array<MapData, Plain<Process>>,
+    processes: Array<MapData, Plain<Settings>>,
     lost: Array<MapData, u32>,
     pids: HashMap<MapData, Plain<Pid>, Plain<Slot>>,
     sites: HashMap<MapData, Plain<Address>, u32>,
     namespaces: Array<MapData, Plain<Namespace>>,
-    /// By seat; `None` for a free one.
-    seats: Vec<Option<Namespace>>,
+    /// The namespace of the process in each slot, or `None` for a free slot.
+    slots: Vec<Option<Namespace>>,
     /// Whether npusan's PIDs are the ones that the probes see.
     in_first_namespace: bool,
     /// Attach programs that do nothing, to measure the traps alone.
@@ -103,7 +110,7 @@ impl Probes {
             pids: take(&mut ebpf, "PIDS")?.try_into()?,
             sites: take(&mut ebpf, "SITES")?.try_into()?,
             namespaces: take(&mut ebpf, "NAMESPACES")?.try_into()?,
-            seats: Vec::new(),
+            slots: Vec::new(),
             empty: false,
             in_first_namespace: own_namespace.map_or(true, |inode| inode == FIRST_NAMESPACE),
             ebpf,
@@ -179,75 +186,87 @@ impl Probes {
     }
 
     /// Makes the probes know a process, disarmed.
-    pub fn seat(&mut self, target: &target::Process, id: u32) -> Result<Seat> {
+    pub fn take_slot(&mut self, target: &target::Process, id: u32) -> Result<ProbeSlot> {
         let own = target.pid_namespace()?;
         let namespace = Namespace { device: own.dev, inode: own.inode };
-        let index = self.seats.iter().position(Option::is_none).unwrap_or(self.seats.len());
-        ensure!(index < MAX_PROCESSES as usize, "npusan watches at most {MAX_PROCESSES} processes");
+        let index = self.slots.iter().position(Option::is_none).unwrap_or(self.slots.len());
+        ensure!(
+            !PROCESSES.is_reached(index),
+            "npusan watches at most {} processes",
+            PROCESSES.size
+        );
         let pid = if self.in_first_namespace {
             Pid { namespace: 0, pid: target.pid() }
         } else {
             self.list_namespace(namespace)?;
             Pid { namespace: own.inode as u32, pid: own.inner_pid }
         };
-        self.seats.resize(self.seats.len().max(index + 1), None);
-        self.seats[index] = Some(namespace);
-        let process = Process { id, ..Process::zeroed() };
-        let seat = Seat { index: index as u32, pid, addresses: FxHashMap::default(), process };
-        self.lost.set(seat.index, 0, 0)?;
-        self.update(&seat)?;
+        self.slots.resize(self.slots.len().max(index + 1), None);
+        self.slots[index] = Some(namespace);
+        let settings = Settings { id, ..Settings::zeroed() };
+        let slot =
+            ProbeSlot { index: index as u32, pid, addresses: FxHashMap::default(), settings };
+        self.lost.set(slot.index, 0, 0)?;
+        self.update(&slot)?;
         self.pids.insert(Plain(pid), Plain(Slot { index: index as u64, namespace }), 0)?;
-        Ok(seat)
+        Ok(slot)
     }
 
-    /// Takes an entry that no seat uses, so the ones that the probes need never move.
+    /// Takes an entry that no slot uses, so the ones that the probes need never move.
     fn list_namespace(&mut self, namespace: Namespace) -> Result<()> {
         let listed: Vec<_> = self.namespaces.iter().collect::<Result<_, _>>()?;
         if listed.iter().all(|entry| entry.0 != namespace) {
-            let spare = listed.iter().position(|entry| !self.seats.contains(&Some(entry.0)));
+            let spare = listed.iter().position(|entry| !self.slots.contains(&Some(entry.0)));
             let spare = spare.with_context(|| {
-                format!("more than {MAX_NAMESPACES} PID namespaces: run npusan in the host's")
+                format!("more than {} PID namespaces: run npusan in the host's", NAMESPACES.size)
             })?;
             self.namespaces.set(spare as u32, Plain(namespace), 0)?;
         }
         Ok(())
     }
 
-    pub fn update(&mut self, seat: &Seat) -> Result<()> {
-        Ok(self.processes.set(seat.index, Plain(seat.process), 0)?)
+    pub fn update(&mut self, slot: &ProbeSlot) -> Result<()> {
+        Ok(self.processes.set(slot.index, Plain(slot.settings), 0)?)
     }
 
     /// Tells the probes which site lies at an address of the process.
-    pub fn name_site(&mut self, seat: &mut Seat, address: u64, site: u16) -> Result<()> {
-        self.name(seat, address, site.into())
+    pub fn name_site(&mut self, slot: &mut ProbeSlot, address: u64, site: u16) -> Result<()> {
+        self.name(slot, address, site.into())
     }
 
     /// Tells them that a probe at an address comes before the `ret` that it stands for.
-    pub fn name_epilogue(&mut self, seat: &mut Seat, address: u64, rest: Epilogue) -> Result<()> {
-        self.name(seat, address, bytemuck::cast(rest))
+    pub fn name_epilogue(
+        &mut self,
+        slot: &mut ProbeSlot,
+        address: u64,
+        rest: Epilogue,
+    ) -> Result<()> {
+        self.name(slot, address, bytemuck::cast(rest))
     }
 
-    fn name(&mut self, seat: &mut Seat, address: u64, value: u32) -> Result<()> {
-        let key = Address { process: seat.process.id.into(), address };
-        if seat.addresses.insert(address, value) != Some(value) {
-            self.sites.insert(Plain(key), value, 0).context("too many probe sites")?;
+    fn name(&mut self, slot: &mut ProbeSlot, address: u64, value: u32) -> Result<()> {
+        let key = Address { process: slot.settings.id.into(), address };
+        if slot.addresses.insert(address, value) != Some(value) {
+            let too_many = || format!("too many probe sites: at most {} fit", ADDRESSES.size);
+            self.sites.insert(Plain(key), value, 0).with_context(too_many)?;
         }
         Ok(())
     }
 
     /// How many of the process's records were lost, those after its last one included.
-    pub fn lost(&self, seat: &Seat) -> u32 {
-        self.lost.get(&seat.index, 0).unwrap_or(0)
+    pub fn lost(&self, slot: &ProbeSlot) -> u32 {
+        self.lost.get(&slot.index, 0).unwrap_or(0)
     }
 
-    pub fn release(&mut self, seat: Seat) {
+    pub fn release(&mut self, slot: ProbeSlot) {
         // Each of these can fail only for a key that is already gone.
-        let _ = self.pids.remove(&Plain(seat.pid));
-        let _ = self.processes.set(seat.index, Plain(Process::zeroed()), 0);
-        for address in seat.addresses.into_keys() {
-            let _ = self.sites.remove(&Plain(Address { process: seat.process.id.into(), address }));
+        let _ = self.pids.remove(&Plain(slot.pid));
+        let _ = self.processes.set(slot.index, Plain(Settings::zeroed()), 0);
+        for address in slot.addresses.into_keys() {
+            let _ =
+                self.sites.remove(&Plain(Address { process: slot.settings.id.into(), address }));
         }
-        self.seats[seat.index as usize] = None;
+        self.slots[slot.index as usize] = None;
     }
 
     /// Reads up to `limit` records, and gives their number.

@@ -3,17 +3,16 @@
 //! A pool that has been shared stays so, since blocks outlive the graph or the `MemPool` that they
 //! were allocated for.
 
+use crate::state::HandleMap;
 use npusan_activity::{GraphId, Kind, PoolId};
 use smallvec::SmallVec;
-
-use crate::program::Handles;
 
 #[derive(Default)]
 pub struct Users {
     /// The graphs that need no further look since the last cut, each with its pool if it has one.
-    settled: Handles<GraphId, Option<PoolId>>,
-    sole_users: Handles<PoolId, GraphId>,
-    shared: Handles<PoolId, ()>,
+    settled: HandleMap<GraphId, Option<PoolId>>,
+    sole_users: HandleMap<PoolId, GraphId>,
+    shared: HandleMap<PoolId, ()>,
 }
 
 impl Users {
@@ -33,6 +32,12 @@ impl Users {
         {
             self.sole_users.remove(&pool);
         }
+    }
+
+    pub fn take_forgotten(&mut self) -> usize {
+        self.settled.take_forgotten()
+            + self.sole_users.take_forgotten()
+            + self.shared.take_forgotten()
     }
 
     /// After a cut, each graph's pool is told again.

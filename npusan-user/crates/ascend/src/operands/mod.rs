@@ -3,14 +3,14 @@
 mod accesses;
 mod phase;
 
-pub use accesses::work;
+pub use accesses::{Work, work};
 use npusan_activity::{Dtype, Gap, NameId, Region, limit};
 pub use phase::{FirstPhase, Parameter, Side};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::context::{Shared, Work};
-use super::operators::{Argument, Items, READ, Roles};
+use super::names::Names;
+use super::operators::{Argument, Items, Operators, READ, Roles};
 
 limit!(OPERANDS = "operands": 16384, "tensors of one operator",
     Refuses("The rest are not seen, and the launch is not checked"));
@@ -131,30 +131,30 @@ impl Operands {
     }
 
     /// Takes the best of what was seen. No tensor is ever guessed to be written.
-    pub fn resolve(self, name: NameId, shared: &mut Shared) -> Work {
+    pub fn resolve(self, name: NameId, names: &Names, table: &mut RoleTable) -> Work {
         if !self.arguments.is_empty() {
-            self.resolve_arguments(name, shared)
+            self.resolve_arguments(name, names, table)
         } else if !self.phase.is_empty() {
-            self.phase.resolve(name, shared)
+            self.phase.resolve(name, names, table.operators())
         } else {
             reads(self.created.into_iter().map(|(_, tensor)| tensor), Gap::UnseenTensors)
         }
     }
 
-    fn resolve_arguments(self, name: NameId, shared: &mut Shared) -> Work {
+    fn resolve_arguments(self, name: NameId, names: &Names, table: &mut RoleTable) -> Work {
         let pattern: Pattern = self.arguments.iter().map(Tensor::as_argument).collect();
-        let cut_short = self.maybe_partial && could_be_longer(shared, name, pattern.clone());
+        let cut_short = self.maybe_partial && table.could_be_longer(name, names, pattern.clone());
         if cut_short || OPERANDS.is_reached(pattern.len()) {
             return reads(self.arguments, Gap::UnseenTensors);
         }
-        let known = roles(shared, name, &pattern);
+        let known = table.roles(name, names, &pattern);
         if let Some(known) = known.filter(|known| known.complete) {
             return work(self.arguments.into_iter().zip(known.roles.iter().copied()), None);
         }
         let known = known.map(|known| known.roles.clone());
         // After a miss in torch_npu's cache, the operator itself may have said more.
         if !self.phase.is_empty() {
-            let work = self.phase.resolve(name, shared);
+            let work = self.phase.resolve(name, names, table.operators());
             if matches!(work.gap, None | Some(Gap::Indexed)) {
                 return work;
             }
@@ -172,26 +172,37 @@ fn reads(tensors: impl IntoIterator<Item = Tensor>, gap: Gap) -> Work {
     work(tensors.into_iter().map(|tensor| (tensor, READ)), Some(gap))
 }
 
-/// Whether the arguments would also fit the operator with a few more before them.
-fn could_be_longer(shared: &mut Shared, name: NameId, mut pattern: Pattern) -> bool {
-    (0..4).any(|_| {
-        pattern.insert(0, Argument::Untyped);
-        roles(shared, name, &pattern).is_some_and(|roles| roles.complete)
-    })
-}
-
 /// All that the roles of an operator's arguments depend on.
 type Pattern = SmallVec<[Argument; 16]>;
 
-/// The operator table's answers, by operator and by the pattern of its arguments.
-#[derive(Default)]
-pub struct RoleCache(FxHashMap<(NameId, Pattern), Option<Roles>>);
+/// The operator table, with a cache of its answers by operator and by pattern of arguments.
+pub struct RoleTable {
+    operators: Operators,
+    cache: FxHashMap<(NameId, Pattern), Option<Roles>>,
+}
 
-fn roles<'a>(shared: &'a mut Shared, name: NameId, pattern: &[Argument]) -> Option<&'a Roles> {
-    let cache = &mut shared.roles.0;
-    if CACHED_ROLES.is_reached(cache.len()) {
-        cache.clear();
+impl RoleTable {
+    pub fn new(operators: Operators) -> Self {
+        Self { operators, cache: FxHashMap::default() }
     }
-    let look_up = || shared.operators.by_arguments(shared.names.text(name), pattern);
-    cache.entry((name, SmallVec::from_slice(pattern))).or_insert_with(look_up).as_ref()
+
+    pub fn operators(&self) -> &Operators {
+        &self.operators
+    }
+
+    fn roles(&mut self, name: NameId, names: &Names, pattern: &[Argument]) -> Option<&Roles> {
+        if CACHED_ROLES.is_reached(self.cache.len()) {
+            self.cache.clear();
+        }
+        let look_up = || self.operators.by_arguments(names.text(name), pattern);
+        self.cache.entry((name, SmallVec::from_slice(pattern))).or_insert_with(look_up).as_ref()
+    }
+
+    /// Whether the arguments would also fit the operator with a few more before them.
+    fn could_be_longer(&mut self, name: NameId, names: &Names, mut pattern: Pattern) -> bool {
+        (0..4).any(|_| {
+            pattern.insert(0, Argument::Untyped);
+            self.roles(name, names, &pattern).is_some_and(|roles| roles.complete)
+        })
+    }
 }

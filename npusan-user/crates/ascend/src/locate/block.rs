@@ -3,7 +3,7 @@
 use bytemuck::pod_read_unaligned;
 use npusan_activity::Span;
 
-use crate::locate::BlockLayout;
+use super::BlockLayout;
 
 /// The survey checks this against the library's own getters.
 pub const LAYOUT: BlockLayout = BlockLayout { size: 0x30, ptr: 0x48 };

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::MempoolId;
 use crate::locate::Allocator;
+use crate::locate::block::{self, RawBlock};
 use crate::locate::pools::{BLOCK_POOL, POOL_ENTRY_SIZE, POOL_ENTRY_VALUE, POOL_OWNER, PoolLayout};
-use crate::torch::block::{self, RawBlock};
 
 limit!(READS = "allocator reads": 1 << 20, "reads in one pass over a process's allocator",
     Refuses("The outputs of its older graphs stay unknown"));

@@ -4,14 +4,15 @@
 //! The stack grows down, so the calls inside it have lower frames, and a function that it
 //! tail-calls has the same one.
 
-use npusan_activity::{Kind, limit};
+use npusan_activity::limit;
 use npusan_trace::capture::Hit;
 
-use super::cann::errors;
-use super::context::Cx;
-use super::program::Open;
-use super::site::{Inside, Place, Table};
-use super::torch::{allocator, downloads, pools};
+use crate::cann::errors;
+use crate::context::Context;
+use crate::site::{Place, Table};
+use crate::state::calls::{CallStack, OpenCall};
+use crate::torch::{allocator, pools};
+use crate::transfers::downloads;
 
 limit!(OPEN_CALLS = "open calls": 16, "probed calls that one thread is inside",
     Refuses("A further one counts as a lost record"));
@@ -21,13 +22,14 @@ limit!(OPEN_CALLS = "open calls": 16, "probed calls that one thread is inside",
 pub fn missed_a_return(
     table: &Table,
     tail_calls: &[(u16, u16)],
-    open: &mut Vec<Open>,
+    open: &mut CallStack,
     hit: &Hit,
     returning: bool,
 ) -> bool {
-    let is_left = |open: &Open| open.frame < hit.frame() || !returning && open.frame == hit.frame();
+    let is_left =
+        |open: &OpenCall| open.frame < hit.frame() || !returning && open.frame == hit.frame();
     open.pop_if(|open| is_left(open) && table.get(open.site).is_some_and(|site| site.only_labels));
-    let (Some(innermost), number) = (open.last(), hit.call.header.site) else { return false };
+    let (Some(innermost), number) = (open.innermost(), hit.call.header.site) else { return false };
     let is_caught =
         || !returning && table.get(number).is_some_and(|site| site.name == errors::CATCH);
     let is_tail_call =
@@ -35,38 +37,20 @@ pub fn missed_a_return(
     is_left(innermost) && !is_caught() && !is_tail_call()
 }
 
-impl Cx<'_> {
-    /// The name of the probed function that made this call, unless the program made it.
-    pub fn caller(&self) -> Option<&'static str> {
-        self.thread.open.last().filter(|open| open.inside != Inside::Program).map(|open| open.name)
-    }
-
-    /// Whether a record or a wait here only serves a call that is checked as one piece of work.
-    pub fn orders_privately(&self) -> bool {
-        self.thread.open.iter().any(|open| open.owns_work && open.inside == Inside::Private)
-    }
-}
-
-pub fn enter(table: &Table, cx: &mut Cx, hit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
+pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
     let (number, frame) = (hit.call.header.site, hit.frame());
     let Some(site) = table.get(number) else { return };
-    let (pid, thread) = (cx.program.pid, cx.origin.thread);
+    let (pid, thread) = (cx.process.pid, cx.provenance.thread);
     log::trace!("{pid} {thread}: {} {:#x} {:#x}", site.name, hit.arg(0), hit.arg(1));
     // A preloaded library, such as a profiler's, wraps CANN's functions under their own names.
-    let is_wrapped = cx.caller() == Some(site.name) && !site.owns_work;
-    if is_wrapped || site.direct_only && cx.caller().is_some() {
+    let is_wrapped = cx.thread.calls.caller() == Some(site.name) && !site.owns_work;
+    if is_wrapped || site.direct_only && cx.thread.calls.caller().is_some() {
         return;
     }
     let in_torch = matches!(site.place, Place::Torch(_));
-    cx.enclosed = !in_torch && cx.thread.open.iter().any(|open| open.owns_work);
+    cx.enclosed = !in_torch && cx.thread.calls.owns_work();
 
-    if hit.call.header.stack != 0 {
-        let (id, frames) = cx.shared.stacks.resolve(cx.program.id, hit.call.header.stack);
-        if let Some(frames) = frames {
-            cx.define(Kind::Stack { id, frames });
-        }
-        cx.origin.stack = id;
-    }
+    cx.resolve_stack(hit);
     if !site.takes_tensor() {
         cx.thread.operands.seal();
     }
@@ -76,35 +60,36 @@ pub fn enter(table: &Table, cx: &mut Cx, hit: &Hit, spare_records: &mut Vec<Vec<
     if let Some(handle) = &site.on_entry {
         handle(cx, hit);
     }
-    cx.thread.seen = true;
+    cx.thread.has_called = true;
     if site.on_return.is_none() {
         return;
     }
-    if OPEN_CALLS.is_reached(cx.thread.open.len()) {
+    if OPEN_CALLS.is_reached(cx.thread.calls.depth()) {
         return cx.lose();
     }
     let mut record = spare_records.pop().unwrap_or_default();
     record.clear();
     record.extend_from_slice(hit.bytes());
-    cx.thread.open.push(Open {
+    cx.thread.calls.push(OpenCall {
         site: number,
         name: site.name,
         frame,
         owns_work: site.owns_work,
         inside: site.inside,
-        stack: cx.origin.stack,
+        stack: cx.provenance.stack,
         record,
-        note: cx.note,
+        timed: cx.timed,
     });
 }
 
 /// One `ret` ends a function and all that have tail-called it. It ends none if the call was entered
 /// before the cut, or if the code also serves callers that are not probed.
-pub fn leave(table: &Table, cx: &mut Cx, exit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
-    while let Some(open) = cx.thread.open.pop_if(|open| open.frame == exit.frame()) {
+pub fn leave(table: &Table, cx: &mut Context, exit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
+    while let Some(open) = cx.thread.calls.pop_if(|open| open.frame == exit.frame()) {
         if let (Some(site), Some(call)) = (table.get(open.site), Hit::parse(&open.record)) {
-            cx.enclosed = cx.thread.open.iter().any(|open| open.owns_work);
-            (cx.origin.time, cx.origin.stack, cx.note) = (call.time(), open.stack, open.note);
+            cx.enclosed = cx.thread.calls.owns_work();
+            (cx.provenance.time, cx.provenance.stack, cx.timed) =
+                (call.time(), open.stack, open.timed);
             if let Some(handle) = &site.on_return {
                 handle(cx, &call, exit);
             }

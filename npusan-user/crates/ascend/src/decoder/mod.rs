@@ -1,0 +1,168 @@
+//! Hands each record to the decoder of its process, and collects the activities of them all.
+
+mod calls;
+mod hits;
+mod process;
+
+use std::time::{Duration, SystemTime};
+
+use nix::time::{ClockId, clock_gettime};
+use npusan_activity::{Activity, Kind, ProcessId, Sink};
+use npusan_trace::capture::{Hit, Record};
+use npusan_trace::stacks::Stacks;
+use npusan_trace::target::Process;
+use rustc_hash::FxHashMap;
+
+pub use self::hits::Hits;
+use self::process::{Edge, ProcessDecoder};
+use crate::context::Catalog;
+use crate::operators::Operators;
+use crate::output::{Output, Provenance};
+use crate::site::Table;
+use crate::state::graphs::GraphProgress;
+use crate::survey::Survey;
+
+pub struct Decoder {
+    table: Table,
+    catalog: Catalog,
+    processes: FxHashMap<ProcessId, ProcessDecoder>,
+    ready: Vec<Activity>,
+    epoch_offset: u64,
+    latest_hit: u64,
+}
+
+impl Decoder {
+    pub fn new(table: Table, operators: Operators) -> Self {
+        let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Self {
+            catalog: Catalog::new(table.needs(), operators),
+            table,
+            processes: FxHashMap::default(),
+            ready: Vec::new(),
+            epoch_offset: epoch.wrapping_sub(Self::now()),
+            latest_hit: 0,
+        }
+    }
+
+    /// The time by the probes' clock.
+    pub fn now() -> u64 {
+        clock_gettime(ClockId::CLOCK_MONOTONIC)
+            .map_or(0, |time| Duration::from(time).as_nanos() as u64)
+    }
+
+    /// The time of the last hit that was read. Every record sent before that has been read too.
+    pub fn latest_hit(&self) -> u64 {
+        self.latest_hit
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn stacks(&mut self) -> &mut Stacks {
+        self.catalog.stacks()
+    }
+
+    /// Gives the sink the activities that are ready.
+    pub fn deliver(&mut self, sink: &mut dyn Sink) {
+        self.catalog.stacks().deliver(&mut self.ready, sink);
+    }
+
+    pub fn start(&mut self, id: ProcessId, pid: u32) {
+        let out = Output::new(id, self.epoch_offset);
+        self.processes.insert(id, ProcessDecoder::new(&self.table, pid, out));
+    }
+
+    /// Adds what was learnt about a process from elsewhere than its records.
+    pub fn announce(&mut self, id: ProcessId, kind: Kind) {
+        let out = Output::new(id, self.epoch_offset);
+        self.ready.push(out.activity(Provenance::at(Self::now()), kind));
+    }
+
+    pub fn describe(&mut self, id: ProcessId, process: &Process, survey: &Survey) {
+        self.with(id, |decoder, _, _| decoder.describe(process, survey));
+    }
+
+    /// Probes have been added to a running process. Call it with the ring read to its end.
+    pub fn attached(&mut self, id: ProcessId) {
+        self.with(id, |decoder, _, catalog| decoder.attached(catalog, Self::now()));
+    }
+
+    /// Sampling windows count up. An odd number stands for the pause between two of them.
+    pub fn enter_window(&mut self, id: ProcessId, window: u16) {
+        self.with(id, |decoder, _, catalog| decoder.enter_window(catalog, window, Self::now()));
+    }
+
+    /// `lost` is the probes' own count. Call it with the ring read to its end.
+    pub fn end(&mut self, id: ProcessId, lost: u32, exited: bool) {
+        self.with(id, |decoder, _, catalog| decoder.end(catalog, lost, exited, Self::now()));
+        self.processes.remove(&id);
+        self.stacks().forget(id);
+    }
+
+    /// How often the process's probes have fired since the last call.
+    pub fn take_hits(&mut self, id: ProcessId) -> Hits {
+        self.with(id, |decoder, _, _| decoder.hits_mut().take_recent())
+    }
+
+    /// How often the process has called a site in its latest sampling window.
+    pub fn fired(&self, id: ProcessId, site: u16) -> u64 {
+        self.processes.get(&id).map_or(0, |decoder| decoder.hits().calls(Table::index(site)))
+    }
+
+    pub fn graph_progress(&self, id: ProcessId) -> GraphProgress {
+        self.processes.get(&id).map(ProcessDecoder::graph_progress).unwrap_or_default()
+    }
+
+    /// The host callbacks that the process has named since the last call, and that need a probe.
+    pub fn take_callbacks(&mut self, id: ProcessId) -> Vec<u64> {
+        self.with(id, |decoder, _, _| decoder.callbacks().take_new())
+    }
+
+    pub fn callback_probed(&mut self, id: ProcessId, function: u64) {
+        self.with(id, |decoder, _, _| decoder.callbacks().probed(function, Self::now()));
+    }
+
+    /// Lets go of what has waited long enough. Call it with the ring read to its end.
+    pub fn tick(&mut self) {
+        let time = Self::now();
+        for decoder in self.processes.values_mut() {
+            decoder.tick(&mut self.catalog, time);
+            decoder.output().move_ready(&mut self.ready);
+        }
+    }
+
+    pub fn record(&mut self, bytes: &[u8]) {
+        match Record::parse(bytes) {
+            Some(Record::Entry(hit)) => self.hit(&hit, Edge::Entry),
+            Some(Record::Return(hit)) => self.hit(&hit, Edge::Return),
+            Some(Record::Stack { process, payload }) => {
+                self.stacks().record(ProcessId(process), payload);
+            }
+            Some(Record::Bulk { header, offset, data }) => {
+                self.with(ProcessId(header.process), |it, _, _| {
+                    it.bulk(header.thread, offset, data)
+                });
+            }
+            None => log::debug!("a record of {} bytes makes no sense", bytes.len()),
+        }
+    }
+
+    fn hit(&mut self, hit: &Hit, edge: Edge) {
+        self.latest_hit = hit.time();
+        let id = ProcessId(hit.call.header.process);
+        self.with(id, |decoder, table, catalog| decoder.hit(table, catalog, hit, edge));
+    }
+
+    /// Calls `act` if the process is watched, and collects the activities that this makes ready.
+    fn with<T: Default>(
+        &mut self,
+        id: ProcessId,
+        act: impl FnOnce(&mut ProcessDecoder, &Table, &mut Catalog) -> T,
+    ) -> T {
+        let Some(decoder) = self.processes.get_mut(&id) else { return T::default() };
+        let result = act(decoder, &self.table, &mut self.catalog);
+        decoder.output().move_ready(&mut self.ready);
+        result
+    }
+}

@@ -1,0 +1,106 @@
+//! What is known of torch_npu's caching allocator, and of the streams that guard its blocks.
+
+use npusan_activity::{Block, Guards, Kind, StreamId};
+use smallvec::SmallVec;
+
+use super::HandleMap;
+use crate::output::{Output, Provenance, Ticket};
+
+/// An `NPUStream`, which names a stream by its device and an id rather than by its handle.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TorchStream {
+    pub device: u8,
+    pub id: u64,
+}
+
+#[derive(Default)]
+pub struct Allocator {
+    has_allocated: bool,
+    /// The last free that needed records got none, so the next records may be for that free.
+    defers_records: bool,
+    streams: HandleMap<TorchStream, StreamId>,
+}
+
+impl Allocator {
+    pub fn has_allocated(&self) -> bool {
+        self.has_allocated
+    }
+
+    pub fn note_allocation(&mut self) {
+        self.has_allocated = true;
+    }
+
+    pub fn stream(&self, named: TorchStream) -> Option<StreamId> {
+        self.streams.get(&named).copied()
+    }
+
+    pub fn identify(&mut self, named: TorchStream, stream: StreamId) {
+        self.streams.insert(named, stream);
+    }
+
+    /// Emits a free at its place, with the guards that have been seen for it.
+    pub fn finish_free(
+        &mut self,
+        free: PendingFree,
+        recorded: &mut RecordedStreams,
+        out: &mut Output,
+    ) {
+        let PendingFree { ticket, provenance, block, expected, guards } = free;
+        let was_deferring = std::mem::replace(&mut self.defers_records, guards.is_none());
+        let guards = guards.filter(|guards| !was_deferring && guards.len() == expected);
+        if let (Some(named), Some([stream])) = (recorded.take(block.span.start), guards.as_deref())
+        {
+            self.identify(named, *stream);
+        }
+        let guards = guards.map_or(Guards::Unknown, Guards::Known);
+        out.add_at(ticket, provenance, Kind::Free { block, guards });
+        out.close(ticket);
+    }
+}
+
+/// By block, the one stream that `recordStream` has named, or `None` if there may be several.
+#[derive(Default)]
+pub struct RecordedStreams(HandleMap<u64, Option<TorchStream>>);
+
+impl RecordedStreams {
+    pub fn record(&mut self, block: u64, named: TorchStream) {
+        let alone = self.0.get(&block).is_none_or(|earlier| *earlier == Some(named));
+        self.0.insert(block, alone.then_some(named));
+    }
+
+    pub fn erase(&mut self, block: u64) {
+        self.0.insert(block, None);
+    }
+
+    /// Forgets a block, and gives its stream if it had exactly one.
+    pub fn take(&mut self, block: u64) -> Option<TorchStream> {
+        self.0.remove(&block).flatten()
+    }
+}
+
+/// A free whose guards are still to come.
+pub struct PendingFree {
+    ticket: Ticket,
+    provenance: Provenance,
+    block: Block,
+    expected: usize,
+    /// It is `None` until the allocator starts on its records.
+    guards: Option<SmallVec<[StreamId; 2]>>,
+}
+
+impl PendingFree {
+    pub fn new(ticket: Ticket, provenance: Provenance, block: Block, expected: usize) -> Self {
+        Self { ticket, provenance, block, expected, guards: None }
+    }
+
+    pub fn begin_records(&mut self) {
+        self.guards.get_or_insert_default();
+    }
+
+    /// Notes a record on `stream`, and tells whether the allocator will make no more.
+    pub fn add_record(&mut self, stream: StreamId) -> bool {
+        let Some(guards) = &mut self.guards else { return true };
+        guards.push(stream);
+        guards.len() == self.expected
+    }
+}
