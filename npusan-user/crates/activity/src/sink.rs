@@ -4,12 +4,12 @@ use std::ops::ControlFlow;
 
 use super::Activity;
 
-/// The kinds of activity that a sink needs. Only the probes behind them are attached.
+/// The kinds of activity that a sink needs. Only the probes behind them are attached, and those
+/// that time calls, which every sink needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     /// Launches with their accesses, memory, ordering and graphs: all that the checker reads.
     pub checks: bool,
-    pub timings: bool,
     pub stacks: bool,
     pub ranges: bool,
     pub downloads: bool,

@@ -256,68 +256,61 @@ fn failed(failure: CommandFailure) -> Reason {
 }
 
 fn blinded(spot: Blindspot, count: u64, coverage: &Coverage) -> Reason {
-    const ASK_DOCTOR: &str = "the coverage above and `npusan doctor --pid PID` say why";
-    let plain = |kind, brief: &'static str, help| Reason {
-        kind,
-        count,
-        brief,
-        cause: brief.to_owned(),
-        help,
-    };
-    match spot {
-        Blindspot::Loss => Reason {
-            cause: format!("{} lost", counted(count, "record")),
-            ..plain(
-                DoubtKind::LostRecords,
-                "records were lost",
-                "raise --buffer-size, or watch fewer processes",
-            )
-        },
-        Blindspot::RacesOff => {
-            plain(DoubtKind::CheckOff, "the race check could not run", ASK_DOCTOR)
+    let (kind, brief, help) = blindspot_words(spot);
+    let cause = match spot {
+        Blindspot::Loss => format!("{} lost", counted(count, "record")),
+        Blindspot::OpaqueGraph => {
+            format!("npusan could not see inside {}", counted(count, "graph replay"))
         }
-        Blindspot::LifetimesOff => {
-            plain(DoubtKind::CheckOff, "the lifetime check could not run", ASK_DOCTOR)
-        }
-        Blindspot::PartlyOff => plain(DoubtKind::CheckOff, "a check ran only in part", ASK_DOCTOR),
-        Blindspot::NothingChecked => plain(
-            DoubtKind::CheckOff,
-            "no launch was checked",
-            "watch the process that launches work, while it does",
-        ),
-        Blindspot::OpaqueGraph => Reason {
-            cause: format!("npusan could not see inside {}", counted(count, "graph replay")),
-            ..plain(
-                DoubtKind::OpaqueGraph,
-                "graphs ran unseen",
-                "start the program with `npusan run`, so that their capture is seen",
-            )
-        },
         Blindspot::UncheckedLaunch => {
             let names = coverage.unordered_unchecked.iter().cloned();
             let names = some_of(names, coverage.unordered_unchecked.len());
-            let launches = counted(count, "unchecked launch");
-            Reason {
-                cause: format!("{launches} could run beside other work ({names})"),
-                ..plain(
-                    DoubtKind::UncheckedLaunch,
-                    "unchecked work ran beside other work",
-                    "describe the operators in --operators FILE, or check those lines by hand",
-                )
-            }
+            format!("{} could run beside other work ({names})", counted(count, "unchecked launch"))
         }
         Blindspot::Limit => {
             let names = coverage.dropped.keys().map(|name| format!("`{name}`"));
             let names = some_of(names, coverage.dropped.len());
-            Reason {
-                cause: format!("{} dropped at the limit on {names}", counted(count, "item")),
-                ..plain(
-                    DoubtKind::Limit,
-                    "a limit was passed",
-                    "watch for a shorter time, and see the limit in the manual",
-                )
-            }
+            format!("{} dropped at the limit on {names}", counted(count, "item"))
         }
+        _ => brief.to_owned(),
+    };
+    Reason { kind, count, brief, cause, help }
+}
+
+/// Gives the doubt that a blind spot raises, what happened in brief, and what to do about it.
+fn blindspot_words(spot: Blindspot) -> (DoubtKind, &'static str, &'static str) {
+    const ASK_DOCTOR: &str = "the coverage above and `npusan doctor --pid PID` say why";
+    match spot {
+        Blindspot::Loss => (
+            DoubtKind::LostRecords,
+            "records were lost",
+            "raise --buffer-size, or watch fewer processes",
+        ),
+        Blindspot::RacesOff => (DoubtKind::CheckOff, "the race check could not run", ASK_DOCTOR),
+        Blindspot::LifetimesOff => {
+            (DoubtKind::CheckOff, "the lifetime check could not run", ASK_DOCTOR)
+        }
+        Blindspot::PartlyOff => (DoubtKind::CheckOff, "a check ran only in part", ASK_DOCTOR),
+        Blindspot::NothingChecked => (
+            DoubtKind::CheckOff,
+            "no launch was checked",
+            "watch the process that launches work, while it does",
+        ),
+        Blindspot::OpaqueGraph => (
+            DoubtKind::OpaqueGraph,
+            "graphs ran unseen",
+            "start the program with `npusan run`, so that their capture is seen",
+        ),
+        Blindspot::UncheckedLaunch => (
+            DoubtKind::UncheckedLaunch,
+            "unchecked work ran beside other work",
+            "describe the operators in --operators FILE, or check those lines by hand",
+        ),
+        Blindspot::Limit => (
+            DoubtKind::Limit,
+            "a limit was passed",
+            "watch for a shorter time, and see the limit in the manual",
+        ),
     }
 }
 

@@ -34,7 +34,7 @@ pub struct CannReport {
 
 /// Gives `None` if neither the library nor a dependency is one of CANN's.
 pub fn inspect(path: &Path, elf: Elf) -> Option<CannReport> {
-    let needs = Needs { checks: true, timings: true, ranges: true, ..Needs::default() };
+    let needs = Needs { checks: true, ranges: true, ..Needs::default() };
     let table = Table::new(needs, false);
     let (arch, build_id) = (elf.arch().name(), elf.build_id());
     let (files, not_found) = with_dependencies(path, elf);

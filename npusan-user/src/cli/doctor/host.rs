@@ -54,8 +54,7 @@ enum Status {
 }
 
 pub fn inspect(pid: Option<u32>) -> HostReport {
-    let needs =
-        Needs { checks: true, timings: true, stacks: true, ranges: true, ..Needs::default() };
+    let needs = Needs { checks: true, stacks: true, ranges: true, ..Needs::default() };
     let table = Table::new(needs, false);
     let mut report = HostReport { ready: true, ..HostReport::default() };
     let privileged = report

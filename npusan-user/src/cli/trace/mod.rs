@@ -65,8 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let trace = Trace::new(Filter(args.filter), args.stacks || package.is_some());
     let mut printer =
         Printer { trace, catalog: Catalog::default(), writer: output.writer, error: None };
-    let needs =
-        Needs { checks: true, timings: true, stacks: true, ranges: true, ..Needs::default() };
+    let needs = Needs { checks: true, stacks: true, ranges: true, ..Needs::default() };
     let ending = ready.observe(needs, &mut printer);
     printer.trace.tick(true);
     printer.flush();

@@ -59,7 +59,6 @@ impl Analysis {
         let shows_ranges = latency_by.contains(&Breakdown::Annotation) || to.show_annotations();
         let needs = Needs {
             checks: !latency_only,
-            timings: true,
             stacks: true,
             ranges: !latency_only || shows_ranges,
             downloads: values.is_some(),
