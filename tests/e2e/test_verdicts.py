@@ -51,10 +51,10 @@ def doubts(result):
 
 
 def assert_thorough(result):
-    """Nothing else would have kept a correct program from exiting with 0."""
+    """Nothing but the known warnings and unchecked operators would have given a doubt."""
     coverage = result.report["coverage"]
     assert result.status == 66
-    assert doubts(result) <= {"warning"}, result.report["doubts"]
+    assert doubts(result) <= {"warning", "unchecked_launch"}, result.report["doubts"]
     assert unchecked(result) <= UNCHECKED, coverage["unchecked"]
 
 

@@ -107,9 +107,11 @@ impl BugList {
         let finding = describe(0, facts, &[facts], glossary);
         let (rule, severity) = (self.suppressions.first_match(&finding), finding.severity);
         let key = key(facts, rule, glossary);
-        // Once a pair of lines is proved to conflict, a hit that is not proved is one more hit.
-        let proved = self.by_key.get(&Key { is_warning: false, ..key.clone() }).copied();
-        let unproved = self.by_key.get(&Key { is_warning: true, ..key.clone() }).copied();
+        // Once a pair of lines is proved to conflict, a hit that is not proved is one more hit. A
+        // native frame stands for a whole function, so it is too coarse for that.
+        let has_lines = key.lines.iter().all(|(_, line)| line.as_ref().is_some_and(|it| it.1 != 0));
+        let twin = |is_warning| self.by_key.get(&Key { is_warning, ..key.clone() }).copied();
+        let [proved, unproved] = [false, true].map(|it| twin(it).filter(|_| has_lines));
         let position = proved.unwrap_or_else(|| *self.by_key.entry(key).or_insert(self.bugs.len()));
         if let Some(bug) = self.bugs.get_mut(position) {
             bug.members.push(index);
