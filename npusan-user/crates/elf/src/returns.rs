@@ -111,4 +111,12 @@ impl Elf {
         }
         None
     }
+
+    /// The symbol that a call of `target` reaches, if a stub of the PLT lies there.
+    pub fn import_at(&self, target: u64) -> Option<String> {
+        match self.way_through_pointer(target, self.end_of_stub(target)?) {
+            Way::Import(symbol) => Some(symbol),
+            _ => None,
+        }
+    }
 }
