@@ -1,7 +1,5 @@
 //! What is still to be judged when a process exits, or when watching it stops.
 
-use npusan_activity::Catalog;
-
 use crate::clock::Lane;
 use crate::finding::Uncertainty;
 use crate::findings::Results;
@@ -19,17 +17,11 @@ pub fn check_live_blocks(exited: bool, interval: &mut Interval, results: &mut Re
     interval.report(cases.into_iter().map(|case| case.with_uncertainty(uncertainty)), results);
 }
 
-pub fn close(
-    ending: Ending,
-    interval: &mut Interval,
-    pools: &GraphPools,
-    catalog: &Catalog,
-    results: &mut Results,
-) {
+pub fn close(ending: Ending, interval: &mut Interval, pools: &GraphPools, results: &mut Results) {
     interval.give_up_waits(results);
     // A bug that is proved needs no warning about its last hit, so the suspects go first.
     interval.close_suspects(ending, results);
-    judge_last_frees(ending, interval, pools, catalog, results);
+    judge_last_frees(ending, interval, pools, results);
     interval.close_suspects(ending, results);
 }
 
@@ -39,7 +31,6 @@ fn judge_last_frees(
     ending: Ending,
     interval: &mut Interval,
     pools: &GraphPools,
-    catalog: &Catalog,
     results: &mut Results,
 ) {
     let (memory, lanes, covered) = interval.memory();
@@ -48,15 +39,11 @@ fn judge_last_frees(
         |owner: Option<_>| owner.and_then(|it| lanes.find(it, 0)).unwrap_or(Lane::HOST);
     frees.retain(|free| {
         let lane = owner_lane(free.block.owner);
-        let has_waited = lane != Lane::HOST && covered.judge(free, lanes.view(lane).own);
+        let has_waited =
+            lane != Lane::HOST && covered.judge(free, lanes.view(lane).own, &results.lines);
         !has_waited && !free.pool.is_some_and(|pool| pools.contains(pool))
     });
-    if frees.is_empty() {
-        return;
-    }
-    let is_excused = covered.excuses(catalog);
-    frees.retain(|free| !is_excused(free));
-    drop(is_excused);
+    frees.retain(|free| !covered.excuses_last(free, &results.lines));
     let uncertainty =
         (ending != Ending::Exit || covered.is_full()).then_some(Uncertainty::OwnerIdle);
     let owners: Vec<_> = frees.iter().map(|free| owner_lane(free.block.owner)).collect();

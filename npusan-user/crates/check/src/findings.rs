@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::coverage::Coverage;
 use crate::finding::{Finding, FindingKind, Uncertainty};
 use crate::limits::size;
+use crate::lines::Lines;
 use crate::usage::Site;
 
 // Each has room of its own, so that warnings and suppressed findings crowd out no finding.
@@ -47,11 +48,12 @@ struct Listing {
     last_activity: u64,
 }
 
-/// All that the checker gives out.
+/// What the checkers of all processes share: all that they give out, and the lines of stacks.
 #[derive(Default)]
 pub struct Results {
     pub findings: Findings,
     pub coverage: Coverage,
+    pub lines: Lines,
 }
 
 impl Results {

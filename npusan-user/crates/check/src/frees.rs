@@ -5,20 +5,19 @@
 //! work: that is how a fork and join protects a block. So a free is judged at the owner's next work.
 //! Only the owner's own waits count. A host sync after the free comes too late to protect it.
 
-use std::hash::Hash;
-
-use npusan_activity::{Catalog, NameId, Overflows, PoolId, StackId, StreamId, limit};
+use npusan_activity::{NameId, Overflows, PoolId, StackId, StreamId, limit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, Lane, Seq};
 use crate::finding::{Allocation, FindingKind, Uncertainty};
 use crate::limits::size;
+use crate::lines::{Line, Lines};
 use crate::usage::{Blame, Site, Use};
 
 limit!(PENDING = "frees not yet judged": 1 << 14, "different lines for one idle stream",
     Hides("Further ones are not judged"));
-limit!(COVERED = "lines of covered frees": 1 << 16, "pairs of a use and a free in a process",
+limit!(COVERED = "lines of covered frees": 1 << 18, "entries of a process, up to three for each pair of a use and a free",
     Refuses("A free after which its stream never works again is only a warning"));
 
 /// A freed block, and one stream's last use of it that was neither recorded nor awaited.
@@ -133,82 +132,78 @@ fn in_order(frees: impl Iterator<Item = UnprotectedFree>) -> Vec<UnprotectedFree
     frees
 }
 
+/// What was seen of a free whose owner waited for the other stream's use.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Covered {
-    used: Site,
-    freed: StackId,
-    owner: Option<StreamId>,
-    /// The owner's wait came after the free, rather than before it.
-    late: bool,
+enum Covered {
+    /// The wait came after the free: the operator, the line of its use, and the line of the free.
+    AtLines(NameId, Line, Line),
+    /// The same, by the whole stack of the use and the owner, wherever the free was.
+    AtUse(Site, Option<StreamId>),
+    /// The same, by the operator, the line of the allocation and the owner.
+    AtAllocation(NameId, Line, Option<StreamId>),
 }
 
-/// The lines at which an owner was seen to wait for another stream's use. They excuse the last free
-/// of a loop, after which the owner has no more work to wait before.
+impl Covered {
+    fn of(free: &UnprotectedFree, lines: &Lines) -> (Self, Self, Option<Self>) {
+        let (site @ (op, used), freed) = free.lines();
+        let Allocation { owner, allocated, .. } = free.block;
+        let at_allocation = allocated.map(|at| Self::AtAllocation(op, lines.of(at.stack), owner));
+        (
+            Self::AtLines(op, lines.of(used), lines.of(freed)),
+            Self::AtUse(site, owner),
+            at_allocation,
+        )
+    }
+}
+
+/// The places at which an owner was seen to wait for another stream's use. They show that a program
+/// forks and joins there, which excuses the turns of its loop that have no next fork like the rest.
 #[derive(Default)]
-pub struct CoveredFrees(FxHashSet<Covered>);
+pub struct CoveredFrees {
+    late: FxHashSet<Covered>,
+    /// By use and owner, the line of a free that came after the wait. `None` stands for several.
+    early: FxHashMap<(Site, Option<StreamId>), Option<Line>>,
+}
 
 impl CoveredFrees {
     /// The owner had waited for the use before the block was freed.
-    pub fn note_early(&mut self, used: &Use, block: &Allocation) {
-        let (used, freed) = (used.source.site(), free_stack(block));
-        self.note(Covered { used, freed, owner: block.owner, late: false });
+    pub fn note_early(&mut self, used: &Use, block: &Allocation, lines: &Lines) {
+        if !self.is_full() {
+            let line = Some(lines.of(free_stack(block)));
+            let known = self.early.entry((used.source.site(), block.owner)).or_insert(line);
+            *known = line.filter(|_| *known == line);
+        }
     }
 
     /// Whether the owner, whose clock is `own`, has waited for the use. If so, that is noted.
-    pub fn judge(&mut self, free: &UnprotectedFree, own: &Clock) -> bool {
+    pub fn judge(&mut self, free: &UnprotectedFree, own: &Clock, lines: &Lines) -> bool {
         let covered = own.covers(free.used.epoch);
-        if covered {
-            let (used, freed) = free.lines();
-            self.note(Covered { used, freed, owner: free.block.owner, late: true });
+        if covered && !self.is_full() {
+            let (at_lines, at_use, at_allocation) = Covered::of(free, lines);
+            self.late.extend([at_lines, at_use].into_iter().chain(at_allocation));
         }
         covered
     }
 
-    fn note(&mut self, covered: Covered) {
-        if !self.is_full() {
-            self.0.insert(covered);
-        }
-    }
-
     pub fn is_full(&self) -> bool {
-        self.0.len() >= size(&COVERED)
+        self.late.len() + self.early.len() >= size(&COVERED)
     }
 
-    /// Gives a test of whether a free is at lines that were seen to be covered.
-    pub fn excuses<'a>(&'a self, catalog: &'a Catalog) -> impl Fn(&UnprotectedFree) -> bool + 'a {
-        let line = move |stack| Line::of(stack, catalog);
-        let lines = move |(op, used): Site, freed| (op, line(used), line(freed));
-        let late = self.0.iter().filter(|covered| covered.late);
-        let by_lines: FxHashSet<(NameId, Line, Line)> =
-            late.map(|covered| lines(covered.used, covered.freed)).collect();
-        let by_use = grouped(self.0.iter().map(|covered| ((covered.used, covered.owner), covered)));
-        move |free| {
-            let (used, freed) = free.lines();
-            // A loop that binds one name anew frees its last block at another line than the rest.
-            // But where this very line waited before the free, the wait is missing this time.
-            let same_use = by_use.get(&(used, free.block.owner)).into_iter().flatten();
-            by_lines.contains(&lines(used, freed))
-                || same_use.into_iter().any(|own| own.late || line(own.freed) != line(freed))
-        }
+    /// Whether a free after which the owner never works again is at lines that were covered before.
+    pub fn excuses_last(&self, free: &UnprotectedFree, lines: &Lines) -> bool {
+        let (at_lines, at_use, _) = Covered::of(free, lines);
+        let (used, freed) = free.lines();
+        // A loop that binds one name anew frees its last block at another line than the rest. But
+        // where this very line followed the wait before, the wait is missing this time.
+        let early = self.early.get(&(used, free.block.owner));
+        self.late.contains(&at_lines)
+            || self.late.contains(&at_use)
+            || early.is_some_and(|line| *line != Some(lines.of(freed)))
     }
-}
 
-/// The line that a user would name for a stack, whoever called it.
-#[derive(PartialEq, Eq, Hash)]
-enum Line<'a> {
-    Known(&'a str, u32),
-    Unknown(StackId),
-}
-
-impl<'a> Line<'a> {
-    fn of(stack: StackId, catalog: &'a Catalog) -> Self {
-        let frame = catalog.culprit(stack).filter(|frame| frame.line != 0);
-        frame.map_or(Self::Unknown(stack), |frame| Self::Known(&frame.file, frame.line))
+    /// Whether blocks from this one's line are protected by forks and joins. A compiled model uses
+    /// and frees them at a line of its own in each layer, so only the allocation is the same.
+    pub fn is_forked_for(&self, free: &UnprotectedFree, lines: &Lines) -> bool {
+        Covered::of(free, lines).2.is_some_and(|at_allocation| self.late.contains(&at_allocation))
     }
-}
-
-fn grouped<K: Eq + Hash, V>(pairs: impl Iterator<Item = (K, V)>) -> FxHashMap<K, Vec<V>> {
-    let mut groups = FxHashMap::<K, Vec<V>>::default();
-    pairs.for_each(|(key, value)| groups.entry(key).or_default().push(value));
-    groups
 }

@@ -430,7 +430,12 @@ impl Interval {
         self.unseen_work.note(at, source.site(), unseen, view, &mut results.coverage);
         let Some(stream) = source.stream else { return };
         for free in self.memory.pending_frees().take_before(stream, at.seq) {
-            if !self.covered_frees.judge(&free, view.own) {
+            // A fork and join stays whole when the program moves to another main stream, as it does
+            // after a warm-up: it syncs the old one, and the owner's next fork is from the new one.
+            let is_forked_anew = view.host.covers(free.used.epoch)
+                && self.schedule.lanes().last_wait(at.lane) > free.freed
+                && self.covered_frees.is_forked_for(&free, &results.lines);
+            if !self.covered_frees.judge(&free, view.own, &results.lines) && !is_forked_anew {
                 self.cases.push(free.into_case(at));
             }
         }

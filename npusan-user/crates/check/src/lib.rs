@@ -24,6 +24,7 @@ mod host_touches;
 mod interval;
 mod launch;
 mod limits;
+mod lines;
 mod memory;
 mod order;
 mod part;
@@ -77,25 +78,19 @@ impl Checker {
         let coverage = &mut self.results.coverage;
         match &activity.kind {
             Kind::Name { .. }
-            | Kind::Stack { .. }
             | Kind::Process(_)
             | Kind::Timing(_)
             | Kind::Failure { .. }
             | Kind::Download(_)
             | Kind::Unwatched(_)
             | Kind::CommandFailed(_) => return,
+            Kind::Stack { id, .. } => return self.results.lines.define(*id, catalog),
             Kind::Overflow(overflow) => return coverage.overflows.add(overflow),
             Kind::WatchpointTurn(turn) => return coverage.count_turn(*turn),
             Kind::NoWatchpoints(why) => return coverage.no_watchpoints = Some(why.to_string()),
             Kind::End { exited } => {
                 if let Some(process) = self.processes.remove(&activity.process) {
-                    process.end(
-                        activity,
-                        *exited,
-                        self.options.check_live,
-                        catalog,
-                        &mut self.results,
-                    );
+                    process.end(activity, *exited, self.options.check_live, &mut self.results);
                 }
                 return;
             }
@@ -105,12 +100,12 @@ impl Checker {
             _ => {}
         }
         match self.processes.get_mut(&activity.process) {
-            Some(process) => process.observe(activity, catalog, &mut self.results),
-            None => self.admit(activity, catalog),
+            Some(process) => process.observe(activity, &mut self.results),
+            None => self.admit(activity),
         }
     }
 
-    fn admit(&mut self, activity: &Activity, catalog: &Catalog) {
+    fn admit(&mut self, activity: &Activity) {
         if !self.results.overflows().admit(&PROCESSES, self.processes.len()) {
             self.overflowed = true;
             return;
@@ -118,9 +113,9 @@ impl Checker {
         let mut process = Box::new(ProcessChecker::new(activity.process));
         if self.overflowed {
             let cut = Activity { kind: Kind::Cut(Cut::Attach), ..*activity };
-            process.observe(&cut, catalog, &mut self.results);
+            process.observe(&cut, &mut self.results);
         }
-        process.observe(activity, catalog, &mut self.results);
+        process.observe(activity, &mut self.results);
         self.processes.insert(activity.process, process);
     }
 

@@ -2,8 +2,8 @@
 //! keeps what outlives a cut: the graphs, and which pools are theirs.
 
 use npusan_activity::{
-    Activity, Block, Catalog, Check, Cut, GraphId, Guards, Kind, Launch, NameId, Origin, ProcessId,
-    Replay, Span, StreamId, ThreadRanges, limit,
+    Activity, Block, Check, Cut, GraphId, Guards, Kind, Launch, NameId, Origin, ProcessId, Replay,
+    Span, StreamId, ThreadRanges, limit,
 };
 
 use crate::clock::View;
@@ -60,9 +60,9 @@ impl ProcessChecker {
         Self { interval: Interval::new(id), context, captures, graphs, opaque_graphs, pools, seen }
     }
 
-    pub fn observe(&mut self, activity: &Activity, catalog: &Catalog, results: &mut Results) {
+    pub fn observe(&mut self, activity: &Activity, results: &mut Results) {
         self.interval.begin_activity(place(activity), results);
-        self.dispatch(&activity.kind, catalog, results);
+        self.dispatch(&activity.kind, results);
         if let Some(limit) =
             self.interval.end_activity(results).or_else(|| self.captures.passed_limit())
         {
@@ -76,7 +76,6 @@ impl ProcessChecker {
         activity: &Activity,
         exited: bool,
         check_live: bool,
-        catalog: &Catalog,
         results: &mut Results,
     ) {
         self.interval.begin_activity(place(activity), results);
@@ -84,14 +83,14 @@ impl ProcessChecker {
             ending::check_live_blocks(exited, &mut self.interval, results);
         }
         let ending = if exited { Ending::Exit } else { Ending::Pause };
-        ending::close(ending, &mut self.interval, &self.pools, catalog, results);
+        ending::close(ending, &mut self.interval, &self.pools, results);
     }
 
     pub fn pending(&self) -> Vec<ReportedAccess> {
         self.context.recent.pending(self.interval.lanes().host())
     }
 
-    fn dispatch(&mut self, kind: &Kind, catalog: &Catalog, results: &mut Results) {
+    fn dispatch(&mut self, kind: &Kind, results: &mut Results) {
         let now = self.interval.now();
         match *kind {
             Kind::Launch(ref launch) => self.launch(launch, results),
@@ -168,7 +167,7 @@ impl ProcessChecker {
             Kind::StreamDestroyed { stream } => {
                 self.interval.schedule().lanes_mut().destroy(stream)
             }
-            Kind::Cut(cut) => self.cut(cut, catalog, results),
+            Kind::Cut(cut) => self.cut(cut, results),
             // This arrives only under `check_live`. The syncs that follow would hide every use.
             Kind::ShuttingDown => ending::check_live_blocks(true, &mut self.interval, results),
             Kind::Blind(ref blindness) if blindness.off => match blindness.check {
@@ -316,7 +315,7 @@ impl ProcessChecker {
             freed,
             View { host: lanes.host(), ..lanes.view(lane) },
             covered,
-            results.overflows(),
+            results,
         );
     }
 
@@ -411,11 +410,11 @@ impl ProcessChecker {
         self.context.recent.push(end, source, None);
     }
 
-    fn cut(&mut self, cut: Cut, catalog: &Catalog, results: &mut Results) {
+    fn cut(&mut self, cut: Cut, results: &mut Results) {
         // Frees were missed, and the pools are read again after each cut.
         self.opaque_graphs = OpaqueGraphs::default();
         if let Cut::Window { .. } = cut {
-            ending::close(Ending::Pause, &mut self.interval, &self.pools, catalog, results);
+            ending::close(Ending::Pause, &mut self.interval, &self.pools, results);
             self.captures.interrupt();
             self.start_interval();
         } else {

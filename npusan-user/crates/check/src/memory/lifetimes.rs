@@ -14,6 +14,7 @@ use super::runs::Run;
 use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, Lane, Seq, View};
 use crate::finding::{Allocation, FindingKind, Place, Uncertainty};
+use crate::findings::Results;
 use crate::footprint::{Footprint, Guess};
 use crate::frees::{CoveredFrees, PendingFrees, UnprotectedFree};
 use crate::order::Lanes;
@@ -186,8 +187,9 @@ impl Memory {
         freed: Freed,
         view: View,
         covered: &mut CoveredFrees,
-        overflows: &mut Overflows,
+        results: &mut Results,
     ) {
+        let (lines, overflows) = (&results.lines, &mut results.coverage.overflows);
         let Allocation { span, owner, .. } = freed.allocation;
         let shadow = self.history.shadow_mut();
         let Some(stream) = owner.filter(|_| !self.lifetimes_off) else {
@@ -202,7 +204,7 @@ impl Memory {
                     if freed.is_guarded(old) {
                         return false;
                     } else if view.own.covers(old.epoch) {
-                        covered.note_early(old, &freed.allocation);
+                        covered.note_early(old, &freed.allocation, lines);
                     } else if !view.host.covers(old.epoch) {
                         keep_latest(&mut exposed, old);
                     }
@@ -215,7 +217,8 @@ impl Memory {
             let mut free =
                 UnprotectedFree::new(last, freed.allocation.clone(), freed.pool(), freed.seq);
             free.uncertainty = freed.uncertainty;
-            self.frees.drop_earlier(stream, &free, |earlier| covered.judge(earlier, view.own));
+            self.frees
+                .drop_earlier(stream, &free, |earlier| covered.judge(earlier, view.own, lines));
             let blame = self.frees.add(stream, free, overflows);
             shadow.retain(span, |old| {
                 if old.ended == freed.seq && old.source.stream == user && !view.covers(old.epoch) {

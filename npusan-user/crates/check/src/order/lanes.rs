@@ -56,6 +56,8 @@ struct Timeline {
     /// Its latest launch, and the one before.
     launches: [Seq; 2],
     released: Seq,
+    /// Its latest wait for another lane.
+    last_wait: Seq,
     destroyed: bool,
     /// Set while the lane has held work: the host's clock for the held work that runs now.
     host_then: Option<Rc<HostClock>>,
@@ -257,6 +259,11 @@ impl Lanes {
         self.timelines.get(lane.index()).map_or([0; 2], |timeline| timeline.launches)
     }
 
+    /// The position of the lane's latest wait for another, or 0 for none.
+    pub fn last_wait(&self, lane: Lane) -> Seq {
+        self.timeline(lane).last_wait
+    }
+
     /// A mark at the lane's next position, which the lane has not reached yet.
     pub fn next_mark(&mut self, lane: Lane, place: Place) -> Rc<Mark> {
         let (at, stream) = (self.next_epoch(lane), self.stream(lane));
@@ -291,6 +298,11 @@ impl Lanes {
     /// The lane's wait for `mark` ends.
     pub fn acquire(&mut self, lane: Lane, mark: &Mark) {
         self.clock_mut(lane).join(&mark.clock());
+        if let Some(timeline) =
+            self.timelines.get_mut(lane.index()).filter(|_| mark.at.lane != lane)
+        {
+            timeline.last_wait = timeline.clock.get(lane);
+        }
         if let Some(host) = &*mark.host.borrow()
             && self.is_held(lane)
         {

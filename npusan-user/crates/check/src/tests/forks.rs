@@ -146,3 +146,19 @@ fn an_owner_that_only_feeds_collectives_covers_its_frees_too() {
     }
     p.expect_clean();
 }
+
+#[test]
+fn a_program_may_sync_and_then_fork_from_another_stream() {
+    for (syncs, forks) in [(true, true), (true, false), (false, true)] {
+        let mut p = steps(&[true, true]);
+        syncs.then(|| p.sync_all());
+        forks.then(|| p.wait_stream(S, S2));
+        p.op(S, &[]);
+        p.expect_unless(syncs && forks, MissingRecordStream);
+    }
+    let mut never_covered = steps(&[true]);
+    never_covered.sync_all();
+    never_covered.wait_stream(S, S2);
+    never_covered.op(S, &[]);
+    never_covered.expect(MissingRecordStream);
+}
