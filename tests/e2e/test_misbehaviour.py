@@ -1,7 +1,7 @@
 """Seeded rounds of a target that misbehaves, under an npusan whose outputs block and fail.
 
 In each, the target must keep its results and its code, npusan must end in order, and exit 0 must
-mean that every launch was seen. docs/reference/security.md gives the command for 500 rounds.
+mean that every launch was seen. docs/internals/developing.md gives the command for 500 rounds.
 """
 
 import contextlib

@@ -11,7 +11,7 @@ import time
 import pytest
 from service import LIBRARIES, ask, children, copy_libraries, launches, patched, rest, until
 
-#: docs/guide/production.md gives the command for 200.
+#: docs/internals/developing.md gives the command for 200.
 ROUNDS = int(os.environ.get("NPUSAN_ROUNDS", 12))
 
 

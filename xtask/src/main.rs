@@ -14,6 +14,8 @@ mod packages;
 mod python;
 mod shell;
 mod simulator;
+#[cfg(test)]
+mod structure;
 mod test;
 mod test_kernels;
 mod test_wheels;

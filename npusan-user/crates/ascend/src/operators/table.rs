@@ -1,5 +1,5 @@
-//! Reads `table.txt` and `overrides.txt`, whose notation docs/reference/operators.md describes. Start-up only
-//! indexes the lines; each is parsed when its operator is first launched.
+//! Reads `table.txt` and `overrides.txt`, whose notation docs/internals/adding-an-operator.md
+//! describes. Start-up only indexes the lines; each is parsed when its operator is first launched.
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
