@@ -35,6 +35,7 @@ impl Descendants {
                 }
             }
         }
+        session.report_left_out(&mut self.follower);
         let users = self.idle.extract_if(.., |_, (process, modules)| has_used(process, modules));
         for (pid, (process, _)) in users {
             self.settled.insert(pid);

@@ -5,10 +5,10 @@ use std::fmt::Display;
 use std::time::Instant;
 
 use anyhow::{Error, Result};
-use npusan_activity::{Blindness, Check, Needs, Sink, UnwatchedCause};
+use npusan_activity::{Blindness, Check, Kind, Needs, Sink, UnwatchedCause};
 use npusan_ascend::{Decoder, Table};
 use npusan_trace::capture::{Probes, Reaper, Removals};
-use npusan_trace::target::{Change, Hold, Module, Process};
+use npusan_trace::target::{Change, Follower, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Allowance, Budget};
@@ -186,6 +186,13 @@ impl Session {
 
     pub fn tracer(&mut self) -> &mut Tracer {
         &mut self.tracer
+    }
+
+    /// Reports the processes that were too many to follow.
+    pub fn report_left_out(&mut self, follower: &mut Follower) {
+        for overflow in follower.take_overflows() {
+            self.tracer.report(Kind::Overflow(Box::new(overflow)));
+        }
     }
 
     pub fn cann_modules(&mut self, process: &Process, sink: &mut dyn Sink) -> Result<Vec<Module>> {

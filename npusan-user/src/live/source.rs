@@ -161,6 +161,7 @@ impl Source {
         for failure in session.apply(follower.poll(), sink) {
             notice(format_args!("{failure:#}"));
         }
+        session.report_left_out(follower);
         if let Some(descendants) = descendants {
             descendants.poll(session, sink);
         }

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use bytemuck::{bytes_of, cast_slice};
+use npusan_activity::limit::Cost;
 use npusan_activity::{Activity, Cut, Dim, Dtype, Kind, Needs, ProcessId, Region, Sink};
 use npusan_common::plan::MAX_STEPS;
 use npusan_common::record::{Call, ENTRY, Header, RETURN, UNREADABLE, word};
@@ -33,7 +34,7 @@ struct Ring(Decoder);
 impl Ring {
     fn new() -> Self {
         let [checks, stacks, ranges, downloads, live_blocks] = [true; 5];
-        let needs = Needs { checks, stacks, ranges, downloads, live_blocks, ..Needs::default() };
+        let needs = Needs { checks, stacks, ranges, downloads, live_blocks };
         let mut decoder = Decoder::new(Table::new(needs, false), Operators::load(None).unwrap());
         decoder.start(ID, 1);
         Self(decoder)
@@ -82,6 +83,94 @@ fn an_ordering_record_that_cannot_be_read_is_a_loss_at_its_place() {
         let launch = kinds.iter().position(|kind| matches!(kind, Kind::Launch(_)));
         assert!(loss.is_some() && loss < launch, "{site}: {kinds:?}");
     }
+}
+
+impl Ring {
+    /// A whole call of `site` that succeeds. `out` is what is read at its return.
+    fn call(
+        &mut self,
+        site: &str,
+        arguments: &[u64],
+        reads: &[Option<&[u8]>],
+        out: &[Option<&[u8]>],
+    ) {
+        let (site, _) = self.0.table().numbered().find(|(_, own)| own.name == site).unwrap();
+        let mut words = [0; word::COUNT];
+        words[word::ARGUMENTS..][..arguments.len()].copy_from_slice(arguments);
+        let header = Header { site, process: ID.0, thread: 1, ..Header::default() };
+        self.send(Header { kind: ENTRY, ..header }, words, reads);
+        self.send(Header { kind: RETURN, ..header }, [0; word::COUNT], out);
+    }
+}
+
+/// Makes `calls` calls, and gives the limits that are then reported to have hidden something.
+fn hidden_by(calls: u64, call: impl Fn(&mut Ring, u64)) -> Vec<(String, u64)> {
+    let mut ring = Ring::new();
+    (1..=calls).for_each(|number| call(&mut ring, number));
+    let overflows = ring.end().into_iter().filter_map(|kind| match kind {
+        Kind::Overflow(it) if it.cost == Cost::Hides => Some((it.limit.into_owned(), it.count)),
+        _ => None,
+    });
+    overflows.collect()
+}
+
+#[test]
+fn each_limit_that_can_hide_a_finding_is_reported_once_it_is_passed() {
+    type Call = fn(&mut Ring, u64);
+    let limits: [(&str, u64, u64, Call); 8] = [
+        ("callback functions", 64, 1, |ring, n| {
+            ring.call("aclrtLaunchHostFunc", &[8, n], &[], &[])
+        }),
+        ("pending callbacks", 1024, 1, |ring, n| {
+            ring.call("aclrtLaunchHostFunc", &[8, 1, n], &[], &[])
+        }),
+        ("address granules", 4096, 1, |ring, n| ring.call("aclrtMapMem", &[n << 32, 8], &[], &[])),
+        ("runtime allocations", 1 << 18, 1, |ring, n| {
+            ring.call("aclrtMapMem", &[n * 8, 8], &[], &[])
+        }),
+        ("lasting handles", 32768, 16384, |ring, n| {
+            ring.call("aclrtIpcGetEventHandle", &[n], &[], &[])
+        }),
+        ("dataset buffers", 4096, 1, |ring, n| {
+            if n == 1 {
+                ring.call("aclmdlCreateDataset", &[], &[], &[]);
+            }
+            ring.call("aclmdlAddDatasetBuffer", &[0, n], &[], &[]);
+        }),
+        ("appended kernel arguments", 512, 1, |ring, n| {
+            let zero = [Some(&[0; 8][..])];
+            if n == 1 {
+                ring.call("aclrtKernelArgsInit", &[], &[], &zero);
+            }
+            ring.call("aclrtKernelArgsAppend", &[], &zero, &zero);
+        }),
+        ("kernel arguments", 510, 1, |ring, n| {
+            ring.call("rtKernelLaunch", &[], &[Some(&vec![0; n as usize * 8])], &[])
+        }),
+    ];
+    for (name, fit, excess, call) in limits {
+        assert_eq!(hidden_by(fit + 1, call), [(name.to_owned(), excess)]);
+    }
+}
+
+#[test]
+fn a_forgotten_thread_is_reported_only_if_it_was_inside_a_call() {
+    let mut ring = Ring::new();
+    for thread in 0..3000 {
+        let name = if thread < 2 { "aclrtSynchronizeStream" } else { "aclCreateDataBuffer" };
+        let (site, _) = ring.0.table().numbered().find(|(_, own)| own.name == name).unwrap();
+        for kind in [ENTRY, RETURN].into_iter().take(if thread < 2 { 1 } else { 2 }) {
+            ring.send(
+                Header { kind, site, process: ID.0, thread, ..Header::default() },
+                [0; word::COUNT],
+                &[],
+            );
+        }
+    }
+    ring.0.tick();
+    let is_two_threads =
+        |kind: &Kind| matches!(kind, Kind::Overflow(it) if it.limit == "threads" && it.count == 2);
+    assert!(ring.end().iter().any(is_two_threads));
 }
 
 const DATA: u64 = 0x7000;

@@ -1,6 +1,6 @@
 //! aarch64 instructions. Few kinds matter here, and each is a mask over one 32-bit word.
 
-use super::elf::u32_at;
+use super::bytes::u32_at;
 use super::instruction::{
     Convention, Effect, Flow, Instruction, Listing, Move, Reference, Register, Registers, Store,
 };

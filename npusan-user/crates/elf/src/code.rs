@@ -1,12 +1,15 @@
 //! Decoding a whole function, with the cold parts that the compiler moved away from it.
 
+use npusan_activity::limit;
+
 use super::instruction::{Effect, Flow, Listing};
 use super::unwind::Extent;
 use super::{Elf, Error};
 
-/// The most code that is decoded as one piece, and the most cold parts of one function.
-const MAX_PIECE: u64 = 1 << 20;
-const MAX_COLD_PARTS: usize = 8;
+limit!(PIECE = "function size": 1 << 20, "bytes of one function",
+    Refuses("The sites that depend on it count as missing"));
+limit!(COLD_PARTS = "cold parts": 8, "cold parts of one function",
+    Refuses("The sites that depend on it count as missing"));
 
 /// A function's code.
 pub struct Body<'a> {
@@ -34,7 +37,7 @@ impl Elf {
     /// Adds the instructions of one piece of code to `listing`.
     pub(super) fn list(&self, piece: Extent, listing: &mut Listing) -> Result<(), Error> {
         let size = piece.end - piece.start;
-        if size > MAX_PIECE {
+        if size > PIECE.size as u64 {
             return Err(Error::TooLarge(piece.start));
         }
         let code = self.read(piece.start, size).filter(|_| self.is_executable(piece.start));
@@ -55,7 +58,7 @@ impl Elf {
             if !hot.contains(target) && !cold.iter().any(|part| part.contains(target)) {
                 cold.extend(self.extent(target).filter(|part| part.cold || part.start != target));
             }
-            if cold.len() > MAX_COLD_PARTS {
+            if cold.len() > COLD_PARTS.size {
                 return Err(Error::TooLarge(entry));
             }
         }
@@ -83,7 +86,7 @@ impl Body<'_> {
 
     /// Whether it refers to a string that holds `text`.
     pub fn mentions(&self, text: &str) -> bool {
-        self.strings().any(|string| super::search::find(string, text.as_bytes()).is_some())
+        self.strings().any(|string| memchr::memmem::find(string, text.as_bytes()).is_some())
     }
 
     fn strings(&self) -> impl Iterator<Item = &[u8]> {

@@ -4,49 +4,29 @@
 //! narrow the search for strings.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::{fmt, io};
+use std::sync::OnceLock;
 
+use npusan_activity::limit;
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable};
 
+use super::bytes::string_at;
 use super::mapping::Mapping;
-use super::symbols::Symbols;
-use super::{Error, search};
+use super::symbols::{Function, SymbolTables, Symbols};
+use super::{Arch, Error};
 
 type Header = FileHeader64<LE>;
 
-/// Linkers write about a dozen program headers and forty dynamic entries.
-const MAX_PROGRAM_HEADERS: usize = 128;
-const MAX_DYNAMIC_ENTRIES: usize = 4096;
-/// More `.rodata*` sections than this are not worth telling from their segments.
-const MAX_CONSTANT_SECTIONS: usize = 32;
-/// The longest string that is read, which is enough for any mangled name seen.
-const MAX_STRING: usize = 16 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arch {
-    X86_64,
-    Aarch64,
-}
-
-impl Arch {
-    /// The name that `uname -m` prints.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::X86_64 => "x86_64",
-            Self::Aarch64 => "aarch64",
-        }
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(self.name())
-    }
-}
-
+// Linkers write about a dozen program headers and forty dynamic entries.
+limit!(PROGRAM_HEADERS = "program headers": 128, "program headers of a file",
+    Refuses("The file counts as damaged"));
+limit!(DYNAMIC_ENTRIES = "dynamic entries": 4096, "entries of a file's dynamic section",
+    Refuses("Further ones are taken for damage, and are not read"));
+limit!(CONSTANT_SECTIONS = "constant sections": 32, "`.rodata` sections of a file",
+    Detail("Its read-only segments are searched instead"));
 /// The part of a loadable segment that the file holds. It lies inside the file, and its
 /// addresses are far from overflowing.
 struct Segment {
@@ -64,8 +44,10 @@ pub struct Elf {
     segments: Vec<Segment>,
     dynamic: Vec<(i64, u64)>,
     /// The address of `.eh_frame_hdr`.
-    pub(super) unwind_table: Option<u64>,
-    pub(super) symbols: Symbols,
+    unwind_table: Option<u64>,
+    symbols: SymbolTables,
+    /// Every function with a size, and where its name starts, in file order.
+    by_offset: OnceLock<Vec<(Function, usize)>>,
 }
 
 impl Elf {
@@ -84,7 +66,7 @@ impl Elf {
             _ => return Err(Error::Unsupported),
         };
         let headers = (header.program_headers(LE, &*map).ok())
-            .filter(|headers| headers.len() <= MAX_PROGRAM_HEADERS)
+            .filter(|headers| headers.len() <= PROGRAM_HEADERS.size)
             .ok_or(Error::Damaged("its program headers are unreadable"))?;
         let of_type = |kind| headers.iter().filter(move |header| header.p_type(LE) == kind);
         let segments = of_type(elf::PT_LOAD)
@@ -100,12 +82,12 @@ impl Elf {
             .iter()
             .map(|entry| (entry.d_tag(LE), entry.d_val(LE)))
             .take_while(|&(tag, _)| tag != elf::DT_NULL)
-            .take(MAX_DYNAMIC_ENTRIES)
+            .take(DYNAMIC_ENTRIES.size)
             .collect();
         let unwind_table = of_type(elf::PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(LE));
-        let mut elf =
-            Self { map, arch, segments, dynamic, unwind_table, symbols: Symbols::default() };
-        elf.symbols = Symbols::read(&elf);
+        let (symbols, by_offset) = Default::default();
+        let mut elf = Self { map, arch, segments, dynamic, unwind_table, symbols, by_offset };
+        elf.symbols = SymbolTables::new(|tag| elf.range_from(elf.dynamic(tag)?));
         Ok(elf)
     }
 
@@ -126,7 +108,7 @@ impl Elf {
     }
 
     /// The address of `.eh_frame_hdr`.
-    pub fn unwind_table(&self) -> Option<u64> {
+    pub(super) fn unwind_table(&self) -> Option<u64> {
         self.unwind_table
     }
 
@@ -160,6 +142,18 @@ impl Elf {
 
     pub(super) fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    pub(super) fn symbols(&self) -> Symbols<'_> {
+        self.symbols.in_file(&self.map)
+    }
+
+    /// The index of functions by offset, which `build` makes at its first use.
+    pub(super) fn function_index(
+        &self,
+        build: impl FnOnce() -> Vec<(Function, usize)>,
+    ) -> &[(Function, usize)] {
+        self.by_offset.get_or_init(build)
     }
 
     pub(super) fn dynamic(&self, tag: i64) -> Option<u64> {
@@ -209,12 +203,9 @@ impl Elf {
     pub fn find_strings(&self, text: &str) -> impl Iterator<Item = u64> {
         self.constants().into_iter().flat_map(move |(address, bytes)| {
             let needle = [text.as_bytes(), b"\0"].concat();
-            let mut next = 0;
-            std::iter::from_fn(move || {
-                let found = next + search::find(&bytes[next..], &needle)?;
-                next = found + 1;
-                Some(address + found as u64)
-            })
+            memchr::memmem::find_iter(bytes, &needle)
+                .into_owned()
+                .map(move |at| address + at as u64)
         })
     }
 
@@ -225,7 +216,7 @@ impl Elf {
             .filter(|s| sections.section_name(LE, s).is_ok_and(|name| name.starts_with(b".rodata")))
             .map(|section| (section.sh_addr(LE), section.sh_size(LE)))
             .collect();
-        if ranges.is_empty() || ranges.len() > MAX_CONSTANT_SECTIONS {
+        if ranges.is_empty() || ranges.len() > CONSTANT_SECTIONS.size {
             let read_only = self.segments.iter().filter(|segment| !segment.writable);
             ranges = read_only.map(|segment| (segment.address, segment.size)).collect();
         }
@@ -246,18 +237,4 @@ fn segment(header: &elf::ProgramHeader64<LE>, file_size: u64) -> Result<Segment,
     }
     let has = |flag| header.p_flags(LE) & flag != 0;
     Ok(Segment { address, offset, size, executable: has(elf::PF_X), writable: has(elf::PF_W) })
-}
-
-/// The C string at `offset`, without its terminator.
-pub(super) fn string_at(bytes: &[u8], offset: usize) -> Option<&[u8]> {
-    let rest = bytes.get(offset..)?;
-    Some(&rest[..search::find_byte(&rest[..rest.len().min(MAX_STRING)], 0)?])
-}
-
-pub(super) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-pub(super) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }

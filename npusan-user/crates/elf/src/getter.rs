@@ -1,10 +1,12 @@
 //! The offset of a field, read from the code of a function that returns it.
 
+use npusan_activity::limit;
+
 use super::Elf;
 use super::instruction::{Flow, Move};
 
-/// How many instructions are followed, over all paths. A getter with its checks has about 40.
-const MAX_STEPS: usize = 512;
+limit!(STEPS = "getter length": 512, "instructions of a getter, over all paths",
+    Refuses("The sites that depend on it count as missing"));
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -21,7 +23,7 @@ pub fn field_offset(elf: &Elf, entry: u64) -> Option<u64> {
     registers[usize::from(convention.first_argument)] = Value::Argument;
     let mut paths = vec![(entry, registers)];
     let mut offset = None;
-    for _ in 0..MAX_STEPS {
+    for _ in 0..STEPS.size {
         let Some((address, mut registers)) = paths.pop() else { return offset };
         let effect = elf.effect(address)?;
         let moved = effect.moves.map(|step| (step.to, value(step, &registers)));

@@ -1,7 +1,5 @@
 //! What the analyses need to know of an instruction, on either architecture.
 
-use super::{Arch, aarch64, x86_64};
-
 /// Where execution goes after an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -96,52 +94,4 @@ pub struct Convention {
     pub arguments: Registers,
     /// The stack pointer, and the return address where a register holds it.
     pub frame: Registers,
-}
-
-impl Arch {
-    pub(super) fn convention(self) -> Convention {
-        match self {
-            Self::X86_64 => x86_64::CONVENTION,
-            Self::Aarch64 => aarch64::CONVENTION,
-        }
-    }
-
-    /// Adds all of `code` to `listing`, or gives the address of what is no instruction.
-    pub(super) fn list(self, code: &[u8], address: u64, listing: &mut Listing) -> Result<(), u64> {
-        match self {
-            Self::X86_64 => x86_64::list(code, address, listing),
-            Self::Aarch64 => aarch64::list(code, address, listing),
-        }
-    }
-
-    /// What the first instruction of `code` does.
-    pub(super) fn effect(self, code: &[u8], address: u64) -> Option<Effect> {
-        match self {
-            Self::X86_64 => x86_64::effect(code, address),
-            Self::Aarch64 => aarch64::effect(code, address),
-        }
-    }
-
-    /// The fixed address from which the jump at `jump` takes its target. `code` lies at `address`,
-    /// and runs straight to that jump.
-    pub(super) fn jump_slot(self, code: &[u8], address: u64, jump: u64) -> Option<u64> {
-        match self {
-            Self::X86_64 => x86_64::jump_slot(code, address, jump),
-            Self::Aarch64 => aarch64::jump_slot(code, address, jump),
-        }
-    }
-
-    /// Reports each reference in `code` to one of `targets`, without decoding all of it.
-    pub fn scan(
-        self,
-        code: &[u8],
-        address: u64,
-        targets: &[u64],
-        found: &mut dyn FnMut(Reference),
-    ) {
-        match self {
-            Self::X86_64 => x86_64::scan(code, address, targets, found),
-            Self::Aarch64 => aarch64::scan(code, address, targets, found),
-        }
-    }
 }

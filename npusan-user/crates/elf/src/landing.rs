@@ -4,11 +4,13 @@
 //! trap. A later instruction serves as well as the first when it runs exactly once for each call
 //! and the arguments, and what they point at, are still as the caller left them.
 
+use npusan_activity::limit;
+
 use super::Elf;
 use super::instruction::{Flow, Registers, Store};
 
-/// How many instructions a probe may move.
-const MAX_STEPS: usize = 16;
+limit!(STEPS = "landing distance": 16, "instructions by which an entry probe may move",
+    Detail("The probe stays at the entry, where it costs more"));
 
 /// What the instructions that a probe moves past must leave alone.
 #[derive(Clone, Copy)]
@@ -67,7 +69,7 @@ impl Elf {
     /// The first emulated instruction of the straight run from `entry` that respects `keep`.
     fn first_emulated(&self, entry: u64, keep: Keep) -> Option<u64> {
         let mut address = entry;
-        for _ in 0..MAX_STEPS {
+        for _ in 0..STEPS.size {
             let effect = self.effect(address)?;
             if effect.emulated {
                 return Some(address);

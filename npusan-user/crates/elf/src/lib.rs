@@ -5,10 +5,13 @@
 //! virtual addresses, as the code does.
 
 mod aarch64;
+mod arch;
+mod bytes;
 pub mod code;
 mod elf;
 mod epilogue;
 pub mod fields;
+mod functions;
 pub mod getter;
 pub mod instruction;
 mod landing;
@@ -16,14 +19,16 @@ mod mapping;
 pub mod references;
 pub mod relocations;
 mod returns;
-mod search;
+
 mod symbols;
 mod unwind;
 mod x86_64;
 
-pub use elf::{Arch, Elf};
+pub use arch::Arch;
+pub use elf::Elf;
 pub use returns::{Return, Way};
 pub use symbols::Function;
+pub use unwind::UnwindEntry;
 
 /// Why a file, or a function in it, cannot be analysed. Addresses are virtual.
 #[derive(Debug, thiserror::Error)]

@@ -1,11 +1,15 @@
 //! Who refers to an address: one pass over all the code answers for many addresses at once.
 
+use npusan_activity::limit;
+
 use super::Elf;
 use super::instruction::Reference;
 
-/// The busiest target, a tensor hook, has a few thousand references.
-const MAX_REFERENCES: usize = 1 << 18;
-const MAX_TARGETS: usize = 64;
+// The busiest target, a tensor hook, has a few thousand references.
+limit!(REFERENCES = "code references": 1 << 18, "references to the clues in libtorch_npu.so",
+    Refuses("Its sites count as missing"));
+limit!(TARGETS = "reference targets": 64, "addresses in one search of libtorch_npu.so",
+    Refuses("Its sites count as missing"));
 
 pub struct References<'a> {
     elf: &'a Elf,
@@ -16,18 +20,18 @@ impl<'a> References<'a> {
     /// None when a cap is passed, since a partial answer could hide an ambiguity.
     pub fn find(elf: &'a Elf, targets: impl Iterator<Item = u64>) -> Option<Self> {
         let targets = distinct(targets);
-        if targets.len() > MAX_TARGETS {
+        if targets.len() > TARGETS.size {
             return None;
         }
         let mut all = Vec::new();
         for (address, code) in elf.executable() {
             elf.arch().scan(code, address, &targets, &mut |reference| {
-                if all.len() <= MAX_REFERENCES {
+                if all.len() <= REFERENCES.size {
                     all.push(reference);
                 }
             });
         }
-        (all.len() <= MAX_REFERENCES).then_some(Self { elf, all })
+        (all.len() <= REFERENCES.size).then_some(Self { elf, all })
     }
 
     /// An address inside each instruction that calls `target`, or jumps to it.

@@ -1,20 +1,23 @@
 //! The pointers that the loader fills in, and the C++ vtables among them.
 
+use npusan_activity::limit;
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 use object::pod;
 
-use super::elf::u64_at;
+use super::bytes::u64_at;
 use super::symbols::is_defined;
 use super::{Arch, Elf};
 
-/// libtorch_npu.so has under 100,000 relocations, and its allocator under 60 virtual functions.
-const MAX_POINTERS: usize = 1 << 22;
-const MAX_SLOTS: usize = 256;
-/// How many copies of a class's name, and of its type information, are followed.
-const MAX_COPIES: usize = 8;
-/// How many pointers to that type information are followed. Each derived class adds one.
-const MAX_TYPE_USERS: usize = 64;
+// libtorch_npu.so has under 100,000 relocations, and its allocator under 60 virtual functions.
+limit!(POINTERS = "relocations": 1 << 22, "relocations of one library",
+    Refuses("Sites that depend on further ones count as missing"));
+limit!(SLOTS = "vtable slots": 256, "virtual functions of a class",
+    Refuses("Sites among further ones count as missing"));
+limit!(COPIES = "copies of a class name": 8, "copies of a class's name or type information",
+    Refuses("Sites that depend on further ones count as missing"));
+limit!(TYPE_USERS = "derived classes": 64, "pointers to a class's type information",
+    Refuses("Sites that depend on further ones count as missing"));
 
 const DT_RELRSZ: i64 = 35;
 const DT_RELR: i64 = 36;
@@ -50,7 +53,7 @@ impl<'a> Pointers<'a> {
             symbol: 0,
         });
         let all = listed.iter().filter_map(|entry| pointer(elf, entry)).chain(packed);
-        Self { elf, all: all.take(MAX_POINTERS).collect() }
+        Self { elf, all: all.take(POINTERS.size).collect() }
     }
 
     /// The places that point at `target`.
@@ -63,8 +66,8 @@ impl<'a> Pointers<'a> {
         let imports = self.all.iter().filter(|pointer| pointer.target.is_none());
         imports
             .filter(move |pointer| {
-                let symbol = self.elf.dynamic_symbol(pointer.symbol as usize);
-                symbol.and_then(|symbol| self.elf.dynamic_name(symbol)) == Some(name.as_bytes())
+                let symbol = self.elf.symbols().get(pointer.symbol as usize);
+                symbol.and_then(|symbol| self.elf.symbols().name(symbol)) == Some(name.as_bytes())
             })
             .map(|pointer| pointer.at)
     }
@@ -74,10 +77,10 @@ impl<'a> Pointers<'a> {
     /// The second word of the class's type information points at the name. A vtable holds a zero,
     /// a pointer to the type information, and then the functions.
     pub fn vtables(&self, class: &str) -> Vec<Vtable> {
-        let names = self.elf.find_strings(class).take(MAX_COPIES);
-        let types = names.flat_map(|name| self.to(name)).take(MAX_COPIES);
+        let names = self.elf.find_strings(class).take(COPIES.size);
+        let types = names.flat_map(|name| self.to(name)).take(COPIES.size);
         let users = types.flat_map(|name_field| self.to(name_field.wrapping_sub(8)));
-        users.take(MAX_TYPE_USERS).filter_map(|field| self.vtable(field)).collect()
+        users.take(TYPE_USERS.size).filter_map(|field| self.vtable(field)).collect()
     }
 
     fn vtable(&self, type_field: u64) -> Option<Vtable> {
@@ -86,7 +89,7 @@ impl<'a> Pointers<'a> {
             return None;
         }
         let address = type_field + 8;
-        let mut words = [None; 2 + MAX_SLOTS];
+        let mut words = [None; 2 + SLOTS.size];
         for pointer in self.all.iter().filter(|pointer| pointer.at % 8 == top % 8) {
             if let Some(word) = words.get_mut((pointer.at.wrapping_sub(top) / 8) as usize) {
                 *word = Some(pointer);
@@ -111,14 +114,14 @@ impl Elf {
         };
         let tables = [(elf::DT_JMPREL, elf::DT_PLTRELSZ), (elf::DT_RELA, elf::DT_RELASZ)];
         let entries = tables.into_iter().filter_map(table).flatten();
-        let entry = entries.take(MAX_POINTERS).find(|entry| entry.r_offset.get(LE) == address)?;
+        let entry = entries.take(POINTERS.size).find(|entry| entry.r_offset.get(LE) == address)?;
         let kinds = match self.arch() {
             Arch::X86_64 => [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT],
             Arch::Aarch64 => [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_GLOB_DAT],
         };
-        let symbol = self.dynamic_symbol(entry.r_sym(LE, false) as usize);
+        let symbol = self.symbols().get(entry.r_sym(LE, false) as usize);
         let symbol = symbol.filter(|_| kinds.contains(&entry.r_type(LE, false)))?;
-        str::from_utf8(self.dynamic_name(symbol)?).ok()
+        str::from_utf8(self.symbols().name(symbol)?).ok()
     }
 
     /// The address in this file that the word at `address` points at once the file is loaded.
@@ -139,7 +142,7 @@ fn pointer(elf: &Elf, entry: &Rela64<LE>) -> Option<Pointer> {
         }
         (Arch::X86_64, elf::R_X86_64_64 | elf::R_X86_64_GLOB_DAT)
         | (Arch::Aarch64, elf::R_AARCH64_ABS64 | elf::R_AARCH64_GLOB_DAT) => {
-            let symbol = elf.dynamic_symbol(symbol as usize)?;
+            let symbol = elf.symbols().get(symbol as usize)?;
             is_defined(symbol).then(|| symbol.st_value.get(LE).wrapping_add(addend))
         }
         _ => return None,

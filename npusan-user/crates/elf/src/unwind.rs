@@ -1,12 +1,20 @@
-//! The bounds of functions, from the unwind tables that stripping leaves.
-//!
-//! Only the 32-bit relative encodings that every linker writes for these architectures are read.
+//! The unwind tables, which stripping leaves, and the bounds of functions that they give.
 
-use super::Elf;
-use super::elf::u32_at;
+use gimli::{
+    BaseAddresses, CallFrameInstruction, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, UnwindSection, Vendor,
+};
 
-/// Version 1, then the encodings of the pointer to `.eh_frame`, of the count and of the table.
-const HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+use super::{Arch, Elf};
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// An entry of `.eh_frame`, with what gimli needs to evaluate it.
+pub struct UnwindEntry<'a> {
+    pub entry: FrameDescriptionEntry<Bytes<'a>>,
+    pub section: EhFrame<Bytes<'a>>,
+    pub bases: BaseAddresses,
+}
 
 /// The code that one unwind entry describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,34 +33,34 @@ impl Extent {
 }
 
 impl Elf {
+    /// The unwind entry that covers `address`.
+    pub fn unwind_entry(&self, address: u64) -> Option<UnwindEntry<'_>> {
+        let header_at = self.unwind_table()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header_at);
+        let header =
+            EhFrameHdr::new(self.bytes_from(header_at)?, LittleEndian).parse(&bases, 8).ok()?;
+        let section_at = header.eh_frame_ptr().direct().ok()?;
+        let bases = bases.set_eh_frame(section_at);
+        let mut section = EhFrame::new(self.bytes_from(section_at)?, LittleEndian);
+        if self.arch() == Arch::Aarch64 {
+            section.set_vendor(Vendor::AArch64);
+        }
+        // gimli's `fde_for_address` would subtract unchecked.
+        let entry_at = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+        let offset = usize::try_from(entry_at.checked_sub(section_at)?).ok()?;
+        let entry =
+            section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()?;
+        entry.contains(address).then_some(UnwindEntry { entry, section, bases })
+    }
+
     /// The function, or cold part of one, that holds `address`.
     pub fn extent(&self, address: u64) -> Option<Extent> {
-        let base = self.unwind_table?;
-        let header = self.bytes_from(base)?.strip_prefix(&HEADER)?;
-        let rows = header.get(8..)?.as_chunks::<8>().0.get(..u32_at(header, 4)? as usize)?;
-        let after = rows.partition_point(|row| relative(base, row, 0) <= Some(address));
-        let row = &rows[after.checked_sub(1)?];
-        let (start, entry) = (relative(base, row, 0)?, relative(base, row, 4)?);
-
-        // An entry holds its length, its parent, its start, its size and then what is below.
-        let bytes = self.bytes_from(entry)?;
-        let bytes = bytes.get(..4 + u32_at(bytes, 0)? as usize)?;
-        if relative(entry + 8, bytes, 8)? != start {
-            return None;
-        }
-        let end = start.checked_add(u32_at(bytes, 12)?.into())?;
-        let augmentation = usize::from(*bytes.get(16)?);
-        let cold = bytes.get(17 + augmentation).is_some_and(|&first| changes_frame(first));
-        Some(Extent { start, end, cold }).filter(|extent| extent.contains(address))
+        use CallFrameInstruction::{AdvanceLoc, Nop, SetLoc};
+        let UnwindEntry { entry, section, bases } = self.unwind_entry(address)?;
+        let start = entry.initial_address();
+        // The entry of a cold part describes a frame before it steps to any later code.
+        let first = entry.instructions(&section, &bases).next();
+        let cold = !matches!(first, Ok(None | Some(Nop | AdvanceLoc { .. } | SetLoc { .. })));
+        Some(Extent { start, end: start.checked_add(entry.len())?, cold })
     }
-}
-
-/// The address given by the signed 32-bit distance from `base` that lies at `offset`.
-fn relative(base: u64, bytes: &[u8], offset: usize) -> Option<u64> {
-    base.checked_add_signed((u32_at(bytes, offset)? as i32).into())
-}
-
-/// Whether a call frame instruction is anything but padding or a step to later code.
-fn changes_frame(opcode: u8) -> bool {
-    !matches!(opcode, 0x00..=0x04 | 0x40..=0x7f)
 }

@@ -5,11 +5,10 @@ use iced_x86::{
     Register as Reg,
 };
 
-use super::elf::u32_at;
+use super::bytes::u32_at;
 use super::instruction::{
     Convention, Effect, Flow, Instruction, Listing, Move, Reference, Register, Store,
 };
-use super::search;
 
 pub const CONVENTION: Convention = Convention {
     first_argument: 7,
@@ -19,7 +18,7 @@ pub const CONVENTION: Convention = Convention {
     frame: 1 << 4,
 };
 
-const MAX_LENGTH: usize = 15;
+const LONGEST_INSTRUCTION: usize = 15;
 /// How much code is searched for every target before moving on, so that it stays in the cache.
 const CHUNK: usize = 256 << 10;
 
@@ -93,7 +92,7 @@ fn flow(decoded: &iced_x86::Instruction) -> Flow {
 }
 
 pub fn effect(code: &[u8], address: u64) -> Option<Effect> {
-    let code = &code[..code.len().min(MAX_LENGTH)];
+    let code = &code[..code.len().min(LONGEST_INSTRUCTION)];
     let decoded = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
     if decoded.is_invalid() {
         return None;
@@ -156,7 +155,7 @@ pub fn scan(code: &[u8], address: u64, targets: &[u64], found: &mut dyn FnMut(Re
             while place < chunk_end {
                 let [low, high, third, top] = distance(place).to_le_bytes();
                 let end = chunk_end.min(place + usize::from(u16::from_le_bytes([low, high])) + 1);
-                while let Some(skipped) = search::find_byte(&code[place + 2..end + 2], third) {
+                while let Some(skipped) = memchr::memchr(third, &code[place + 2..end + 2]) {
                     place += skipped;
                     if code[place + 3] == top
                         && u32_at(code, place) == Some(distance(place))

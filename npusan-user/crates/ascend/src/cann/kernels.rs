@@ -3,8 +3,8 @@
 //! Their arguments are one untyped block: up to three hidden pointers, then aligned pointers and
 //! scalars, then the grid. A word that points into an allocation is taken as a use of it.
 
-use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, NameId, Region, Span};
-use npusan_common::plan::STACK;
+use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, NameId, Region, Span, limit};
+use npusan_common::plan::{self, STACK};
 use npusan_trace::capture::{Chunk, Hit, Read, arg};
 
 use super::{aclnn, atb};
@@ -13,6 +13,9 @@ use crate::operands::Work;
 use crate::operators::KernelArgument;
 use crate::site::{Site, Table};
 use crate::torch::queue;
+
+limit!(ARGUMENT_BYTES = "kernel arguments": plan::MAX_READ as usize, "bytes of a kernel's arguments",
+    Hides("Pointers among the rest are not seen"));
 
 #[derive(Clone, Copy)]
 enum Arguments {
@@ -226,6 +229,8 @@ fn block_words(call: &Hit, header: Option<Chunk>, block: Chunk) -> Option<Vec<u6
 fn launch(cx: &mut Context, name: NameId, stream: u64, blocks: u32, words: Option<Vec<u64>>) {
     let mut work = Work::unseen();
     if let Some(mut pointers) = words {
+        let is_cut = ARGUMENT_BYTES.is_reached(size_of_val(&*pointers));
+        cx.out.overflows().count(&ARGUMENT_BYTES, is_cut.into());
         pointers.retain(|word| cx.memory().could_be_pointer(*word));
         // One scalar among them would move every role to the wrong pointer.
         let sure =

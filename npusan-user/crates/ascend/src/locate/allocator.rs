@@ -19,7 +19,7 @@ pub const REPORT_CLUE: Clue = Clue::Import("_ZTVN9torch_npu7toolkit8profiler10Me
 /// allocator. The clue's other users, such as destructors, are called less.
 const REPORT_CALLS: std::ops::RangeInclusive<usize> = 3..=64;
 /// Larger offsets than this are not of a `Block`, which has about 200 bytes.
-const MAX_FIELD_OFFSET: u64 = 1024;
+const PLAUSIBLE_FIELD_OFFSET: u64 = 1024;
 
 /// The function that reports memory to the profiler, whether or not that is on, and its callers.
 pub struct Reporters<'a> {
@@ -107,7 +107,7 @@ impl<'a> Native<'a> {
 pub(super) fn block_layout(elf: &Elf) -> Result<BlockLayout, Why> {
     let field = |symbol, name| {
         getter::field_offset(elf, export(elf, symbol, name)?)
-            .filter(|&offset| offset <= MAX_FIELD_OFFSET)
+            .filter(|&offset| offset <= PLAUSIBLE_FIELD_OFFSET)
             .ok_or_else(|| Why::from(format!("{name} does not simply return a field")))
     };
     let size = field(GET_BLOCK_SIZE, "GetBlockSize")?;

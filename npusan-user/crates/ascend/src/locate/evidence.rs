@@ -1,6 +1,7 @@
 //! What the search for every site shares, gathered in two passes over the code: the first finds
 //! the functions that use each clue, and the second finds what refers to those functions.
 
+use npusan_activity::limit;
 use npusan_elf::Elf;
 use npusan_elf::code::Body;
 use npusan_elf::references::{References, distinct};
@@ -8,9 +9,10 @@ use npusan_elf::relocations::{Pointers, Vtable};
 
 use super::{Why, allocator, only, pools, queue, tensors};
 
-/// The most copies of one clue, and the most functions that may use them. Real ones have a few.
-const MAX_COPIES: usize = 8;
-const MAX_USERS: usize = 12;
+limit!(COPIES = "copies of a clue": 8, "copies of one string or import in libtorch_npu.so",
+    Refuses("The sites that depend on it count as missing"));
+limit!(USERS = "users of a clue": 12, "functions that use one such string or import",
+    Refuses("The sites that depend on it count as missing"));
 
 /// Something that few functions refer to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,12 +38,12 @@ impl<'a> Evidence<'a> {
         let clues = [allocator::REPORT_CLUE, pools::RELEASE_CLUE].into_iter().chain(queue::CLUES);
         let places: Vec<(Clue, Vec<u64>)> = (clues.chain(tensors::clues(elf)))
             .map(|clue| (clue, places(elf, &pointers, clue)))
-            .filter(|(_, places)| places.len() <= MAX_COPIES)
+            .filter(|(_, places)| places.len() <= COPIES.size)
             .collect();
         let uses = References::find(elf, places.iter().flat_map(|(_, places)| places).copied());
         let users: Vec<_> = (places.iter())
             .filter_map(|(clue, places)| Some((*clue, uses.as_ref()?.users(places))))
-            .filter(|(_, users)| users.len() <= MAX_USERS)
+            .filter(|(_, users)| users.len() <= USERS.size)
             .collect();
         let references = References::find(elf, users.iter().flat_map(|(_, users)| users).copied());
         Self { elf, pointers, users, references }
@@ -77,7 +79,7 @@ impl<'a> Evidence<'a> {
 /// Where a clue lies: up to one more place than is allowed, so that too many can be told.
 fn places(elf: &Elf, pointers: &Pointers, clue: Clue) -> Vec<u64> {
     match clue {
-        Clue::Name(name) => elf.find_strings(name).take(MAX_COPIES + 1).collect(),
-        Clue::Import(name) => pointers.to_import(name).take(MAX_COPIES + 1).collect(),
+        Clue::Name(name) => elf.find_strings(name).take(COPIES.size + 1).collect(),
+        Clue::Import(name) => pointers.to_import(name).take(COPIES.size + 1).collect(),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use npusan_activity::limit;
 use npusan_common::stack::{Layout, Prefix, PythonFrame, kind};
 use rustc_hash::FxHashMap;
 
@@ -11,10 +12,10 @@ use super::python::Python;
 use super::versions::OBJECT_TYPE;
 use crate::target::Process;
 
-/// For one process. Past this, a stack ends at code that is new.
-const MAX_BYTES: usize = 16 << 20;
-/// The most that is read of an object that the probe could not read.
-const MAX_OBJECT: u64 = 1 << 20;
+limit!(BYTES = "code objects": 16 << 20, "bytes of a process's Python code objects",
+    Detail("A stack ends at code that is new"));
+limit!(OBJECT_BYTES = "code object part": 1 << 20, "bytes of a code object's name or line table",
+    Detail("The rest is not read, so a line may be wrong"));
 const UNKNOWN: &str = "?";
 
 /// By address. The probe sends what is at an address anew before a stack refers to it.
@@ -43,7 +44,7 @@ impl Codes {
         } else if let Some(code) = &mut code {
             code.set_part(python, process, prefix, data);
         }
-        if let Some(code) = code.filter(|code| self.bytes + code.bytes() <= MAX_BYTES) {
+        if let Some(code) = code.filter(|code| self.bytes + code.bytes() <= BYTES.size) {
             self.bytes += code.bytes();
             self.by_address.insert(prefix.subject, code);
         }
@@ -104,7 +105,7 @@ impl Code {
     /// Reads a part from the process, if the code that it belongs to is still there.
     fn read_late(&self, layout: &Layout, process: &Process, prefix: &Prefix) -> Option<Vec<u8>> {
         let read = |address, size: u64| {
-            let mut bytes = vec![0; size.min(MAX_OBJECT) as usize];
+            let mut bytes = vec![0; size.min(OBJECT_BYTES.size as u64) as usize];
             process.read(address, &mut bytes).ok().map(|()| bytes)
         };
         let head = read(prefix.detail, Layout::STRING_STATE as u64 + 1)?;

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use npusan_activity::{Frame, ProcessId, StackId};
+use npusan_activity::{Frame, ProcessId, StackId, limit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::sources::MAX_LINE;
+use super::sources::LINE_BYTES;
 
-/// Keys over all processes. The probe itself remembers half as many.
-pub const MAX_KEYS: usize = 1 << 17;
-/// For all distinct stacks and their frames, here and in the catalog that they are handed out to.
-/// Past this, a new one is unknown.
-const MAX_BYTES: usize = 64 << 20;
+// Keys over all processes. The probe itself remembers half as many.
+limit!(pub KEYS = "stack keys": 1 << 17, "stacks that the probes refer to, over all processes",
+    Detail("A further stack is unknown"));
+limit!(BYTES = "stack storage": 64 << 20, "bytes of distinct stacks and their frames",
+    Detail("A further stack is unknown"));
 /// What a stack, or a distinct frame, takes in tables and in the allocator's headers.
 const OVERHEAD: usize = 128;
 /// A key of a past era may still be in a record on its way, so this many of the newest are kept.
-const RECENT_KEYS: u64 = MAX_KEYS as u64 / 4;
+const RECENT_KEYS: u64 = KEYS.size as u64 / 4;
 
 /// A frame, but for its line's text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,13 +65,13 @@ impl Interner {
         is_current: impl Fn(ProcessId, u64) -> bool,
     ) {
         self.offered += 1;
-        if self.keys.len() >= MAX_KEYS && self.offered - self.purged > RECENT_KEYS {
+        if KEYS.is_reached(self.keys.len()) && self.offered - self.purged > RECENT_KEYS {
             self.purged = self.offered;
             self.keys.retain(|&(process, _), key| {
                 self.offered - key.born <= RECENT_KEYS || is_current(process, key.era)
             });
         }
-        if self.keys.len() < MAX_KEYS
+        if self.keys.len() < KEYS.size
             && let Some(stack) = self.intern(places)
         {
             self.keys.insert((process, key), Key { stack, era, born: self.offered });
@@ -97,7 +97,7 @@ impl Interner {
         if let Some(known) = self.places.get(&place) {
             return Some(known.clone());
         }
-        let text = place.file.len() + place.function.len() + MAX_LINE;
+        let text = place.file.len() + place.function.len() + LINE_BYTES.size;
         self.take_room(OVERHEAD + size_of::<(Place, Frame)>() + text).then(|| {
             let place = Arc::new(place);
             self.places.insert(place.clone());
@@ -106,7 +106,7 @@ impl Interner {
     }
 
     fn take_room(&mut self, bytes: usize) -> bool {
-        let fits = self.bytes + bytes <= MAX_BYTES;
+        let fits = self.bytes + bytes <= BYTES.size;
         self.bytes += if fits { bytes } else { 0 };
         fits
     }

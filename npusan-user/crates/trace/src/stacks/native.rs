@@ -1,6 +1,7 @@
 //! The library, function and unwinding rule at each address of a process.
 
 use cpp_demangle::{DemangleOptions, Symbol};
+use npusan_activity::limit;
 use npusan_common::stack::Rule;
 use npusan_elf::Elf;
 use rustc_hash::FxHashMap;
@@ -9,10 +10,11 @@ use super::interner::Place;
 use super::{Loaded, unwind};
 use crate::target::Module;
 
-/// Addresses remembered for one process. They are forgotten together, and found again.
-const MAX_ADDRESSES: usize = 1 << 16;
-/// Templates make names of any length, and a hostile one can double with each few bytes.
-const MAX_NAME: usize = 512;
+limit!(ADDRESSES = "code addresses": 1 << 16, "addresses in a process's native stacks",
+    Detail("They are forgotten together, and looked up again"));
+// Templates make names of any length, and a hostile one can double with each few bytes.
+limit!(NAME_BYTES = "function name length": 512, "bytes of a native function's name",
+    Detail("The name is cut"));
 
 #[derive(Default)]
 pub struct Libraries {
@@ -26,9 +28,7 @@ impl Libraries {
     }
 
     pub fn at(&mut self, address: u64) -> &(Place, Rule) {
-        if self.known.len() >= MAX_ADDRESSES {
-            self.known.clear();
-        }
+        ADDRESSES.clear_if_full(&mut self.known);
         self.known.entry(address).or_insert_with(|| describe(&self.modules, address))
     }
 
@@ -71,10 +71,10 @@ pub fn demangle(name: &str) -> String {
     // Any short word, such as `f`, is also the mangling of a type.
     let symbol = name.starts_with("_Z").then(|| Symbol::new(name).ok()).flatten();
     let whole = symbol.is_some_and(|it| it.structured_demangle(&mut text, &options).is_ok());
-    if !whole && text.0.len() < MAX_NAME {
+    if !whole && text.0.len() < NAME_BYTES.size {
         name.clone_into(&mut text.0);
     }
-    text.0.truncate(text.0.floor_char_boundary(MAX_NAME));
+    text.0.truncate(text.0.floor_char_boundary(NAME_BYTES.size));
     text.0
 }
 
@@ -84,6 +84,6 @@ struct Capped(String);
 impl std::fmt::Write for Capped {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        if self.0.len() < MAX_NAME { Ok(()) } else { Err(std::fmt::Error) }
+        if self.0.len() < NAME_BYTES.size { Ok(()) } else { Err(std::fmt::Error) }
     }
 }

@@ -13,8 +13,8 @@ use crate::target::Process;
 limit!(KEPT = "source text": 32 << 20, "bytes of source files",
     Detail("The files are forgotten together, and read again when they are needed"));
 
-/// A longer line is cut.
-pub const MAX_LINE: usize = 300;
+limit!(pub LINE_BYTES = "source line length": 300, "bytes of a quoted line",
+    Detail("The line is cut"));
 /// How long a report waits for the files of one stack.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -115,7 +115,7 @@ impl Text {
         let mut text = Self { all: String::new(), ends: Vec::new() };
         let (source, ..) = declared_encoding(source).unwrap_or(UTF_8).decode(source);
         for line in source.lines().flat_map(|line| line.split('\r')) {
-            text.all.push_str(&line[..line.floor_char_boundary(MAX_LINE)]);
+            text.all.push_str(&line[..line.floor_char_boundary(LINE_BYTES.size)]);
             text.ends.push(text.all.len());
         }
         text

@@ -11,10 +11,10 @@ use std::process::{Child, Command, Stdio};
 use bytemuck::{Zeroable, bytes_of};
 use npusan_common::stack::{Cursor, Layout, PAGE, Rule, THREAD_STATE_BYTES};
 
-use super::interner::MAX_KEYS;
+use super::interner::KEYS;
 use super::lines::Lines;
 use super::python::Unsupported;
-use super::sources::{MAX_LINE, Text};
+use super::sources::{LINE_BYTES, Text};
 use super::versions::{OBJECT_TYPE, TYPE_BASIC_SIZE, TYPE_DEALLOC, Version};
 use super::*;
 
@@ -399,7 +399,7 @@ fn past_the_cap_a_new_stack_is_unknown_and_old_ones_stay() {
 fn keys_of_past_eras_make_room_and_current_ones_stay() {
     let (mut interner, quiet) = (Interner::default(), ProcessId(2));
     interner.define((quiet, 1), 0, places(1), |_, _| true);
-    for key in 1..2 * MAX_KEYS as u64 {
+    for key in 1..2 * KEYS.size as u64 {
         interner.define((ID, key), key, places(2), |process, _| process == quiet);
         assert_ne!(interner.resolve(ID, key.saturating_sub(100).max(1)).0, StackId::NONE);
     }
@@ -425,11 +425,12 @@ fn a_source_is_decoded_as_its_coding_line_says() {
 #[test]
 fn source_lines_are_numbered_as_python_numbers_them() {
     let text = Text::new(
-        &format!("\u{feff}one\r\n\n  three\rfour\x0c\n{}", "é".repeat(MAX_LINE)).into_bytes(),
+        &format!("\u{feff}one\r\n\n  three\rfour\x0c\n{}", "é".repeat(LINE_BYTES.size))
+            .into_bytes(),
     );
     let lines: Vec<_> = (0..5).map(|number| text.line(number)).collect();
     assert_eq!(lines, [None, Some("one"), Some(""), Some("  three"), Some("four\x0c")]);
-    assert_eq!((text.line(5).map(str::len), text.line(6)), (Some(MAX_LINE), None));
+    assert_eq!((text.line(5).map(str::len), text.line(6)), (Some(LINE_BYTES.size), None));
 }
 
 #[test]

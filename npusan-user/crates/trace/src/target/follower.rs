@@ -7,6 +7,8 @@
 use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use npusan_activity::limit;
+use npusan_activity::limit::{Overflow, Overflows};
 use rustc_hash::FxHashMap;
 
 use super::census::{Census, Family};
@@ -14,13 +16,13 @@ use super::process::WeakProcess;
 use super::procfs::{Stat, Status};
 use super::{Change, Error, Process};
 
-/// The most processes followed. Any more are logged and left out.
-const MAX_FOLLOWED: usize = 1 << 16;
+limit!(FOLLOWED = "followed processes": 1 << 16, "processes that `attach --children` or `watch` follows",
+    Hides("Further ones are not watched"));
 /// With up to this many processes, each is looked at in every poll.
 const FEW: usize = 64;
-/// With more, one rests for a poll for every so many that it has been quiet, up to a limit.
+/// With more, a process rests for one poll for every so many in which it has not changed.
 const QUIET_PER_REST: u64 = 8;
-const MAX_REST: u64 = 50;
+const LONGEST_REST: u64 = 50;
 /// The census is spaced out so as to list this many processes a poll on average.
 const LISTED_PER_POLL: usize = 1000;
 
@@ -31,6 +33,7 @@ pub struct Follower {
     named: Vec<Process>,
     now: u64,
     next_census: u64,
+    overflows: Overflows,
 }
 
 impl Follower {
@@ -60,7 +63,14 @@ impl Follower {
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         }
-        Self { census, followed: FxHashMap::default(), named: Vec::new(), now: 0, next_census: 0 }
+        Self {
+            census,
+            followed: FxHashMap::default(),
+            named: Vec::new(),
+            now: 0,
+            next_census: 0,
+            overflows: Overflows::default(),
+        }
     }
 
     /// What has changed since the last call. A `Process` that the caller keeps is the one that
@@ -81,7 +91,12 @@ impl Follower {
         changes
     }
 
-    /// Everything that was selected has exited. A node never finishes.
+    /// How many processes have been left out since the last call.
+    pub fn take_overflows(&mut self) -> Vec<Overflow> {
+        self.overflows.take()
+    }
+
+    /// Whether everything that was selected has exited. A node never finishes.
     pub fn finished(&self) -> bool {
         self.followed.is_empty() && matches!(self.census, None | Some(Census::Family(_)))
     }
@@ -89,9 +104,9 @@ impl Follower {
     fn take_census(&mut self, changes: &mut Vec<Change>) {
         let Some(census) = &mut self.census else { return };
         for (pid, stat) in census.newcomers(|pid| self.followed.contains_key(&pid)) {
-            if self.followed.len() >= MAX_FOLLOWED {
-                log::warn!("process {pid} is left out: {MAX_FOLLOWED} are followed already");
-            } else if let Some(process) = Process::open_same(pid, stat.started) {
+            if self.overflows.admit(&FOLLOWED, self.followed.len())
+                && let Some(process) = Process::open_same(pid, stat.started)
+            {
                 self.followed.insert(pid, Followed::new(&process, self.now));
                 changes.push(Change::Appeared(process));
             }
@@ -134,8 +149,10 @@ impl Followed {
         }
     }
 
+    /// A process that the caller keeps never rests. It is being watched, and a library that it loads
+    /// runs without probes until the caller hears of it.
     fn due(&self, now: u64) -> bool {
-        now >= self.next_look || self.known_dead()
+        now >= self.next_look || self.process.upgrade().is_some()
     }
 
     fn known_dead(&self) -> bool {
@@ -156,7 +173,7 @@ impl Followed {
         let code = Code::of(pid, &stat);
         // A process with no memory is on its way out.
         if code == self.code || code.library_kib.is_none() {
-            let rest = ((now - self.changed) / QUIET_PER_REST).min(MAX_REST);
+            let rest = ((now - self.changed) / QUIET_PER_REST).min(LONGEST_REST);
             // Processes found together should not all fall due together.
             self.next_look = now + 1 + rest - u64::from(pid) % (rest / 4 + 1);
             return None;
@@ -164,5 +181,44 @@ impl Followed {
         let process = self.process.upgrade().or_else(|| Process::open_same(pid, self.started))?;
         (self.process, self.code, self.changed) = (process.downgrade(), code, now);
         Some(Change::Mapped(process))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn myself() -> Process {
+        Process::open(std::process::id()).unwrap()
+    }
+
+    #[test]
+    fn a_quiet_process_rests_only_if_the_caller_does_not_keep_it() {
+        let process = myself();
+        let followed = Followed { next_look: LONGEST_REST, ..Followed::new(&process, 0) };
+        assert!(followed.due(1));
+        drop(process);
+        assert!(!followed.due(1));
+    }
+
+    #[test]
+    fn a_process_past_the_limit_is_counted() {
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let mut follower = Follower::new(Some(Census::Family(Family::default())));
+        let process = myself();
+        let others = (1 << 23..).take(FOLLOWED.size - 1);
+        for pid in others.chain([process.pid()]) {
+            let (process, code) = (process.downgrade(), Code::default());
+            follower
+                .followed
+                .insert(pid, Followed { process, started: 0, code, changed: 0, next_look: 0 });
+        }
+        let mut changes = Vec::new();
+        follower.take_census(&mut changes);
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(changes.is_empty());
+        let overflows = follower.take_overflows();
+        assert!(matches!(&overflows[..], [overflow] if overflow.limit == FOLLOWED.name));
     }
 }

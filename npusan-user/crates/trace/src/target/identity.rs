@@ -6,12 +6,13 @@ use std::fs;
 use std::path::Path;
 
 use npusan_activity::ProcessInfo;
+use npusan_activity::limit;
 
 use super::command_line;
 use super::procfs::{self, Status};
 
-/// The most characters kept of a name (Kubernetes allows 253).
-const MAX_CHARACTERS: usize = 256;
+limit!(NAME_BYTES = "pod name length": 256, "bytes of a pod's name",
+    Detail("The name is left out"));
 /// What torchrun, MindSpore, the MPIs and Slurm call a rank; job-wide ones first.
 const RANKS: [&str; 6] =
     ["RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK"];
@@ -122,5 +123,5 @@ fn logged_names(logs: &Path, id: &str) -> Option<[String; 3]> {
 fn valid_name(name: &str) -> Option<String> {
     let name = name.trim();
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    (plain && (1..=MAX_CHARACTERS).contains(&name.len())).then(|| name.to_owned())
+    (plain && (1..=NAME_BYTES.size).contains(&name.len())).then(|| name.to_owned())
 }

@@ -10,8 +10,10 @@ use std::path::{Path, PathBuf};
 
 pub use npusan_files::status::Status;
 
-/// The most that is read of one file. `maps` with a million mappings is the largest.
-const MAX_FILE: u64 = 256 << 20;
+use npusan_activity::limit;
+
+limit!(FILE_BYTES = "/proc file size": 256 << 20, "bytes of a process's list of mappings, or of another file in /proc",
+    Refuses("The process cannot be inspected"));
 const PF_KTHREAD: u64 = 0x0020_0000;
 
 /// The fields of `stat` that npusan uses.
@@ -75,7 +77,10 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
 
 pub fn bytes(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
-    File::open(path)?.take(MAX_FILE).read_to_end(&mut bytes)?;
+    File::open(path)?.take(FILE_BYTES.size as u64).read_to_end(&mut bytes)?;
+    if FILE_BYTES.is_reached(bytes.len()) {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
     Ok(bytes)
 }
 

@@ -13,12 +13,13 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use npusan_activity::limit;
 use npusan_files::credentials::Credentials;
 
 use super::procfs;
 
-/// The largest file that is read.
-pub const MAX_TEXT: u64 = 4 << 20;
+limit!(pub TEXT_BYTES = "source file size": 4 << 20, "bytes of a source file",
+    Detail("Its lines are not quoted"));
 /// How long a file system may take. The target may serve it itself, through FUSE.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -71,7 +72,8 @@ impl View {
             real.extension().filter(|found| *found == extension)?;
         }
         // The endless files of /proc claim to be empty, so the stated size bounds the read.
-        let size = Some(handle.metadata().ok()?.len()).filter(|&size| size <= MAX_TEXT)?;
+        let size =
+            Some(handle.metadata().ok()?.len()).filter(|&size| size <= TEXT_BYTES.size as u64)?;
         let mut bytes = Vec::new();
         procfs::open_regular(&handle).ok()?.take(size).read_to_end(&mut bytes).ok()?;
         Some(bytes)

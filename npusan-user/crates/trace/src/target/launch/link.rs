@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// No message is longer.
-const MAX_MESSAGE: usize = 32;
+const MESSAGE_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Event {
@@ -87,7 +87,7 @@ impl Link {
     }
 
     fn transmit(&self, message: &impl Serialize, flags: i32) -> nix::Result<isize> {
-        let mut buffer = [0; MAX_MESSAGE];
+        let mut buffer = [0; MESSAGE_BYTES];
         let bytes = postcard::to_slice(message, &mut buffer).map_err(|_| Errno::EMSGSIZE)?;
         let (fd, flags) = (self.socket.as_raw_fd(), flags | libc::MSG_NOSIGNAL);
         // SAFETY: the pointer and length are those of a live slice.
@@ -105,10 +105,11 @@ impl Link {
     }
 
     fn fetch<T: DeserializeOwned>(&self, flags: i32) -> Received<T> {
-        let (fd, mut buffer) = (self.socket.as_raw_fd(), [0u8; MAX_MESSAGE]);
+        let (fd, mut buffer) = (self.socket.as_raw_fd(), [0u8; MESSAGE_BYTES]);
         loop {
             // SAFETY: the pointer and length are those of a live array.
-            let length = unsafe { libc::recv(fd, buffer.as_mut_ptr().cast(), MAX_MESSAGE, flags) };
+            let length =
+                unsafe { libc::recv(fd, buffer.as_mut_ptr().cast(), MESSAGE_BYTES, flags) };
             return match Errno::result(length) {
                 // A peer that left tickets unread shows as one reset, ahead of its last messages.
                 Err(Errno::EINTR | Errno::ECONNRESET) => continue,

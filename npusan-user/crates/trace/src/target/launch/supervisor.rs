@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
+use npusan_activity::limit;
 use rustc_hash::FxHashMap;
 
 use super::link::{Answer, Event, Exit, Link, Received, Ticket};
@@ -20,8 +21,8 @@ use super::tracee::{self, Resume, Stop};
 const TICK_MS: u8 = 100;
 /// How long the command's descendants get to follow it, as helpers do that wait for its pipes to close.
 const LINGER: Duration = Duration::from_secs(2);
-/// The most events kept for an npusan that is not reading. Holds have lapsed long before.
-const MAX_UNSENT: usize = 1 << 16;
+limit!(UNSENT = "unread process events": 1 << 16, "forks, execs and loads that wait for a stalled npusan",
+    Refuses("The command is reported as not watched throughout"));
 
 pub struct Supervisor<'a> {
     link: &'a Link,
@@ -206,7 +207,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell(&mut self, event: Event) {
-        if self.unsent.len() < MAX_UNSENT {
+        if self.unsent.len() < UNSENT.size {
             self.unsent.push_back(event);
         }
     }

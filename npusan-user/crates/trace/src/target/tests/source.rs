@@ -1,5 +1,5 @@
 use super::*;
-use crate::target::view::MAX_TEXT;
+use crate::target::view::TEXT_BYTES;
 
 /// A paused process that has run `script` in `directory`, in a mount namespace of its own.
 fn target(directory: &Path, script: &str) -> (Puppet, Process) {
@@ -38,7 +38,7 @@ fn only_regular_python_files_of_a_sane_size_are_read() {
     let script = format!(
         "ln -s notes.txt alias.py; mkfifo fifo.py; mknod zero.py c 1 5; mkdir package.py
          truncate -s {} huge.py",
-        MAX_TEXT + 1
+        TEXT_BYTES.size + 1
     );
     shell(directory.path(), &script);
     let (_puppet, process) = target(directory.path(), "");

@@ -17,13 +17,15 @@ const STREAM: u64 = 0x5500;
 /// Where a pool's two halves lie in it.
 const HALVES: [u64; 2] = [40, 176];
 
+type Meddle = Box<dyn Fn(&Model, u64)>;
+
 /// One device with one private pool. That has an allocated and a free block in one segment, and a
 /// free segment besides. The common pool has one block.
 struct Model {
     bytes: RefCell<Vec<u8>>,
     reads: Cell<u64>,
     /// It is called before each read, with that read's number.
-    meddle: Box<dyn Fn(&Model, u64)>,
+    meddle: Meddle,
     device: u64,
     pool: u64,
     output: u64,
