@@ -1,4 +1,5 @@
-//! From an ELF file to probe sites, for x86_64 and aarch64 on any host. See docs/internals/probe-sites.md.
+//! From an ELF file to probe sites, for x86_64 and aarch64 on any host.
+//! See docs/internals/probe-sites.md.
 //!
 //! The files belong to the target, so nothing in them is trusted: every read is checked and every
 //! walk has a cap. The interface speaks in file offsets, as uprobes do; the inside speaks in

@@ -3,16 +3,17 @@
 //! The kernel's return probe kills a program when an exception passes through the function. Probes
 //! on its `ret` instructions do not.
 
+use npusan_activity::limit;
 use npusan_common::process::Epilogue;
 
 use super::instruction::{Flow, Instruction, Listing};
 use super::unwind::Extent;
 use super::{Elf, Error, Function};
 
-/// The most functions and cold parts that are followed from one function.
-const MAX_PIECES: usize = 64;
-/// With more `ret`s than this, no cheaper place is looked for.
-const MAX_MOVED: usize = 64;
+limit!(PIECES = "tail calls": 64, "functions and cold parts that one function jumps to",
+    Refuses("Its return cannot be probed, which the report says"));
+limit!(MOVED = "moved return probes": 64, "`ret` instructions of one function",
+    Detail("No cheaper place is looked for"));
 
 /// A PLT entry has at most this many instructions.
 const STUB_LENGTH: usize = 6;
@@ -73,13 +74,13 @@ impl Elf {
                     }
                     _ => {}
                 }
-                if pieces.len() > MAX_PIECES {
+                if pieces.len() > PIECES.size {
                     return Err(Error::TooLarge(entry));
                 }
                 block = address + self.effect(address).map_or(0, |effect| effect.length);
             }
         }
-        let few = rets.len() <= MAX_MOVED;
+        let few = rets.len() <= MOVED.size;
         ways.extend(rets.into_iter().map(|address| {
             match few.then(|| self.check_before(address, &code)).flatten() {
                 Some((jump, epilogue)) => (jump, Way::Ret(Some(epilogue))),
