@@ -32,13 +32,15 @@ type Line = (Box<str>, u32, Box<str>, Option<Box<str>>);
 
 /// The hits of one pair of lines.
 struct Bug {
-    /// The id is 0 if the bug is suppressed, was withdrawn, or is listed under another.
+    /// The id is 0 if the bug is suppressed or is listed under another.
     id: usize,
     severity: Severity,
     /// The rule that suppresses it.
     rule: Option<usize>,
     /// Indices into the checker's findings. Only a withdrawn warning has none.
     members: Vec<usize>,
+    /// The index of the bug that it is listed under, which may be its own.
+    leader: usize,
     /// The indices of the other bugs that this one's fix cures.
     related: Vec<usize>,
 }
@@ -52,23 +54,12 @@ pub struct BugList {
     entered: usize,
     findings: usize,
     warnings: usize,
-    /// How many of the warnings have since become part of a finding.
-    withdrawn: usize,
 }
 
 impl BugList {
     pub fn new(suppressions: Suppressions) -> Self {
         let (bugs, by_key, grouping) = Default::default();
-        Self {
-            suppressions,
-            bugs,
-            by_key,
-            grouping,
-            entered: 0,
-            findings: 0,
-            warnings: 0,
-            withdrawn: 0,
-        }
+        Self { suppressions, bugs, by_key, grouping, entered: 0, findings: 0, warnings: 0 }
     }
 
     #[inline]
@@ -118,10 +109,12 @@ impl BugList {
             self.grouping.repeat(facts, position, glossary);
             return rule;
         }
-        let mut bug = Bug { id: 0, severity, rule, members: vec![index], related: Vec::new() };
+        let (members, related) = (vec![index], Vec::new());
+        let mut bug = Bug { id: 0, severity, rule, members, leader: position, related };
         bug.members.extend(unproved.map(|at| self.withdraw(at)).unwrap_or_default());
         if rule.is_none() {
-            match self.grouping.place(facts, position, glossary) {
+            bug.leader = self.grouping.place(facts, position, glossary);
+            match bug.leader {
                 leader if leader == position => bug.id = self.next_id(severity),
                 leader => self.bugs[leader].related.push(position),
             }
@@ -130,16 +123,27 @@ impl BugList {
         rule
     }
 
-    /// Takes the hits of a warning whose lines are now proved to conflict. A warning that stands
-    /// for other conflicts too is left as it is.
+    /// Takes the hits of a warning whose lines are now proved to conflict.
     fn withdraw(&mut self, position: usize) -> Vec<usize> {
-        let warning = &mut self.bugs[position];
-        if warning.id == 0 || !warning.related.is_empty() {
-            return Vec::new();
+        let members = std::mem::take(&mut self.bugs[position].members);
+        let leader = self.bugs[position].leader;
+        if self.group(leader).next().is_none() {
+            self.grouping.dissolve(leader);
         }
-        (warning.id, self.withdrawn) = (0, self.withdrawn + 1);
-        self.grouping.dissolve(position);
-        std::mem::take(&mut warning.members)
+        members
+    }
+
+    /// The bug at `leader` and those listed under it, without the warnings that were withdrawn.
+    fn group(&self, leader: usize) -> impl Iterator<Item = &Bug> {
+        let related = self.bugs[leader].related.iter().map(|&at| &self.bugs[at]);
+        [&self.bugs[leader]].into_iter().chain(related).filter(|bug| !bug.members.is_empty())
+    }
+
+    /// The indices of the bugs of this severity that lead a finding.
+    fn leaders(&self, severity: Severity) -> impl Iterator<Item = usize> {
+        let bugs = self.bugs.iter().enumerate();
+        let listed = bugs.filter(move |(_, bug)| bug.severity == severity && bug.id != 0);
+        listed.map(|(at, _)| at).filter(|&at| self.group(at).next().is_some())
     }
 
     fn next_id(&mut self, severity: Severity) -> usize {
@@ -153,10 +157,7 @@ impl BugList {
 
     /// How many findings of this severity there are.
     pub fn count(&self, severity: Severity) -> usize {
-        match severity {
-            Severity::Error => self.findings,
-            Severity::Warning => self.warnings - self.withdrawn,
-        }
+        self.leaders(severity).count()
     }
 
     /// Gives the findings of this severity, with their counts as they stand.
@@ -166,9 +167,7 @@ impl BugList {
         all: &[check::Finding],
         glossary: &Glossary,
     ) -> Vec<Finding> {
-        let bugs = self.bugs.iter().enumerate();
-        let listed = bugs.filter(|(_, bug)| bug.severity == severity && bug.id != 0);
-        listed.filter_map(|(at, _)| self.describe_group(at, all, glossary)).collect()
+        self.leaders(severity).filter_map(|at| self.describe_group(at, all, glossary)).collect()
     }
 
     fn describe_group(
@@ -177,12 +176,11 @@ impl BugList {
         all: &[check::Finding],
         glossary: &Glossary,
     ) -> Option<Finding> {
-        let leader = &self.bugs[position];
-        let mut finding = leader.describe(all, glossary)?;
+        let id = self.bugs[position].id;
+        let mut group = self.group(position).filter_map(|bug| bug.describe(id, all, glossary));
+        let mut finding = group.next()?;
         let alone = finding.fix.edit.clone();
-        for other in leader.related.iter().filter_map(|&at| self.bugs[at].describe(all, glossary)) {
-            finding.absorb(other);
-        }
+        group.for_each(|other| finding.absorb(other));
         finding.wait_place = self.grouping.wait_place(position);
         explain::fill_in(&mut finding);
         finding.fix.revised = finding.fix.edit != alone;
@@ -205,12 +203,12 @@ impl BugList {
 }
 
 impl Bug {
-    fn describe(&self, all: &[check::Finding], glossary: &Glossary) -> Option<Finding> {
+    fn describe(&self, id: usize, all: &[check::Finding], glossary: &Glossary) -> Option<Finding> {
         let members: Vec<_> = self.members.iter().filter_map(|&index| all.get(index)).collect();
         // A missing record_stream gains a second access once its block is reused.
         let rank = |facts: &&&check::Finding| (facts.uncertainty.is_none(), facts.accesses.len());
         let fullest = members.iter().rev().max_by_key(rank)?;
-        Some(describe(self.id, fullest, &members, glossary))
+        Some(describe(id, fullest, &members, glossary))
     }
 }
 

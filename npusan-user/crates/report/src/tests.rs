@@ -340,3 +340,25 @@ fn a_warning_becomes_part_of_a_finding_at_the_same_lines() {
         assert_eq!((report.findings[0].count, report.findings[0].uncertainty), (2, None));
     }
 }
+
+#[test]
+fn the_warnings_of_a_group_become_findings_one_by_one() {
+    let report = |proved: &[u32]| {
+        let mut program = Program::new();
+        for (mode, readers) in [(Mode::Unknown, &[13, 14][..]), (Mode::Read, proved)] {
+            program.at(11, "x.add_(1)").write("aclnnInplaceAdds", MAIN, 0x1000);
+            for &line in readers {
+                let read = Some(access(mode, 0x1000, &[4]));
+                program.at(line, "x + 1").launch(LaunchKind::Operator, "Add", SIDE, read, None);
+            }
+            program.synchronize();
+        }
+        let report = program.report();
+        [report.findings, report.warnings]
+            .map(|all| all.iter().map(|it| (it.id, it.related.len())).collect::<Vec<_>>())
+    };
+    assert_eq!(report(&[]), [vec![], vec![(1, 1)]]);
+    assert_eq!(report(&[13]), [vec![(1, 0)], vec![(1, 0)]]);
+    assert_eq!(report(&[14]), [vec![(1, 0)], vec![(1, 0)]]);
+    assert_eq!(report(&[13, 14]), [vec![(1, 1)], vec![]]);
+}
