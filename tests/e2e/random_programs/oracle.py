@@ -47,6 +47,8 @@ class Oracle:
                 case "allocate":
                     exempt[step.tensor] = {step.stream, HOST}
                     extend(step.stream, node)
+                    if step.writes:
+                        self.works[step.stream].append(node)
                 case "work":
                     extend(step.stream, node)
                     self.works[step.stream].append(node)

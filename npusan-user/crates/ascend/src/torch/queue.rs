@@ -34,6 +34,9 @@ const WAIT_VALUE: u32 = 10;
 
 /// A task's end has no probe. It is taken to be over once its thread has been quiet this long.
 const QUIET_AFTER_LAUNCH_NS: u64 = 200_000_000;
+/// A queue that moves takes milliseconds to launch a task.
+const OVERDUE_NS: u64 = 1_000_000_000;
+
 #[derive(Clone, Copy)]
 struct Chunks {
     header: Chunk,
@@ -207,12 +210,17 @@ pub fn expire(cx: &mut Context) {
     }
 }
 
-/// At a cut, the tasks that have not been seen to their end count as unchecked launches.
+/// A busy program always has tasks in its queue, and at a cut those lie past the edge of what was
+/// watched, like the operators that follow them. A task that has waited for long is another matter:
+/// much that was watched depends on it, so it counts as an unchecked launch.
 pub fn abandon(cx: &mut Context) {
     // The queue thread may have been half-way through its tensors.
     cx.thread.operands = Operands::default();
+    let now = cx.provenance.time;
+    let is_overdue = |task: &Task| now.saturating_sub(task.provenance.time) > OVERDUE_NS;
+    cx.thread.task.take_if(|task| !task.launched && !is_overdue(task));
     finish(cx);
-    for task in cx.process.queue.take_all() {
+    for task in cx.process.queue.take_all().filter(is_overdue) {
         let Work { accesses, gap, blocks, .. } = Work::unseen();
         let (name, kind) = (cx.name("(still queued)"), LaunchKind::Operator);
         let launch =
