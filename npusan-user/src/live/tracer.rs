@@ -9,6 +9,7 @@ use npusan_trace::capture::Probes;
 use npusan_trace::stacks;
 use npusan_trace::target::Process;
 use npusan_trace::target::background::{self, Outcome};
+use npusan_trace::watchpoints::Watchpoints;
 
 use super::Heartbeat;
 
@@ -20,13 +21,15 @@ pub struct Tracer {
     decoder: Decoder,
     heartbeat: Heartbeat,
     last_id: u32,
+    /// They are tried when they are first wanted.
+    watchpoints: Option<Result<Watchpoints, String>>,
 }
 
 impl Tracer {
     pub fn new(mut probes: Probes, mut decoder: Decoder, heartbeat: Heartbeat) -> Result<Self> {
         probes.plan(&decoder.table().plans())?;
         decoder.stacks().connect(probes.take_map(stacks::RULES_MAP)?)?;
-        Ok(Self { probes, decoder, heartbeat, last_id: 0 })
+        Ok(Self { probes, decoder, heartbeat, last_id: 0, watchpoints: None })
     }
 
     pub fn probes(&mut self) -> &mut Probes {
@@ -35,6 +38,15 @@ impl Tracer {
 
     pub fn decoder(&mut self) -> &mut Decoder {
         &mut self.decoder
+    }
+
+    /// The error says why there can be none.
+    pub fn watchpoints(&mut self) -> Result<&Watchpoints, String> {
+        // The verifier's log can follow the first line.
+        let brief = |error| format!("{error:#}").lines().next().unwrap_or_default().to_owned();
+        let tried =
+            self.watchpoints.get_or_insert_with(|| self.probes.watchpoints().map_err(brief));
+        tried.as_ref().map_err(String::clone)
     }
 
     pub fn multi_attach(&self) -> bool {

@@ -18,8 +18,8 @@ impl Definition<'_> {
     pub fn landing(&self, elf: &Elf) -> Location {
         let offset = match self.site.place {
             Place::Torch(which) if !which.is_entry() => self.entry.offset,
-            Place::Torch(_) => elf.landing(self.entry.offset),
-            // Frames tell which of CANN's calls are inside which.
+            Place::Torch(_) if self.exits.is_none() => elf.landing(self.entry.offset),
+            // Frames pair a call with its return, and tell which calls are inside which.
             _ => elf.landing_with_frame(self.entry.offset),
         };
         Location { offset, ..self.entry }

@@ -76,7 +76,7 @@ fn inspect_torch(elf: &Elf) -> TorchReport {
     let failures = (TorchSite::ALL.into_iter().map(|site| sites.get(site).err()))
         .chain([sites.block_layout().err(), sites.allocator().err()])
         .chain([sites.block_pool().err(), sites.pool_layout().err()])
-        .chain([sites.get(TorchSite::PageableCopy).err()])
+        .chain([TorchSite::PageableCopy, TorchSite::PinnedAlloc].map(|site| sites.get(site).err()))
         .flatten()
         .filter(|missing| !missing.is_absent());
     TorchReport {

@@ -2,6 +2,7 @@
 
 mod code;
 mod probes;
+mod rotation;
 
 use std::time::Instant;
 
@@ -15,6 +16,7 @@ use npusan_trace::target::{Hold, Image, Process};
 
 use self::code::Code;
 use self::probes::ProcessProbes;
+use self::rotation::Rotation;
 use super::budget::{Budget, Decision, Usage};
 use super::sharing::Sharing;
 use super::tracer::Tracer;
@@ -26,6 +28,7 @@ pub struct Watched {
     id: ProcessId,
     code: Code,
     probes: ProcessProbes,
+    rotation: Rotation,
     /// It is to be armed as soon as its earlier probes have been removed.
     deferred: bool,
     /// This ends if a probe of the stack walker fails. Code at a reused address would otherwise show
@@ -67,6 +70,7 @@ impl Watched {
             id,
             code: Code::default(),
             probes,
+            rotation: Rotation::default(),
             deferred: false,
             walks_stacks: tracer.decoder().table().needs().stacks,
             budget,
@@ -218,6 +222,11 @@ impl Watched {
                 self.remove_windowed(tracer, reaper);
             }
         }
+        if self.probes.is_disarmed() || self.probes.is_between_windows() {
+            self.rotation.stop(tracer, self.id);
+        } else if !behind {
+            self.rotation.advance(tracer, self.id, &self.process, self.probes.stacks());
+        }
         Ok(())
     }
 
@@ -293,6 +302,7 @@ impl Watched {
         self.probes.remove_all(reaper, |site| decoder.fired(self.id, site));
         self.check_libraries(decoder);
         tracer.read_all(sink);
+        self.rotation.stop(tracer, self.id);
         let (lost, removals) = self.probes.release(tracer.probes());
         tracer.decoder().end(self.id, lost, exited);
         tracer.decoder().deliver(sink);

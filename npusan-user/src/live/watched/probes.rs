@@ -54,6 +54,10 @@ impl ProcessProbes {
         self.slot.settings.window = self.window().wrapping_add(1);
     }
 
+    pub fn stacks(&self) -> &Config {
+        &self.slot.settings.stack
+    }
+
     /// The probes learn of this at the next `arm` too.
     pub fn set_stacks(&mut self, config: Config) {
         self.slot.settings.stack = config;

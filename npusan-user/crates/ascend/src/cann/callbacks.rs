@@ -64,6 +64,7 @@ fn launched(cx: &mut Context, kind: LaunchKind, call: Call, stream: StreamId) {
 }
 
 pub fn replay(cx: &mut Context, replay: Replay) {
+    cx.process.host_buffers.note_replay(cx.provenance.time);
     if cx.on_queue {
         cx.emit(Kind::Replay(replay));
     } else {

@@ -13,8 +13,8 @@ use crate::state::calls::TimedWork;
 use crate::state::queue::IfPageable;
 use crate::torch::queue;
 use crate::transfers::copy::{BY_ADDRESS, Copy, DEVICE_TO_DEVICE, DOWNLOAD, UPLOAD};
-use crate::transfers::samples::{Sampled, sample};
-use crate::transfers::{ASYNC, downloads, launch, will_be_looked_up};
+use crate::transfers::samples::{self, Sampled, sample, sample_list, sample_rows};
+use crate::transfers::{ASYNC, downloads, launch, touches, will_be_looked_up};
 
 /// libruntime's number for `BY_ADDRESS`.
 const RT_BY_ADDRESS: u32 = 8;
@@ -49,8 +49,10 @@ pub fn sites(table: &mut Table) {
         ("aclrtMemcpy2dAsync", Copy::pitched, 7),
     ] {
         let mut site = site(name, stream + 1).with(FRAME).on_entry(begin);
-        let sampled = (table.needs().checks && stream == 5)
-            .then(|| sample(&mut site.entry, arg(2), arg(3), arg(4).narrow()));
+        let sampled = table.needs().checks.then(|| match stream {
+            5 => sample(&mut site.entry, arg(2), arg(3), arg(4).narrow()),
+            _ => sample_rows(&mut site.entry, Read::new(arg(2), arg(3)), arg(5), arg(6).narrow()),
+        });
         table.add(site.on_success(move |cx, call, exit| {
             if !cx.enclosed {
                 direct(cx, call, &shape(call), call.arg(stream), sampled);
@@ -105,6 +107,8 @@ fn batch_sites(table: &mut Table) {
             .on_entry(begin);
         let arrays = [0, 2, 3]
             .map(|array| site.entry.read(Read::new(arg(array), arg(4).times(8)).at_most(2560)));
+        let sampled = (table.needs().checks && stream.is_some())
+            .then(|| sample_list(&mut site.entry, [arrays[1], arrays[2]], arg(4)));
         table.add(site.on_success(move |cx, call, exit| {
             let copies = batch(call, arrays);
             let work = Work {
@@ -117,11 +121,17 @@ fn batch_sites(table: &mut Table) {
                     .collect(),
                 blocks: 0,
             };
+            let blocks = !are_asynchronous(cx, call, &copies);
+            if let Some((stream, sampled)) = stream.zip(sampled).filter(|_| !cx.enclosed && !blocks)
+            {
+                let stream = cx.stream(call.arg(stream));
+                samples::emit(cx, stream, &copies, call, sampled);
+                copies.iter().for_each(|copy| touches::note_copy(cx, copy, stream));
+            }
             match stream {
                 None => on_host(cx, name, work, None),
                 Some(stream) => on_stream(cx, LaunchKind::Copy, name, call.arg(stream), work),
             }
-            let blocks = !are_asynchronous(cx, call, &copies);
             if let Some(stream) = cx.timed.stream.filter(|_| blocks) {
                 blocked(cx, stream);
             }

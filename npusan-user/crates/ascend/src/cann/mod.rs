@@ -10,6 +10,7 @@ mod building;
 pub mod callbacks;
 mod copies;
 mod devices;
+mod engines;
 pub mod errors;
 mod events;
 mod fills;
@@ -32,6 +33,7 @@ pub fn sites(table: &mut Table) {
     callbacks::sites(table);
     copies::sites(table);
     devices::sites(table);
+    engines::sites(table);
     errors::sites(table);
     events::sites(table);
     fills::sites(table);

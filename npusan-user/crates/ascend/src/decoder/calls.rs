@@ -5,6 +5,7 @@
 //! tail-calls has the same one.
 
 use npusan_activity::limit;
+use npusan_common::record::WATCHPOINT_SITE;
 use npusan_trace::capture::Hit;
 
 use crate::cann::errors;
@@ -12,7 +13,7 @@ use crate::context::Context;
 use crate::site::{Place, Table};
 use crate::state::calls::{CallStack, OpenCall};
 use crate::torch::{allocator, pools};
-use crate::transfers::downloads;
+use crate::transfers::{downloads, touches};
 
 limit!(OPEN_CALLS = "open calls": 16, "probed calls that one thread is inside",
     Refuses("A further one counts as a lost record"));
@@ -39,6 +40,9 @@ pub fn missed_a_return(
 
 pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
     let (number, frame) = (hit.call.header.site, hit.frame());
+    if number == WATCHPOINT_SITE {
+        return touches::hit(cx, hit);
+    }
     let Some(site) = table.get(number) else { return };
     let (pid, thread) = (cx.process.pid, cx.provenance.thread);
     log::trace!("{pid} {thread}: {} {:#x} {:#x}", site.name, hit.arg(0), hit.arg(1));

@@ -35,7 +35,8 @@ impl HitCounts {
         if let Some(calls) = self.calls.get_mut(site) {
             *calls += 1;
         }
-        self.recent.steps += self.steps_per_call.get(site).map_or(0, |&steps| u64::from(steps));
+        // A watchpoint is no site of the table. Its trap is the same as that of a single step.
+        self.recent.steps += self.steps_per_call.get(site).map_or(1, |&steps| u64::from(steps));
     }
 
     pub fn begin_window(&mut self) {

@@ -11,6 +11,7 @@ use npusan_activity::{Activity, Kind, ProcessId, Sink};
 use npusan_trace::capture::{Hit, Record};
 use npusan_trace::stacks::Stacks;
 use npusan_trace::target::Process;
+use npusan_trace::watchpoints::Word;
 use rustc_hash::FxHashMap;
 
 pub use self::hits::Hits;
@@ -123,6 +124,26 @@ impl Decoder {
         self.with(id, |decoder, _, _| decoder.callbacks().probed(function, Self::now()));
     }
 
+    /// Whether a download has begun to recur since the watched words were last chosen.
+    pub fn has_new_download(&mut self, id: ProcessId) -> bool {
+        self.with(id, |decoder, _, _| decoder.host_buffers().has_new_download())
+    }
+
+    /// The words of the process that are to have watchpoints next.
+    pub fn choose_watched_words(&mut self, id: ProcessId) -> Vec<Word> {
+        self.with(id, |decoder, _, _| decoder.host_buffers().choose(Self::now()))
+    }
+
+    /// Call it once all of those watchpoints are in place.
+    pub fn begin_watchpoint_turn(&mut self, id: ProcessId) {
+        self.with(id, |decoder, _, _| decoder.host_buffers().begin_turn(Self::now()));
+    }
+
+    /// Call it before any of them is removed. Hits that are read later do not count.
+    pub fn end_watchpoint_turn(&mut self, id: ProcessId) {
+        self.with(id, |decoder, _, _| decoder.end_watchpoint_turn(Self::now()));
+    }
+
     /// Lets go of what has waited long enough. Call it with the ring read to its end.
     pub fn tick(&mut self) {
         let time = Self::now();
@@ -143,6 +164,9 @@ impl Decoder {
                 self.with(ProcessId(header.process), |it, _, _| {
                     it.bulk(header.thread, offset, data)
                 });
+            }
+            Some(Record::Source { header, address, data }) => {
+                self.with(ProcessId(header.process), |it, _, _| it.source(header, address, data));
             }
             None => log::debug!("a record of {} bytes makes no sense", bytes.len()),
         }

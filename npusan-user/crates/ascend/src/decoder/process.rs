@@ -1,6 +1,7 @@
 //! Decodes the records of one process, and makes a cut wherever something was not seen.
 
 use npusan_activity::{Cut, Kind, StackId, limit};
+use npusan_common::record::Header;
 use npusan_trace::capture::Hit;
 use npusan_trace::target::Process;
 use rustc_hash::FxHashMap;
@@ -13,6 +14,7 @@ use crate::output::{Output, Provenance};
 use crate::site::{Site, Table};
 use crate::state::callbacks::Callbacks;
 use crate::state::graphs::GraphProgress;
+use crate::state::host_buffers::HostBuffers;
 use crate::state::{ProcessState, ThreadState};
 use crate::survey::Survey;
 use crate::torch::{allocator, pools, queue};
@@ -72,6 +74,16 @@ impl ProcessDecoder {
 
     pub fn callbacks(&mut self) -> &mut Callbacks {
         &mut self.state.callbacks
+    }
+
+    pub fn host_buffers(&mut self) -> &mut HostBuffers {
+        &mut self.state.host_buffers
+    }
+
+    pub fn end_watchpoint_turn(&mut self, time: u64) {
+        if let Some(turn) = self.state.host_buffers.end_turn(time) {
+            self.out.announce(Provenance::at(time), Kind::WatchpointTurn(turn));
+        }
     }
 
     pub fn graph_progress(&self) -> GraphProgress {
@@ -151,6 +163,11 @@ impl ProcessDecoder {
         {
             thread.bulk.extend_from_slice(data);
         }
+    }
+
+    /// Adds a part of the memory that a thread's next call uploads.
+    pub fn source(&mut self, header: Header, address: u64, data: &[u8]) {
+        self.threads.entry(header.thread).or_default().sources.add(header.time, address, data);
     }
 
     pub fn hit(&mut self, table: &Table, catalog: &mut Catalog, hit: &Hit, edge: Edge) {

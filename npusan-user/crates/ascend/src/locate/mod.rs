@@ -50,10 +50,14 @@ pub enum TorchSite {
     /// A call that the pinned allocator makes only after a copy with pageable memory. Only the
     /// releases that do not sync after such a download have it.
     PageableCopy,
+    /// The pinned allocator's `allocate`, which returns a `DataPtr`.
+    PinnedAlloc,
+    /// The deleter in that `DataPtr`. Argument 0 is its context.
+    PinnedFree,
 }
 
 impl TorchSite {
-    /// The sites whose offsets `doctor` lists. The last two only refine what these show.
+    /// The sites whose offsets `doctor` lists. The others add to what these show.
     pub const ALL: [Self; 10] = [
         Self::Alloc,
         Self::Free,
@@ -86,6 +90,8 @@ impl TorchSite {
             Self::TensorV2 => "tensor_v2",
             Self::NewBlock => "new_block",
             Self::PageableCopy => "pageable_copy",
+            Self::PinnedAlloc => "pinned_alloc",
+            Self::PinnedFree => "pinned_free",
         }
     }
 }
@@ -160,6 +166,8 @@ pub struct TorchSites {
     allocator: Result<Allocator, Missing>,
     new_block: Result<u64, Missing>,
     pageable_copy: Result<u64, Missing>,
+    pinned_alloc: Result<u64, Missing>,
+    pinned_free: Result<u64, Missing>,
     pool_layout: Result<PoolLayout, Missing>,
 }
 
@@ -172,6 +180,7 @@ impl TorchSites {
         let reporters = || reporters.as_ref().map_err(Why::clone);
         let block_layout = allocator::block_layout(elf);
         let with_graphs = || if pools::has_graphs(elf) { Ok(()) } else { Err(Why::Absent) };
+        let pinned = pinned::allocate_and_deleter(&evidence);
         let address = |site| match site {
             TorchSite::Alloc => reporters()?.alloc(),
             TorchSite::Free => reporters()?.free(elf),
@@ -184,6 +193,8 @@ impl TorchSites {
             TorchSite::TensorWrapper => tensors::wrapper(&evidence),
             TorchSite::TensorV2 => tensors::v2(&evidence),
             TorchSite::PageableCopy => pinned::pageable_copy(elf),
+            TorchSite::PinnedAlloc => Ok(pinned.clone()?.0),
+            TorchSite::PinnedFree => Ok(pinned.clone()?.1),
             TorchSite::NewBlock => {
                 with_graphs()?;
                 pools::confirm_block_pool(&evidence, block_layout.clone()?)?;
@@ -203,6 +214,8 @@ impl TorchSites {
         Self {
             new_block: named("block_pool", offset(TorchSite::NewBlock)),
             pageable_copy: named("pageable_copy", offset(TorchSite::PageableCopy)),
+            pinned_alloc: named("pinned_alloc", offset(TorchSite::PinnedAlloc)),
+            pinned_free: named("pinned_free", offset(TorchSite::PinnedFree)),
             pool_layout: named("pool_layout", pool_layout()),
             sites: TorchSite::ALL.map(|site| named(site.name(), offset(site))),
             block_layout: named("block_layout", block_layout),
@@ -216,6 +229,8 @@ impl TorchSites {
         match site {
             TorchSite::NewBlock => self.block_pool().map_err(|_| &ABSENT),
             TorchSite::PageableCopy => self.pageable_copy.as_ref().copied(),
+            TorchSite::PinnedAlloc => self.pinned_alloc.as_ref().copied(),
+            TorchSite::PinnedFree => self.pinned_free.as_ref().copied(),
             _ => self.sites[site as usize].as_ref().copied(),
         }
     }

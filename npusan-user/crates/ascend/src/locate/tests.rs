@@ -46,7 +46,7 @@ fn check(library: &Library, stripped: &[u8], missing: &[TorchSite]) -> TorchSite
             TorchSite::Tensor => "_Z16add_param_to_bufRKN2at6TensorE",
             TorchSite::TensorWrapper => "_Z16add_param_to_bufRK13TensorWrapper",
             TorchSite::TensorV2 => "_Z19add_param_to_buf_v2St10shared_ptrI12TensorStructE",
-            TorchSite::NewBlock | TorchSite::PageableCopy => unreachable!("they are not listed"),
+            _ => unreachable!("they are not listed"),
         };
         assert_eq!(found, library.offset(symbol), "{} on {}", site.name(), elf.arch());
     }

@@ -13,7 +13,7 @@ limit!(GRANULES = "address granules": 4096, "stretches of 4 GiB in which a proce
     Hides("A kernel's pointers into further ones are taken for numbers"));
 
 /// Where the driver maps ordinary device memory.
-const DEVICE_ADDRESSES: Range<u64> = 16 * TIB..24 * TIB;
+pub const DEVICE_ADDRESSES: Range<u64> = 16 * TIB..24 * TIB;
 /// Where it maps all that it allocates: pinned memory at 7 or 8 TiB, managed memory from 9, pools
 /// from 12, and the rest from 16. It can go past 40 TiB, but so can the heap and the libraries.
 const DRIVER_ADDRESSES: [Range<u64>; 2] = [7 * TIB..14 * TIB, 16 * TIB..40 * TIB];

@@ -12,12 +12,14 @@ pub mod executors;
 pub mod generator;
 pub mod graphs;
 mod handle_map;
+pub mod host_buffers;
 pub mod kernels;
 pub mod memory;
 pub mod models;
 pub mod pools;
 pub mod queue;
 
+pub mod sources;
 pub mod streams;
 pub mod tensors;
 
@@ -46,10 +48,13 @@ pub struct ProcessState {
     pub communicators: HandleMap<u64, Communicator>,
     pub generators: generator::Generators,
     pub graphs: graphs::Graphs,
+    pub host_buffers: host_buffers::HostBuffers,
     /// The names of kernels, by the handle of a stub, a function or a binary.
     pub kernel_names: HandleMap<u64, NameId>,
     pub launch_ids: queue::LaunchIds,
     pub memory: memory::Memory,
+    /// The pinned pool has reused blocks after queries that are not counted as syncs.
+    pub pinned_pool_is_opaque: bool,
     pub pools: pools::Pools,
     pub queue: queue::TaskQueue,
     /// Where an `NPUStorageImpl` has its format, once that has been found.
@@ -71,6 +76,8 @@ pub struct SinceCut {
     pub kernel_arguments: kernels::KernelArguments,
     /// The events that the checker has been told are not ordinary ones.
     pub notifies: HandleMap<u64, ()>,
+    /// The address of each live block of the pinned pool, by what its deleter will be given.
+    pub pinned_blocks: HandleMap<u64, u64>,
     pub recorded_streams: allocator::RecordedStreams,
     pub tensors: tensors::TensorHandles,
 }
@@ -104,6 +111,7 @@ pub struct ThreadState {
     pub prologue: Option<captures::Prologue>,
     /// Each range has the token by which the program will end it.
     pub ranges: RangeStack<u64>,
+    pub sources: sources::Sources,
     pub task: Option<queue::Task>,
 }
 

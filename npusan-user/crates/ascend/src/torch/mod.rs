@@ -1,8 +1,9 @@
-//! The sites in torch_npu and torch. All are entry probes: these functions throw.
+//! The sites in torch_npu and torch. All but that of the pinned allocator are entry probes.
 
 pub mod allocator;
 pub mod captures;
 pub mod groups;
+mod pinned;
 pub mod pools;
 pub mod queue;
 mod ranges;
@@ -17,6 +18,7 @@ pub fn sites(table: &mut Table) {
     captures::sites(table);
     crate::transfers::downloads::sites(table);
     groups::sites(table);
+    pinned::sites(table);
     queue::sites(table);
     ranges::sites(table);
     tensors::sites(table);

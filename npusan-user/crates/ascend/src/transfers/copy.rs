@@ -4,6 +4,7 @@ use npusan_activity::{Access, Accesses, Dim, Dtype, Extent, Mode, Region, Span};
 use npusan_trace::capture::Hit;
 
 use crate::operands::Work;
+use crate::state::host_buffers::Direction;
 use crate::state::memory::AddressSpace;
 
 // These are the values of `aclrtMemcpyKind`.
@@ -42,6 +43,30 @@ impl Copy {
 
     pub fn source(&self) -> Span {
         self.from.hull()
+    }
+
+    pub fn source_rows(&self) -> impl Iterator<Item = Span> {
+        rows(&self.from)
+    }
+
+    /// The first row of its end on the host, if that is known to be pinned.
+    pub fn pinned_end(&self, memory: AddressSpace) -> Option<(Span, Direction)> {
+        let (end, direction) = match self.is_upload(memory) {
+            true => (&self.from, Direction::Upload),
+            false => (self.host_destination(memory).and(Some(&self.to))?, Direction::Download),
+        };
+        let is_pinned = memory.is_pinned(end.start)? && !memory.is_device_memory(end.start);
+        Some((rows(end).next().filter(|_| is_pinned)?, direction))
+    }
+
+    pub fn is_upload(&self, memory: AddressSpace) -> bool {
+        match self.kind {
+            UPLOAD => true,
+            DOWNLOAD | DEVICE_TO_DEVICE => false,
+            _ => {
+                memory.is_device_memory(self.to.start) && !memory.is_device_memory(self.from.start)
+            }
+        }
     }
 
     pub fn destination(&self) -> u64 {
@@ -93,6 +118,15 @@ impl Copy {
             _ => Some(memory.is_pinned(to)? && memory.is_pinned(from)?),
         }
     }
+}
+
+/// An end of a plain copy is one row.
+fn rows(end: &Region) -> impl Iterator<Item = Span> {
+    let (Dim { size: count, stride: pitch }, len) = match end.dims[..] {
+        [rows, row] => (rows, row.size),
+        _ => (Dim { size: 1, stride: 0 }, end.hull().len),
+    };
+    (0..count).map(move |row| Span { start: end.start.wrapping_add(row.wrapping_mul(pitch)), len })
 }
 
 pub fn exact(mode: Mode, region: Region) -> Access {

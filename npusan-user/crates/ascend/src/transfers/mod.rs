@@ -3,12 +3,13 @@
 pub mod copy;
 pub mod downloads;
 pub mod samples;
+pub mod touches;
 
-use npusan_activity::{Kind, LaunchKind, StreamId};
+use npusan_activity::{LaunchKind, StreamId};
 use npusan_trace::capture::Hit;
 
 use self::copy::Copy;
-use self::samples::{Sampled, pieces};
+use self::samples::Sampled;
 use crate::context::Context;
 use crate::state::queue::IfPageable;
 
@@ -32,11 +33,9 @@ pub fn queued(cx: &mut Context, copy: &Copy, stream: StreamId, sample: Option<(&
 
 pub fn launch(cx: &mut Context, copy: &Copy, stream: StreamId, sample: Option<(&Hit, Sampled)>) {
     if let Some((hit, sampled)) = sample {
-        let pieces = pieces(hit, sampled, copy.source());
-        if !pieces.is_empty() {
-            cx.emit(Kind::Sample { stream, pieces });
-        }
+        samples::emit(cx, stream, std::slice::from_ref(copy), hit, sampled);
     }
+    touches::note_copy(cx, copy, stream);
     let name = cx.name(ASYNC);
     cx.launch(LaunchKind::Copy, name, stream, copy.work(cx.memory()));
 }

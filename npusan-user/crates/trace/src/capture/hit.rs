@@ -11,6 +11,7 @@ pub enum Record<'a> {
     Return(Hit<'a>),
     Stack { process: u32, payload: &'a [u8] },
     Bulk { header: Header, offset: usize, data: &'a [u8] },
+    Source { header: Header, address: u64, data: &'a [u8] },
 }
 
 impl<'a> Record<'a> {
@@ -25,6 +26,10 @@ impl<'a> Record<'a> {
                 let [offset, len]: [u32; 2] = pod_read_unaligned(payload.get(..8)?);
                 let data = payload[8..].get(..len as usize)?;
                 Some(Self::Bulk { header, offset: offset as usize, data })
+            }
+            record::SOURCE => {
+                let [address, len]: [u64; 2] = pod_read_unaligned(payload.get(..16)?);
+                Some(Self::Source { header, address, data: payload[16..].get(..len as usize)? })
             }
             _ => None,
         }

@@ -1,0 +1,265 @@
+//! The pinned buffers that copies use again and again, and which of them have the watchpoints.
+//!
+//! A watchpoint is set too late for the copy that prompted it, so it is only of use on a buffer that
+//! recurs. There are far fewer watchpoints than buffers, so the buffers take turns.
+
+use npusan_activity::{Mode, Span, StackId, WatchpointTurn, limit};
+use npusan_trace::watchpoints::{ALLOWANCE, SLOTS, TRAPS_BEFORE_ACCESS, Trigger, Word};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+limit!(BUFFERS = "pinned buffers": 1024, "buffers of a process that may get a watchpoint",
+    Detail("The half that was used longest ago is forgotten"));
+limit!(LINES = "lines that change uploads": 4096, "lines of a process",
+    Detail("The stores of further ones are not judged"));
+
+/// A buffer that no copy has used for this long loses its turns.
+const IDLE_NS: u64 = 10_000_000_000;
+/// PyTorch shares out the reading of a tensor among threads from about this size.
+const PARALLEL_BYTES: u64 = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Direction {
+    Download,
+    Upload,
+}
+
+type Key = (Direction, u64);
+
+#[derive(Default)]
+struct Buffer {
+    /// The length of its latest copy, and when that was issued.
+    len: u64,
+    copied: u64,
+    recurs: bool,
+    /// A graph's node copies it, so any replay may.
+    is_captured: bool,
+    /// How many turns it has had, and when the last one began.
+    turns: u64,
+    watched: u64,
+}
+
+struct Slot {
+    word: Word,
+    buffer: Key,
+    hits: u32,
+    /// What the word held at its last hit, and which line that was.
+    last: Option<(u64, StackId)>,
+}
+
+#[derive(Default)]
+pub struct HostBuffers {
+    buffers: FxHashMap<Key, Buffer>,
+    last_replay: u64,
+    slots: Vec<Slot>,
+    /// When all watchpoints of this turn were in place.
+    since: Option<u64>,
+    /// The lines that have been seen to change a watched word of an upload's source.
+    changers: FxHashSet<StackId>,
+    unreported: WatchpointTurn,
+    has_new_download: bool,
+}
+
+impl Buffer {
+    fn last_used(&self, last_replay: u64) -> u64 {
+        if self.is_captured { self.copied.max(last_replay) } else { self.copied }
+    }
+
+    /// A download has its first and last items watched, by which the checker tells a read from a
+    /// poll. One byte stands for each, so that a loop over small items hits it only once. An upload
+    /// has its first word watched in every other turn, and in between another.
+    fn words(&self, (direction, start): Key) -> Vec<Word> {
+        let byte = |offset| Word { address: start + offset, len: 1, trigger: Trigger::LoadOrStore };
+        match direction {
+            Direction::Download if self.len <= 8 => vec![byte(0)],
+            Direction::Download if self.len <= PARALLEL_BYTES => vec![byte(0), byte(self.len - 1)],
+            Direction::Download => vec![byte(0), byte(8), byte(self.len - 1)],
+            Direction::Upload => {
+                // Multiples of the golden ratio spread evenly.
+                let share = (self.turns % 2) * self.turns.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                let offset = ((u128::from(share) * u128::from(self.len)) >> 64) as u64;
+                vec![word_at(Span { start, len: self.len }, start + offset, Trigger::Store)]
+            }
+        }
+    }
+}
+
+/// The widest aligned word that holds `address` and lies within `span`.
+fn word_at(span: Span, address: u64, trigger: Trigger) -> Word {
+    let aligned = |len: u8| Word { address: address - address % u64::from(len), len, trigger };
+    let fits =
+        |word: &Word| word.address >= span.start && span.end() - word.address >= word.len.into();
+    [8, 4, 2].into_iter().map(aligned).find(fits).unwrap_or(aligned(1))
+}
+
+impl HostBuffers {
+    pub fn note_copy(&mut self, span: Span, direction: Direction, is_captured: bool, time: u64) {
+        if span.len == 0 || span.start.checked_add(span.len).is_none() {
+            return;
+        }
+        if BUFFERS.is_reached(self.buffers.len()) {
+            let mut ages: Vec<_> =
+                self.buffers.values().map(|it| it.last_used(self.last_replay)).collect();
+            let median = *ages.select_nth_unstable(BUFFERS.size / 2).1;
+            self.buffers.retain(|_, buffer| buffer.last_used(self.last_replay) > median);
+        }
+        let buffer = self.buffers.entry((direction, span.start)).or_default();
+        if !buffer.recurs && (buffer.len > 0 || is_captured) {
+            buffer.recurs = true;
+            self.unreported.recurring += 1;
+            self.has_new_download |= direction == Direction::Download;
+        }
+        (buffer.len, buffer.copied) = (span.len, time);
+        buffer.is_captured |= is_captured;
+    }
+
+    pub fn note_replay(&mut self, time: u64) {
+        self.last_replay = time;
+    }
+
+    /// Whether a download has begun to recur since the last turn was chosen.
+    pub fn has_new_download(&self) -> bool {
+        self.has_new_download
+    }
+
+    /// Chooses the words of the next turn. The buffers that have waited longest go first, but for one
+    /// download, since nothing else can catch an early read.
+    pub fn choose(&mut self, time: u64) -> Vec<Word> {
+        let is_in_use =
+            |buffer: &Buffer| time.saturating_sub(buffer.last_used(self.last_replay)) < IDLE_NS;
+        let in_use = self.buffers.iter().filter(|(_, buffer)| buffer.recurs && is_in_use(buffer));
+        let mut queue: Vec<_> = in_use.map(|(&key, buffer)| (buffer.watched, key)).collect();
+        queue.sort_unstable();
+        if let Some(download) = queue.iter().position(|(_, key)| key.0 == Direction::Download) {
+            queue[..=download].rotate_right(1);
+        }
+        (self.slots, self.since, self.has_new_download) = (Vec::new(), None, false);
+        for (_, buffer) in queue {
+            let words = self.buffers[&buffer].words(buffer);
+            let is_taken =
+                |word: &Word| self.slots.iter().any(|it| it.word.address / 8 == word.address / 8);
+            if self.slots.len() + words.len() <= SLOTS && !words.iter().any(is_taken) {
+                self.slots.extend(words.into_iter().map(|word| Slot {
+                    word,
+                    buffer,
+                    hits: 0,
+                    last: None,
+                }));
+            }
+        }
+        self.slots.iter().map(|slot| slot.word).collect()
+    }
+
+    /// The chosen words have their watchpoints from `time` on.
+    pub fn begin_turn(&mut self, time: u64) {
+        self.since = Some(time);
+        for slots in self.slots.chunk_by(|one, next| one.buffer == next.buffer) {
+            let Some(buffer) = self.buffers.get_mut(&slots[0].buffer) else { continue };
+            self.unreported.watched += u64::from(buffer.turns == 0);
+            (buffer.turns, buffer.watched) = (buffer.turns + 1, time);
+        }
+    }
+
+    /// Gives what is to be added to the totals, if anything.
+    pub fn end_turn(&mut self, time: u64) -> Option<WatchpointTurn> {
+        let duration_ns = self.since.take().map_or(0, |since| time.saturating_sub(since));
+        let turn = WatchpointTurn { duration_ns, ..std::mem::take(&mut self.unreported) };
+        (turn != WatchpointTurn::default()).then_some(turn)
+    }
+
+    /// Gives the access of a hit, if it can be judged. `around` is the aligned 8 bytes at `address`.
+    pub fn hit(
+        &mut self,
+        address: u64,
+        around: u64,
+        line: StackId,
+        time: u64,
+    ) -> Option<(Span, Mode)> {
+        let since = self.since.filter(|since| *since <= time)?;
+        // Once the kernel has turned one watchpoint off, a poll of its word would go unseen.
+        if self.slots.iter().any(|slot| slot.hits >= ALLOWANCE) {
+            return None;
+        }
+        let slot = self.slots.iter_mut().find(|slot| slot.word.address == address)?;
+        slot.hits += 1;
+        let Word { len, trigger, .. } = slot.word;
+        let value = (around >> (address % 8 * 8)) << (64 - 8 * len);
+        // A line that only stores what is there already does no harm to an upload.
+        if let Some((before, last_line)) = slot.last.replace((value, line))
+            && trigger == Trigger::Store
+            && before != value
+            && !LINES.is_reached(self.changers.len())
+        {
+            self.changers.insert(if TRAPS_BEFORE_ACCESS { last_line } else { line });
+        }
+        let mode = match trigger {
+            Trigger::Store => self.changers.contains(&line).then_some(Mode::Write)?,
+            Trigger::LoadOrStore => Mode::Read,
+        };
+        // The host may have polled an older copy before the watchpoints were there.
+        let is_new = self.buffers.get(&slot.buffer)?.last_used(self.last_replay) > since;
+        is_new.then_some((Span { start: address, len: len.into() }, mode))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn recurring(buffers: &mut HostBuffers, start: u64, len: u64, direction: Direction) {
+        (1..=2).for_each(|time| buffers.note_copy(Span { start, len }, direction, false, time));
+    }
+
+    #[test]
+    fn every_recurring_buffer_gets_a_turn_and_words_stay_inside_it() {
+        let mut buffers = HostBuffers::default();
+        let spans: Vec<_> = (1..20).map(|n| Span { start: (n << 20) + n, len: n * n }).collect();
+        for (span, direction) in
+            spans.iter().zip([Direction::Upload, Direction::Download].repeat(10))
+        {
+            recurring(&mut buffers, span.start, span.len, direction);
+        }
+        buffers.note_copy(Span { start: 64, len: 8 }, Direction::Download, false, 2);
+        let mut total = (0, 0);
+        for time in 10..40 {
+            let words = buffers.choose(time);
+            assert!(words.len() <= SLOTS);
+            for Word { address, len, .. } in words {
+                let span = spans[(address >> 20) as usize - 1];
+                assert!(span.start <= address && address + u64::from(len) <= span.end());
+                assert_eq!(address % u64::from(len), 0);
+            }
+            buffers.begin_turn(time);
+            let turn = buffers.end_turn(time + 1).unwrap();
+            total = (total.0 + turn.recurring, total.1 + turn.watched);
+        }
+        assert_eq!(total, (19, 19));
+        assert_eq!(buffers.choose(2 * IDLE_NS), []);
+    }
+
+    #[test]
+    fn a_hit_counts_only_after_a_copy_that_was_watched_from_its_start() {
+        let mut buffers = HostBuffers::default();
+        recurring(&mut buffers, 64, 64, Direction::Download);
+        buffers.choose(3);
+        buffers.begin_turn(3);
+        assert_eq!(buffers.hit(64, 0, StackId(1), 4), None);
+        buffers.note_copy(Span { start: 64, len: 64 }, Direction::Download, false, 5);
+        assert_eq!(
+            buffers.hit(64, 0, StackId(1), 6),
+            Some((Span { start: 64, len: 1 }, Mode::Read))
+        );
+        (0..ALLOWANCE).for_each(|_| _ = buffers.hit(127, 0, StackId(1), 7));
+        assert_eq!(buffers.hit(64, 0, StackId(1), 8), None);
+    }
+
+    #[test]
+    fn a_line_that_never_changes_an_upload_is_left_out() {
+        let mut buffers = HostBuffers::default();
+        recurring(&mut buffers, 64, 64, Direction::Upload);
+        buffers.choose(3);
+        buffers.begin_turn(3);
+        buffers.note_copy(Span { start: 64, len: 64 }, Direction::Upload, false, 4);
+        assert!((0..4).all(|_| buffers.hit(64, 7, StackId(1), 5).is_none()));
+        assert!((7..11).filter_map(|value| buffers.hit(64, value, StackId(2), 5)).count() >= 2);
+    }
+}

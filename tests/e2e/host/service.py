@@ -1,0 +1,68 @@
+"""A service that repeats each of its steps until its input ends: `service.py STEP…`.
+
+A line that is at fault ends with the name of its step.
+"""
+
+import select
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import torch_npu  # noqa: F401
+
+npu = torch.npu
+reader = ThreadPoolExecutor(1)
+
+
+def reads_early(device, host):
+    host.copy_(device, non_blocking=True)
+    host.numpy().tolist()  # reads_early
+
+
+def reads_early_on_a_thread(device, host):
+    def read():
+        return host.sum()  # reads_early_on_a_thread
+
+    host.copy_(device, non_blocking=True)
+    reader.submit(read).result()
+
+
+def writes_late(device, host):
+    device.copy_(host, non_blocking=True)
+    host.add_(1)  # writes_late
+
+
+def waits_and_reads(device, host):
+    host.copy_(device, non_blocking=True)
+    npu.current_stream().record_event().synchronize()
+    host.tolist()
+
+
+def polls_and_reads(device, host):
+    view = host.numpy()
+    view[-1] = 0
+    host.copy_(device, non_blocking=True)
+    while view[-1] == 0:
+        pass
+    view.tolist()
+
+
+def reads_an_upload_and_rewrites_the_same(device, host):
+    device.copy_(host, non_blocking=True)
+    host.tolist()
+    host.zero_()
+
+
+def pinned():
+    return torch.zeros(16, dtype=torch.int32).pin_memory()
+
+
+steps = [(globals()[name], pinned().npu() + 1, pinned()) for name in sys.argv[1:]]
+npu.synchronize()
+print("ready", flush=True)
+while not select.select([sys.stdin], [], [], 0)[0]:
+    for step, device, host in steps:
+        step(device, host)
+        npu.synchronize()
+    time.sleep(0.01)
