@@ -136,23 +136,19 @@ fn in_order(frees: impl Iterator<Item = UnprotectedFree>) -> Vec<UnprotectedFree
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Covered {
     /// The wait came after the free: the operator, the line of its use, and the line of the free.
-    AtLines(NameId, Line, Line),
+    Lines(NameId, Line, Line),
     /// The same, by the whole stack of the use and the owner, wherever the free was.
-    AtUse(Site, Option<StreamId>),
+    Use(Site, Option<StreamId>),
     /// The same, by the operator, the line of the allocation and the owner.
-    AtAllocation(NameId, Line, Option<StreamId>),
+    Allocation(NameId, Line, Option<StreamId>),
 }
 
 impl Covered {
     fn of(free: &UnprotectedFree, lines: &Lines) -> (Self, Self, Option<Self>) {
         let (site @ (op, used), freed) = free.lines();
         let Allocation { owner, allocated, .. } = free.block;
-        let at_allocation = allocated.map(|at| Self::AtAllocation(op, lines.of(at.stack), owner));
-        (
-            Self::AtLines(op, lines.of(used), lines.of(freed)),
-            Self::AtUse(site, owner),
-            at_allocation,
-        )
+        let at_allocation = allocated.map(|at| Self::Allocation(op, lines.of(at.stack), owner));
+        (Self::Lines(op, lines.of(used), lines.of(freed)), Self::Use(site, owner), at_allocation)
     }
 }
 

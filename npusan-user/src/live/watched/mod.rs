@@ -26,6 +26,8 @@ pub struct Watched {
     process: Process,
     image: Option<Image>,
     id: ProcessId,
+    /// The command by which it was last announced.
+    title: Option<String>,
     code: Code,
     probes: ProcessProbes,
     rotation: Rotation,
@@ -68,6 +70,7 @@ impl Watched {
             image: process.image().ok(),
             process,
             id,
+            title: None,
             code: Code::default(),
             probes,
             rotation: Rotation::default(),
@@ -117,16 +120,23 @@ impl Watched {
         let Some(mapped) = self.code.changed_modules(&self.process)? else { return Ok(false) };
         self.check_libraries(tracer.decoder());
         let loaded = libraries.load(&self.process, &mapped, &mut || tracer.read_all(sink))?;
-        let had_cann = self.has_cann();
         self.code.update(tracer.decoder().table(), mapped, loaded);
         if self.has_cann() {
-            if !had_cann {
-                let info = tracer.identify(&self.process, sink);
-                tracer.decoder().announce(self.id, Kind::Process(Box::new(info)));
-            }
+            self.identify(tracer, sink);
             self.describe(tracer.decoder());
         }
         Ok(true)
+    }
+
+    /// A worker starts with its parent's title, and takes its own while it is still loading code.
+    fn identify(&mut self, tracer: &mut Tracer, sink: &mut dyn Sink) {
+        let info = tracer.identify(&self.process, sink);
+        // A process that is exiting has no command any more.
+        let is_news = |title: &String| !info.command.is_empty() && *title != info.command;
+        if self.title.as_ref().is_none_or(is_news) {
+            self.title = Some(info.command.clone());
+            tracer.decoder().announce(self.id, Kind::Process(Box::new(info)));
+        }
     }
 
     /// Tells the decoder what the latest survey has found.

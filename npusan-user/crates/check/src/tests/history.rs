@@ -13,7 +13,8 @@ fn cache(p: &mut Program) -> Tensor {
 fn any_one_of_many_slices_is_remembered() {
     let rows = |x: Tensor, row: u64| x.slice(16 * row, 16 * row + 16);
     let columns = |x: Tensor, column: u64| x.view(column, [(4, 8192), (1, 1)]);
-    let slicers: [(fn(Tensor, u64) -> Tensor, u64); 3] = [(rows, 1), (rows, 2), (columns, 1)];
+    type Slicer = fn(Tensor, u64) -> Tensor;
+    let slicers: [(Slicer, u64); 3] = [(rows, 1), (rows, 2), (columns, 1)];
     for (slice, step) in slicers {
         let mut p = Program::default();
         let x = cache(&mut p);
