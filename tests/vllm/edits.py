@@ -83,6 +83,11 @@ EDITS = {
         "AscendFusedMoE._forward_shared_experts",
         {660: f"{CURRENT}.wait_stream(shared_experts_calculation_stream())"},
     ),
+    "no_sync_before_replay": Edit(
+        "vllm_ascend.compilation.acl_graph",
+        "ACLGraphWrapper.__call__",
+        {256: f"{CURRENT}.synchronize()"},
+    ),
     "read_graph_output_early": Edit(
         "vllm_ascend.compilation.acl_graph",
         "ACLGraphWrapper.__call__",
