@@ -139,15 +139,17 @@ enum Covered {
     Lines(NameId, Line, Line),
     /// The same, by the whole stack of the use and the owner, wherever the free was.
     Use(Site, Option<StreamId>),
-    /// The same, by the operator, the line of the allocation and the owner.
-    Allocation(NameId, Line, Option<StreamId>),
+    /// The same, by the operator, the stream of the use, the line of the allocation and the owner.
+    Allocation(NameId, Option<StreamId>, Line, Option<StreamId>),
 }
 
 impl Covered {
     fn of(free: &UnprotectedFree, lines: &Lines) -> (Self, Self, Option<Self>) {
         let (site @ (op, used), freed) = free.lines();
         let Allocation { owner, allocated, .. } = free.block;
-        let at_allocation = allocated.map(|at| Self::Allocation(op, lines.of(at.stack), owner));
+        let user = free.used.source.stream;
+        let at_allocation =
+            allocated.map(|at| Self::Allocation(op, user, lines.of(at.stack), owner));
         (Self::Lines(op, lines.of(used), lines.of(freed)), Self::Use(site, owner), at_allocation)
     }
 }

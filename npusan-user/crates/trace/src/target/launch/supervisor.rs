@@ -69,6 +69,10 @@ impl<'a> Supervisor<'a> {
         while self.take_answers() {
             stops.read_signal()?;
             while let Some((thread, stop)) = tracee::next_stop() {
+                // An answer that came before this stop puts holds in force for it.
+                if self.lapsed {
+                    self.take_answers();
+                }
                 self.handle(thread, stop);
             }
             self.finish_leaving();
