@@ -16,6 +16,8 @@ NORMALISE = [
     (r"(pid|process) \d+(, container .*)?", r"\1 PID"),
     # The last column of a row of the summary.
     (r"(?m)^( +\d+  \w+ .*  )\d+$", r"\1PID"),
+    # Whether the watchpoints had a turn depends on timing.
+    (r"(?m)^.* recurring pinned buffers? .*\n", ""),
     # The fork server's frames, and every table of times.
     (r"(?m)^.*\| +(called from .*fork_server\.py|called through \d+ library .*Python).*\n", ""),
     (r"(?m)^(launch|queue|sync|copy): .*\n( .*\n)+", ""),

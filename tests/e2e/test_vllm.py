@@ -16,6 +16,7 @@ from vllm_harness import (
     assert_thorough,
     bug,
     cases,
+    described,
     doubts,
 )
 
@@ -23,6 +24,8 @@ from vllm_harness import (
 #: of its own events often succeed, which orders the work by luck.
 LATE_DEVICE = {"NPUSAN_SIM_MODE": "at-sync"}
 BATCHES = 2
+#: These last long enough for every recurring pinned buffer to have several turns of watchpoints.
+WATCHED_BATCHES = 60
 #: Of a batch's 8 steps the first reads the prompts, and is too large for any graph.
 DECODE_STEPS = 7 * BATCHES
 #: Attention cuts a model of two layers into three pieces.
@@ -182,6 +185,28 @@ def test_a_removed_wait_gives_one_finding(attach, edit):
     result = attach(arguments, "fix_sampler", edit)
     assert_finds(result, expected)
     assert result.status == 66
+
+
+def test_without_the_sync_before_a_replay_the_next_update_can_overtake_it(npusan):
+    edits = ["--edit", "fix_sampler", "--edit", "no_sync_before_replay"]
+    result = npusan.run([*PYTHON, ENGINE, "dense", "full", *edits], env=LATE_DEVICE)
+    places = ["acl_graph.py:257", "attention_v1.py:777", "attention_v1.py:799"]
+    assert_finds(result, ROPE, bug("event_race", *(f"{place} writes" for place in places)))
+
+
+def test_without_the_wait_for_the_tokens_a_watchpoint_sees_them_read_early(npusan, start):
+    """The device is prompt here, since the pinned pool reuses a block only after its copy."""
+    edits = ["--edit", "fix_sampler", "--edit", "no_sync_with_token_copy"]
+    target = start([*PYTHON, ENGINE, "dense", "eager", *edits])
+    target.expect()
+    tracer = npusan.tracer("--pid", target.pid)
+    for _ in range(WATCHED_BATCHES):
+        ask(target, "work")
+    result = tracer.stop()
+    read = bug(
+        "host_buffer_race", "gpu_model_runner.py:267 writes", "gpu_model_runner.py:294 reads"
+    )
+    assert read in map(described, result.report["findings"]), result.text
 
 
 #: By edit: the race, and the free that the removed wait also protected.

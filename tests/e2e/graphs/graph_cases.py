@@ -402,11 +402,12 @@ def graph_records_an_external_event(fixed):
 def tensor_is_printed_inside_a_graph(fixed):
     x = settled()
     graph, _ = captured(lambda: torch_npu.print_npugraph_tensor(x, tensor_name="x"))
-    graph.replay()
-    if fixed:
-        S.wait_stream(M)
+    # The write comes first, since the start of the printing callback would order later work.
     with on(S):
         x.mul_(2)
+    if fixed:
+        M.wait_stream(S)
+    graph.replay()
     npu.synchronize()
 
 

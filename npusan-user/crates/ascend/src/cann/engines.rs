@@ -60,6 +60,8 @@ pub fn sites(table: &mut Table) {
             let reachable =
                 spans.into_iter().filter(|it| cx.memory().is_pinned(it.start) != Some(false));
             let accesses = reachable.map(|span| exact(mode, Region::bytes(span))).collect();
+            // An engine launches and awaits work of its own, which a stream's callback may not do.
+            cx.thread.drives_streams = true;
             on_host(cx, name, Work { accesses, ..Work::default() }, None);
         }));
     }

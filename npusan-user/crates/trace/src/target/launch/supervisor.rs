@@ -92,7 +92,7 @@ impl<'a> Supervisor<'a> {
     /// How the command ended, once its descendants have too or have had their time.
     fn ending(&self) -> Option<Exit> {
         let (exit, time) = self.exit?;
-        (self.threads.is_empty() || time.elapsed() > LINGER).then_some(exit)
+        (!tracee::any_left() || time.elapsed() > LINGER).then_some(exit)
     }
 
     fn wait(&self, stops: &SignalFd) -> nix::Result<()> {

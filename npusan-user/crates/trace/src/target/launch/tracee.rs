@@ -5,7 +5,9 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use super::link::Exit;
@@ -53,6 +55,12 @@ pub fn next_stop() -> Option<(u32, Stop)> {
     // SAFETY: `status` outlives the call.
     let thread = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) };
     (thread > 0).then(|| (thread.cast_unsigned(), classify(Pid::from_raw(thread), status)))
+}
+
+/// Whether any thread is traced, which includes a new child that has not yet come to its first stop.
+pub fn any_left() -> bool {
+    let look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    waitid(Id::All, look | WaitPidFlag::__WALL) != Err(Errno::ECHILD)
 }
 
 fn classify(thread: Pid, status: i32) -> Stop {
