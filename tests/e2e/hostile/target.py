@@ -36,6 +36,7 @@ def race(file, comment=b"", head=b""):
 def race_in_hung_file(folder):
     source = "for stream in streams: acl.aclrtMemsetAsync(memory, size, 0, size, stream)"
     exec(compile(source, f"{folder}/hung.py", "exec"))
+    acl.aclrtSynchronizeDevice()
 
 
 def fork(*functions):
