@@ -123,10 +123,16 @@ def test_the_plots_show_the_reports_figures(tour):
     page, report = tour
     filled = [sum(bool(bucket["count"]) for bucket in row["buckets"]) for row in report["latency"]]
     assert filled and page["bars"] == filled
+    assert "host time" in page["text"]
+
+
+def test_the_checked_share_is_drawn_only_if_every_launch_was_counted(tour, tmp_path):
+    page, report = tour
+    assert report["coverage"]["opaque_replays"] and not page["checked"]
+    page, report = inspect("torch-v1.npusan", tmp_path)
     whole, checked = page["checked"]
     share = report["coverage"]["checked"] / report["coverage"]["launches"]
     assert checked / whole == pytest.approx(share, abs=0.001)
-    assert "host time" in page["text"]
 
 
 def test_hostile_names_add_no_element_and_no_attribute(tour, tmp_path):
