@@ -9,8 +9,12 @@ fn races(p: &Program) -> Vec<EventRace> {
 
 #[test]
 fn a_step_must_wait_for_the_last_replay_before_it_updates_and_records() {
-    for (by_value, synced) in [(false, false), (true, false), (false, true), (true, true)] {
+    for choices in 0..8 {
+        let [by_value, synced, attached] = [1, 2, 4].map(|bit| choices & bit != 0);
         let (mut p, x) = start();
+        if attached {
+            p.cut(Cut::Attach);
+        }
         let (flag, mut group) = (p.event(EventKind::Flag), GroupId(0));
         let graph = p.capture(|p| {
             if by_value {
@@ -28,6 +32,7 @@ fn a_step_must_wait_for_the_last_replay_before_it_updates_and_records() {
             p.update(S, group, |p| _ = p.write(S, x));
             if by_value { p.value_write(S, 0x100, 1) } else { _ = p.record(S, flag) }
         }
+        p.sync_all();
         let expected = [EventRace::UpdateBeforeReplay, EventRace::RecordBeforeReset];
         assert_eq!(races(&p), expected[..if synced { 0 } else { 2 }]);
         assert!(p.verdicts().iter().all(|verdict| *verdict == (FindingKind::EventRace, None)));

@@ -80,8 +80,9 @@ impl Excuses {
         };
         let (excused, other_lane) = match &case.against {
             Against::Use(other) => {
+                // In an event race the reverse order is the very harm, and no excuse.
                 let either = could_precede(used, &other.hidden_order)
-                    || could_precede(other, &used.hidden_order);
+                    || case.event_race.is_none() && could_precede(other, &used.hidden_order);
                 (either || may_be_its_callback(used, other), other.epoch.lane)
             }
             Against::Refill(other) => (could_precede(used, &lanes.host().hidden), other.epoch.lane),
