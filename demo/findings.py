@@ -1,4 +1,4 @@
-"""One small bug of each common kind, for docs/guide/findings.md. With --fixed, each has its cure."""
+"""One small bug of each common kind, for docs/guide/findings.md. --fixed cures them."""
 
 import sys
 

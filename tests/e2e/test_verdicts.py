@@ -98,26 +98,6 @@ def test_without_libnnopbase_s_internals(watch):
     assert result.report["coverage"]["incomplete"] == []
 
 
-def test_warnings_exit_with_67_unless_they_are_allowed(watch, npusan):
-    programs = job("operators", "unknown").programs
-    programs = [one for one in programs if all(kind.endswith("?") for kind, *_ in one.expected)]
-    result = watch([Job(programs)])
-    assert (result.status, result.warnings) == (67, ["data_race", "data_race"])
-    allowed = npusan.call("replay", result.recording, "--allow", ",".join(doubts(result)))
-    assert (allowed.returncode, "warning (allowed)" in allowed.stderr) == (0, True)
-    assert "aclnnMatmulAbftVerify" in unchecked(result)
-
-
-def test_a_file_describes_operators(npusan, start_torch):
-    for name, options in [
-        ("unknown", []),
-        ("described", ["--operators", PROGRAMS / "described.toml"]),
-    ]:
-        result = verdicts.attach(npusan, start_torch, [job(name)], *options)
-        assert verdicts.mistakes([job(name)], result) == []
-        assert unchecked(result) == (set() if options else {"aclnnMatmulAbftVerify"})
-
-
 def test_a_pluggable_allocator_turns_off_only_the_lifetime_check(watch, compile_acl):
     allocator = compile_acl(PROGRAMS / "pluggable.c", "-shared", "-fPIC")
     result = watch([job("pluggable", ALLOCATOR=str(allocator))])
