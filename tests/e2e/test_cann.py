@@ -116,7 +116,8 @@ def test_doctor_names_the_library_that_a_thunk_needs(npusan, tmp_path):
     alone = tmp_path / library.name
     alone.write_bytes(library.read_bytes())
     done = npusan.call("doctor", "--library", alone, env={"LD_LIBRARY_PATH": ""})
-    assert done.returncode == 1 and "libruntime.so was not found" in done.stdout
+    is_thunk = os.environ.get("NPUSAN_SIM_LAYERING") != "older"
+    assert (done.returncode, "libruntime.so was not found" in done.stdout) == (is_thunk, is_thunk)
 
 
 def test_doctor_lists_the_unknown_functions_of_a_process(npusan, start_worker):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from importlib.metadata import version
 
 import pytest
 import verdicts
@@ -18,6 +19,8 @@ MODES = {
 }
 # Whether it writes its running statistics depends on a flag that npusan cannot see.
 UNCHECKED = {"aclnnBatchNorm"}
+#: torch_npu 2.7 has no queue for each stream, and no mode 3 of MULTI_STREAM_MEMORY_REUSE.
+IS_2_7 = version("torch_npu").startswith("2.7.")
 
 
 def job(*names, **env):
@@ -70,8 +73,9 @@ def test_queue_mode(watch, mode):
 
 def test_other_ways_to_launch(watch):
     launching = ["ordering", "operators", "lifetimes"]
+    proof = [] if IS_2_7 else ["settings.a_queue_for_each_stream"]
     jobs = [
-        job(*launching, "transfers", "settings.a_queue_for_each_stream", PER_STREAM_QUEUE="1"),
+        job(*launching, "transfers", *proof, PER_STREAM_QUEUE="1"),
         job("transfers", NPUSAN_SIM_IPC_EVENTS="1"),
         job("operators", "extents", DISABLE_L2_CACHE="1"),
         job("operators", DISABLE_L2_CACHE="1", TASK_QUEUE_ENABLE="2"),
@@ -82,7 +86,8 @@ def test_other_ways_to_launch(watch):
 def test_other_ways_to_reuse_memory(watch):
     expandable = {"PYTORCH_NPU_ALLOC_CONF": "expandable_segments:True"}
     jobs = [job("lifetimes", "settings.expandable_segments", **expandable)]
-    jobs += [job("collectives", MULTI_STREAM_MEMORY_REUSE=mode, **AT_SYNC) for mode in "023"]
+    modes = "02" if IS_2_7 else "023"
+    jobs += [job("collectives", MULTI_STREAM_MEMORY_REUSE=mode, **AT_SYNC) for mode in modes]
     assert_thorough(watch(jobs))
 
 
