@@ -33,13 +33,22 @@ def test_attach_under_load(npusan, start, arguments, unseen):
     driver = start([*PYTHON, SERVER, *arguments.split()])
     server = driver.expect()
 
-    def watch():
+    def watch_once():
         ask(driver, "load")
         tracer = npusan.tracer("--pid", server, "--children")
         ask(driver, "work")
         ask(driver, "work")
         result = tracer.stop()
         ask(driver, "rest")
+        return result
+
+    def watch():
+        """An attach or a detach can fall inside an operator, which is then a doubt."""
+        for _ in range(3):
+            result = watch_once()
+            rows = result.report["coverage"]["unchecked"]
+            if result.warnings or all(row["gap"] != "unseen_tensors" for row in rows):
+                break
         return result
 
     stock = watch()
