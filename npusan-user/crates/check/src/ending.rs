@@ -11,7 +11,7 @@ use crate::verdict::Ending;
 /// of a program that was watched from its start to its exit.
 pub fn check_live_blocks(exited: bool, interval: &mut Interval, results: &mut Results) {
     interval.give_up_waits(results);
-    let (memory, lanes, _) = interval.memory();
+    let (memory, lanes, _) = interval.memory_and_order();
     let uncertainty = (!exited || lanes.is_after_cut()).then_some(Uncertainty::StillAlive);
     let cases = memory.exposed_live_blocks(lanes, results.overflows());
     interval.report(cases.into_iter().map(|case| case.with_uncertainty(uncertainty)), results);
@@ -33,7 +33,7 @@ fn judge_last_frees(
     pools: &GraphPools,
     results: &mut Results,
 ) {
-    let (memory, lanes, covered) = interval.memory();
+    let (memory, lanes, covered) = interval.memory_and_order();
     let mut frees = memory.pending_frees().take_all();
     let owner_lane =
         |owner: Option<_>| owner.and_then(|it| lanes.find(it, 0)).unwrap_or(Lane::HOST);

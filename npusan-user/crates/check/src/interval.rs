@@ -156,8 +156,12 @@ impl Interval {
         &mut self.syncs
     }
 
+    pub fn memory_mut(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
     /// The memory, with the clocks and the record of covered frees that its rules need.
-    pub fn memory(&mut self) -> (&mut Memory, &mut Lanes, &mut CoveredFrees) {
+    pub fn memory_and_order(&mut self) -> (&mut Memory, &mut Lanes, &mut CoveredFrees) {
         (&mut self.memory, self.schedule.lanes_mut(), &mut self.covered_frees)
     }
 

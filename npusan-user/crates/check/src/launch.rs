@@ -29,7 +29,7 @@ impl Destinations<'_> {
     fn may_be_input(self, write: &Footprint, interval: &mut Interval) -> bool {
         write.mode == Mode::Write
             && interval.lanes().is_after_cut()
-            && matches!(interval.memory().0.blocks().holder(write.start), Holder::Unknown)
+            && matches!(interval.memory_mut().blocks().holder(write.start), Holder::Unknown)
             && !self.host.iter().any(|span| overlap(*span, write.hull))
             && !self.opaque_graphs.holds(write.start)
     }
@@ -46,7 +46,7 @@ pub fn is_remembered(kind: LaunchKind, address: u64, interval: &mut Interval) ->
     match kind {
         // Nothing says when it ends.
         LaunchKind::DetachedCallback => false,
-        LaunchKind::Callback => !interval.memory().0.is_on_heap(address),
+        LaunchKind::Callback => !interval.memory_mut().is_on_heap(address),
         _ => true,
     }
 }
@@ -71,7 +71,11 @@ pub fn eager(
         results.coverage.count_unordered(name);
     }
     let unseen = gap.filter(|gap| *gap != Gap::UnknownCall).and_then(|gap| Unseen::of(name, gap));
-    interval.memory().0.history().shadow().warm(accesses.iter().map(|access| access.region.start));
+    interval
+        .memory_mut()
+        .history()
+        .shadow()
+        .warm(accesses.iter().map(|access| access.region.start));
 
     let lane = interval.schedule().lane(stream);
     if is_callback(kind) {
@@ -92,7 +96,7 @@ pub fn eager(
     }
     let mut shown = None;
     for access in writes_first(accesses) {
-        let Some(footprint) = interval.memory().0.footprint(access, results.overflows()) else {
+        let Some(footprint) = interval.memory_mut().footprint(access, results.overflows()) else {
             continue;
         };
         shown.get_or_insert_with(|| footprint.clone());
@@ -123,7 +127,7 @@ pub fn on_host(
     let at = interval.schedule().lanes_mut().next_epoch(Lane::HOST);
     interval.begin_host_access(at, source, results);
     for access in accesses {
-        let Some(footprint) = interval.memory().0.footprint(access, results.overflows()) else {
+        let Some(footprint) = interval.memory_mut().footprint(access, results.overflows()) else {
             continue;
         };
         let may_be_input = destinations.may_be_input(&footprint, interval);
@@ -143,7 +147,7 @@ pub fn captured(
     results: &mut Results,
 ) -> Vec<(NodeAccess, Option<StreamId>)> {
     interval.uploads().unstage(launch.stream);
-    let (memory, ..) = interval.memory();
+    let memory = interval.memory_mut();
     let node_access = |access| {
         let footprint = memory.footprint(access, results.overflows())?;
         let block = memory.blocks().pool_block(footprint.start).map(|(_, block)| block);

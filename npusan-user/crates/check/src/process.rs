@@ -111,10 +111,10 @@ impl ProcessChecker {
             Kind::Alloc(block) => self.allocate(addressable(block), results),
             Kind::Free { block, ref guards } => self.free(addressable(block), guards, results),
             Kind::RecordStream { address, stream } => {
-                self.interval.memory().0.blocks_mut().record_stream(address, stream, now);
+                self.interval.memory_mut().blocks_mut().record_stream(address, stream, now);
             }
             Kind::EraseStream { address, stream } => {
-                self.interval.memory().0.blocks_mut().erase_stream(address, stream);
+                self.interval.memory_mut().blocks_mut().erase_stream(address, stream);
             }
 
             Kind::EventCreated { event, kind } => {
@@ -172,7 +172,7 @@ impl ProcessChecker {
             Kind::ShuttingDown => ending::check_live_blocks(true, &mut self.interval, results),
             Kind::Blind(ref blindness) if blindness.off => match blindness.check {
                 Check::Races => self.interval.switch_races_off(),
-                Check::Lifetimes => self.interval.memory().0.switch_lifetimes_off(),
+                Check::Lifetimes => self.interval.memory_mut().switch_lifetimes_off(),
                 Check::Stacks | Check::Latency => {}
             },
             Kind::RangeBegin { name } => self.context.ranges.begin(now.thread, name, ()),
@@ -240,7 +240,7 @@ impl ProcessChecker {
         let now = self.interval.now();
         let Some(owner) = block.origin.owner() else {
             self.interval.overwrite(block.span);
-            return self.interval.memory().0.allocate_in_runtime(
+            return self.interval.memory_mut().allocate_in_runtime(
                 block.span,
                 now,
                 results.overflows(),
@@ -255,7 +255,7 @@ impl ProcessChecker {
             let lane = self.interval.schedule().lane(owner);
             self.interval.schedule().lanes_mut().note_eager(lane);
         }
-        let (memory, lanes, _) = self.interval.memory();
+        let (memory, lanes, _) = self.interval.memory_and_order();
         let seq = lanes.tick();
         let pool_block = PoolBlock::new(owner, now, is_private.then_some(seq));
         memory.allocate_in_pool(block.span, pool_block, seq, lanes.finished(), results.overflows());
@@ -279,7 +279,7 @@ impl ProcessChecker {
         self.interval.reuse_pinned(&last, self.source(name, None), results);
         self.free_under_graphs(&last, true, results);
         self.interval.overwrite(span);
-        self.interval.memory().0.history_mut().shadow_mut().forget(span);
+        self.interval.memory_mut().history_mut().shadow_mut().forget(span);
     }
 
     fn free(&mut self, block: Block, guards: &Guards, results: &mut Results) {
@@ -288,7 +288,7 @@ impl ProcessChecker {
         }
         self.interval.make_room_for_free(results);
         let now = self.interval.now();
-        let (memory, lanes, _) = self.interval.memory();
+        let (memory, lanes, _) = self.interval.memory_and_order();
         let freed = memory.take_block(block, guards, lanes.tick(), now);
         match block.origin.owner() {
             Some(owner) => self.free_to_pool(freed, owner, results),
@@ -298,12 +298,12 @@ impl ProcessChecker {
 
     fn free_to_pool(&mut self, mut freed: Freed, owner: StreamId, results: &mut Results) {
         self.seen.pool_block = true;
-        if self.pools.holds(&freed) && self.interval.memory().0.checks_lifetimes() {
+        if self.pools.holds(&freed) && self.interval.memory_mut().checks_lifetimes() {
             return self.captures.free_private(&freed, results.overflows());
         }
         self.free_under_graphs(&freed, true, results);
         let lane = self.interval.schedule().lane(owner);
-        let (memory, lanes, covered) = self.interval.memory();
+        let (memory, lanes, covered) = self.interval.memory_and_order();
         // An old block may be the output of a graph that has not been replayed since the cut.
         let may_be_a_graphs = match freed.origin {
             Origin::Pool { .. } => self.seen.opaque_replay && lanes.launches(lane)[0] == 0,
@@ -322,12 +322,12 @@ impl ProcessChecker {
     fn free_to_runtime(&mut self, freed: Freed, results: &mut Results) {
         let span = freed.allocation.span;
         // A pool's memory can come back under the same blocks, as when a service sleeps and wakes.
-        let pooled = self.interval.memory().0.blocks().holds_pool(span)
+        let pooled = self.interval.memory_mut().blocks().holds_pool(span)
             || (freed.allocation.allocated.is_none() && self.seen.pool_block);
         self.free_under_graphs(&freed, !pooled, results);
         self.opaque_graphs.release(span);
         self.interval.overwrite(span);
-        let (memory, lanes, _) = self.interval.memory();
+        let (memory, lanes, _) = self.interval.memory_and_order();
         let cases = memory.free_to_runtime(freed, lanes.host(), results.overflows());
         self.interval.report(cases, results);
     }
@@ -335,7 +335,7 @@ impl ProcessChecker {
     /// The block's uses by running graphs become ordinary history, for the rules of a free to see.
     /// If it is gone `for_good`, those graphs may not be replayed again.
     fn free_under_graphs(&mut self, freed: &Freed, for_good: bool, results: &mut Results) {
-        let (memory, lanes, _) = self.interval.memory();
+        let (memory, lanes, _) = self.interval.memory_and_order();
         if !memory.checks_lifetimes() {
             return;
         }
@@ -389,7 +389,7 @@ impl ProcessChecker {
     }
 
     fn retire(&mut self, part: &Part, results: &mut Results) {
-        let (memory, lanes, _) = self.interval.memory();
+        let (memory, lanes, _) = self.interval.memory_and_order();
         memory.history_mut().retire(part, lanes.finished(), results.overflows());
     }
 

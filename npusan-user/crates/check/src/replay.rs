@@ -36,7 +36,7 @@ pub fn opaque(
     );
     interval.schedule().wait_unseen(lane, Cause::Signal);
     interval.schedule().distrust_signals();
-    let (memory, ..) = interval.memory();
+    let memory = interval.memory_mut();
     let part = graphs.part(replay.graph, |access| memory.footprint(access, results.overflows()));
     interval.append(lane, Task::RunOpaque(source, part), results);
     let end = finish(replay, lane, interval);
@@ -177,7 +177,7 @@ fn issue_copies(
         return;
     };
     for access in accesses {
-        if let Some(footprint) = interval.memory().0.footprint(access, results.overflows()) {
+        if let Some(footprint) = interval.memory_mut().footprint(access, results.overflows()) {
             let remembered = is_remembered(kind, footprint.start, interval);
             interval.issue(
                 run.use_by(node, footprint),
