@@ -12,10 +12,6 @@ from twins import COMMANDS, GRAPHS, assert_verdicts_by_function, trace_cases
 CASES = GRAPHS / "pool_cases.py"
 
 
-def doubts(result):
-    return {doubt["kind"] for doubt in result.report["doubts"]}
-
-
 def is_reading_an_allocator(pid):
     try:
         return any(
@@ -30,7 +26,7 @@ def is_reading_an_allocator(pid):
 def test_accesses_beside_a_replay(npusan, start_torch, command, twin):
     result = trace_cases(npusan, start_torch, command, CASES, twin)
     assert_verdicts_by_function(result)
-    assert ("opaque_graph" in doubts(result)) == (command == "attach")
+    assert ("opaque_graph" in result.doubts) == (command == "attach")
     assert result.report["coverage"]["blind"] == []
 
 
@@ -78,4 +74,4 @@ def test_a_layout_that_cannot_be_confirmed_leaves_only_the_doubt(npusan, start, 
     )
     [blind] = result.report["coverage"]["blind"]
     assert "could not be confirmed" in blind["why"] and not blind["off"]
-    assert (result.kinds, result.status) == ([], 67) and "opaque_graph" in doubts(result)
+    assert (result.kinds, result.status) == ([], 67) and "opaque_graph" in result.doubts

@@ -2,22 +2,16 @@
 
 import pytest
 import verdicts
-from test_verdicts import doubts, job, unchecked
-from verdicts import PROGRAMS, Job
+from verdicts import PROGRAMS, Job, job, unchecked
 
 
 @pytest.mark.parametrize("command", ["run", "attach"])
 def test_warnings_exit_with_67_unless_they_are_allowed(npusan, start_torch, command):
     programs = job("operators", "unknown").programs
     programs = [one for one in programs if all(kind.endswith("?") for kind, *_ in one.expected)]
-    jobs = [Job(programs)]
-    if command == "run":
-        result = verdicts.run(npusan, jobs)
-    else:
-        result = verdicts.attach(npusan, start_torch, jobs)
-    assert verdicts.mistakes(jobs, result) == []
+    result = verdicts.watch(command, npusan, start_torch, [Job(programs)])
     assert (result.status, result.warnings) == (67, ["data_race", "data_race"])
-    allowed = npusan.call("replay", result.recording, "--allow", ",".join(doubts(result)))
+    allowed = npusan.call("replay", result.recording, "--allow", ",".join(result.doubts))
     assert (allowed.returncode, "warning (allowed)" in allowed.stderr) == (0, True)
     assert "aclnnMatmulAbftVerify" in unchecked(result)
 
@@ -27,6 +21,5 @@ def test_a_file_describes_operators(npusan, start_torch):
         ("unknown", []),
         ("described", ["--operators", PROGRAMS / "described.toml"]),
     ]:
-        result = verdicts.attach(npusan, start_torch, [job(name)], *options)
-        assert verdicts.mistakes([job(name)], result) == []
+        result = verdicts.watch("attach", npusan, start_torch, [job(name)], *options)
         assert unchecked(result) == (set() if options else {"aclnnMatmulAbftVerify"})

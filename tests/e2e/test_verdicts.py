@@ -3,11 +3,12 @@
 import json
 import os
 import sys
+from functools import partial
 from importlib.metadata import version
 
 import pytest
 import verdicts
-from verdicts import PROGRAMS, Job, program, programs_of
+from verdicts import PROGRAMS, Job, job, programs_of, unchecked
 
 EAGER = ["ordering", "extents", "operators", "lifetimes", "transfers"]
 AT_SYNC = {"NPUSAN_SIM_MODE": "at-sync"}
@@ -23,41 +24,18 @@ UNCHECKED = {"aclnnBatchNorm"}
 IS_2_7 = version("torch_npu").startswith("2.7.")
 
 
-def job(*names, **env):
-    """A name is a program's, or a module's."""
-    programs = [[program(name)] if "." in name else programs_of(name) for name in names]
-    return Job(sum(programs, []), env)
-
-
 @pytest.fixture(params=["run", "attach"])
 def watch(request, npusan, start_torch):
     """watch(jobs, *options, env=None) gives the result, once its findings are seen to be right."""
 
-    def watch(jobs, *options, env=None):
-        if request.param == "run":
-            result = verdicts.run(npusan, jobs, *options, env=env)
-        else:
-            result = verdicts.attach(npusan, start_torch, jobs, *options, env=env)
-        assert not (wrong := verdicts.mistakes(jobs, result)), "\n".join(wrong)
-        return result
-
-    return watch
-
-
-def unchecked(result):
-    rows = result.report["coverage"]["unchecked"]
-    return {row["name"] for row in rows if row["gap"] != "indexed"}
-
-
-def doubts(result):
-    return {doubt["kind"] for doubt in result.report["doubts"]}
+    return partial(verdicts.watch, request.param, npusan, start_torch)
 
 
 def assert_thorough(result):
     """Nothing but the known warnings and unchecked operators would have given a doubt."""
     coverage = result.report["coverage"]
     assert result.status == 66
-    assert doubts(result) <= {"warning", "unchecked_launch"}, result.report["doubts"]
+    assert result.doubts <= {"warning", "unchecked_launch"}, result.report["doubts"]
     assert unchecked(result) <= UNCHECKED, coverage["unchecked"]
 
 

@@ -61,10 +61,9 @@ def assert_agree(cases, result):
         f"{name}: {got}, not {wanted}" for name, (got, wanted) in cases.items() if got != wanted
     ]
     assert not wrong, "\n".join([*wrong, result.text])
-    doubts = {doubt["kind"] for doubt in result.report["doubts"]}
-    assert not doubts & {"lost_records", "limit"}, result.report["doubts"]
+    assert not result.doubts & {"lost_records", "limit"}, result.report["doubts"]
     assert all(not spot["off"] for spot in result.report["coverage"]["blind"])
-    assert result.status == (66 if result.report["findings"] else 67 if doubts else 0)
+    assert result.status == (66 if result.report["findings"] else 67 if result.doubts else 0)
 
 
 def unchecked(result):

@@ -124,6 +124,17 @@ def mistakes(jobs, result):
     return wrong
 
 
+def job(*names, **env):
+    """A name is a program's, or a module's."""
+    programs = [[program(name)] if "." in name else programs_of(name) for name in names]
+    return Job(sum(programs, []), env)
+
+
+def unchecked(result):
+    rows = result.report["coverage"]["unchecked"]
+    return {row["name"] for row in rows if row["gap"] != "indexed"}
+
+
 def run(npusan, jobs, *options, env=None):
     return npusan.run(["python", RUNNER, "run", *jobs], *options, env=env)
 
@@ -139,3 +150,13 @@ def attach(npusan, start_torch, jobs, *options, env=None):
         output += target.finish()
         assert target.status == 0, target.errors()
     return tracer.wait(output)
+
+
+def watch(command, npusan, start_torch, jobs, *options, env=None):
+    """Gives the result of `run` or `attach`, once its findings are seen to be right."""
+    if command == "run":
+        result = run(npusan, jobs, *options, env=env)
+    else:
+        result = attach(npusan, start_torch, jobs, *options, env=env)
+    assert not (wrong := mistakes(jobs, result)), "\n".join(wrong)
+    return result
