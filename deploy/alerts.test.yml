@@ -8,6 +8,8 @@ tests:
     input_series:
       - {series: 'npusan_findings{instance="sick",severity="error"}', values: 1+0x60}
       - {series: 'npusan_findings{instance="well",severity="warning"}', values: 1+0x60}
+      - {series: 'npusan_stalled_threads{instance="sick"}', values: 1+0x60}
+      - {series: 'npusan_stalled_threads{instance="well"}', values: 0+0x59 1}
       - {series: 'npusan_blind_processes{instance="sick",check="lifetimes"}', values: 8+0x60}
       - {series: 'npusan_blind_processes{instance="well",check="lifetimes"}', values: 0+0x60}
       - {series: 'npusan_blind_processes{instance="well",check="stacks"}', values: 8+0x60}
@@ -26,6 +28,7 @@ tests:
         eval_time: 60m
         exp_samples:
           - {labels: '{alertname="NpusanFinding",instance="sick"}', value: 1}
+          - {labels: '{alertname="NpusanStall",instance="sick"}', value: 1}
           - {labels: '{alertname="NpusanCheckOff",instance="sick"}', value: 1}
           - {labels: '{alertname="NpusanLosingRecords",instance="sick"}', value: 1}
           - {labels: '{alertname="NpusanLowCoverage",instance="sick"}', value: 1}

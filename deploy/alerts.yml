@@ -9,6 +9,15 @@ groups:
           summary: "{{ $labels.kind }} in {{ $labels.namespace }}/{{ $labels.pod_name }}"
           description: "The agent's log on {{ $labels.instance }} has the lines at fault and the fix."
 
+      - alert: NpusanStall
+        expr: npusan_stalled_threads > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A worker in {{ $labels.namespace }}/{{ $labels.pod_name }} is stuck waiting for its device"
+          description: "The agent's log on {{ $labels.instance }} has the call, the stacks and the ranks."
+
       - alert: NpusanCheckOff
         expr: npusan_blind_processes{check=~"races|lifetimes"} > 0
         for: 5m

@@ -11,7 +11,7 @@ import time
 
 import pytest
 from harness import Target
-from manual import GUIDE, ROOT, VLLM_PAGE, assert_shows, examples, shows
+from manual import GUIDE, OPERATING_PAGE, ROOT, VLLM_PAGE, assert_shows, examples, shows
 from manual.terminal import VERDICTS, Terminal
 from service import children, own_cgroup
 
@@ -102,7 +102,7 @@ def test_page(terminal, page):
     listed = examples(page)
     for example, following in zip(listed, [*listed[1:], None], strict=True):
         output = output_of(terminal, example)
-        for excerpt in example.excerpts[:1] if page == VLLM_PAGE else example.excerpts:
+        for excerpt in example.excerpts[: 1 if page in (VLLM_PAGE, OPERATING_PAGE) else None]:
             assert_shows(excerpt, output)
         status_is_shown = following and following.command == "echo $?"
         assert terminal.status in VERDICTS or status_is_shown, f"{example.command}\n{output}"

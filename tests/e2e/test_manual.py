@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 from manual import GUIDE, PAGES, ROOT, blocks, tokens
 
-COMMANDS = ["attach", "run", "replay", "top", "trace", "watch", "doctor"]
+COMMANDS = ["attach", "run", "replay", "compare", "top", "trace", "watch", "doctor"]
 OPTION = r"(?<![\w-])--[a-z][a-z-]*"
 
 

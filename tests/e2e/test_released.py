@@ -1,10 +1,15 @@
 """Files that users stored with a release still open whole. Needs no root.
 
 torch-v1.npusan is `run --values` of real torch_npu on the simulator, with one bug of each kind.
+report-v1.json is the first release's report of it.
 """
 
 import json
+import os
+import subprocess
 
+from harness import SCHEMA
+from jsonschema import Draft202012Validator
 from test_replay import ROOT, replay
 from verdicts import line_of
 
@@ -29,6 +34,14 @@ def test_a_recording_of_version_1():
     counts = {(row["metric"], row["name"]): row["count"] for row in report["latency"]}
     assert counts["launch", "aclnnInplaceOne"] == 3
     assert [tensor["nan"] for tensor in report["values"]["tensors"]] == [3]
+
+
+def test_a_report_of_schema_1():
+    report = RECORDING.with_name("report-v1.json")
+    Draft202012Validator(SCHEMA).validate(json.loads(report.read_text()))
+    command = [os.environ["NPUSAN"], "compare", report, RECORDING]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr.endswith("npusan: no change, 4 findings as before\n")
 
 
 def test_a_suppression_file_of_version_1():

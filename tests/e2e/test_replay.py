@@ -84,3 +84,18 @@ def test_closed_pipes_leave_the_verdict(tmp_path):
     os.close(writer)
     assert done.returncode == 66
     assert (tmp_path / "page").read_text().endswith("</html>\n")
+
+
+def test_sarif_marks_each_finding_at_its_line(tmp_path):
+    sarif = tmp_path / "findings.sarif"
+    report = json.loads(replay(TOUR, "--sarif", sarif, "--json", "-", cwd="/srv").stdout)
+    [run] = json.loads(sarif.read_text())["runs"]
+    findings = report["findings"] + report["warnings"]
+    assert [(it["ruleId"], it["level"]) for it in run["results"]] == [
+        (it["kind"], it["severity"]) for it in findings
+    ]
+    assert {it["ruleId"] for it in run["results"]} <= {it["id"] for it in run["tool"]["driver"]["rules"]}
+    place = run["results"][1]["locations"][0]["physicalLocation"]
+    assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("app/serve.py", 13)
+    notified = run["invocations"][0]["toolExecutionNotifications"]
+    assert [it["descriptor"]["id"] for it in notified] == [it["kind"] for it in report["doubts"]]

@@ -13,14 +13,14 @@ FOLDER = Path(__file__).parent / "programs" / "reports"
 NORMALISE = [
     (re.escape(f"{FOLDER}/"), ""),
     (r"0x[0-9a-f]+", "0x…"),
-    (r"(pid|process) \d+(, container .*)?", r"\1 PID"),
+    (r"(pid|process) \d+( \(python .*\)|, python .*)?", r"\1 PID"),
     # The last column of a row of the summary.
     (r"(?m)^( +\d+  \w+ .*  )\d+$", r"\1PID"),
     # Whether the watchpoints had a turn depends on timing.
     (r"(?m)^.* recurring pinned buffers? .*\n", ""),
     # The fork server's frames, and every table of times.
     (r"(?m)^.*\| +(called from .*fork_server\.py|called through \d+ library .*Python).*\n", ""),
-    (r"(?m)^(launch|queue|sync|copy): .*\n( .*\n)+", ""),
+    (r"(?m)^((launch|queue|sync|copy): .*|processes|device memory, .*|steps)\n( .*\n)+", ""),
 ]
 
 

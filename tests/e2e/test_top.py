@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from observe import PROGRAMS, eventually, line_of
 
-ROW = re.compile(r"(?m)^[› ] (launch|queue|sync|copy) +(\w+)")
+ROW = re.compile(r"(?m)^[› ] (launch|sync|copy) +(\w+)")
 
 
 class Terminal:
@@ -62,6 +62,7 @@ def test_the_view_and_its_keys(npusan, terminal, service):
     assert f"pid {service.pid}" in screen and "0 records lost" in screen and "allocated" in screen
     assert f"service.py:{line_of('service.py', 'read')}" in screen
     assert len(re.findall(r"\d/s  0x[0-9a-f]+", screen)) == 2 and "npu:0" in screen
+    assert "QUEUE" in screen and "queue " not in screen
     assert "TIME%▼" in screen and "█" in screen and "host time, not device time" in screen
 
     terminal.press("/", "launch", "Space", "Enter", *6 * ["s"])
@@ -72,7 +73,7 @@ def test_the_view_and_its_keys(npusan, terminal, service):
     terminal.press("Down")
     terminal.shows(f"host time: launch {rows[1][1]} ")
     terminal.press("Escape")
-    terminal.shows("queue ")
+    terminal.shows(lambda screen: "sync " in screen and re.search(r"step model +\w+-bound", screen))
 
     terminal.press("p")
     paused = terminal.shows("PAUSED")
@@ -116,8 +117,21 @@ def test_without_a_terminal_it_prints_tables(npusan, service):
     assert done.returncode == 66 and "\x1b" not in done.stdout
     tables = done.stdout.strip().split("\n\n")
     assert len(tables) >= 3
+    assert tables[-1].startswith(f"npusan top: pid {service.pid} ") and "allocated" in tables[-1]
     *_, heading, first, second, third, more = tables[-1].splitlines()
     assert heading.split()[:3] == ["METRIC", "NAME", "CALLS/S"] and re.match(r"and \d+ more", more)
     # Each of these runs four times a step, and every other operator once.
     busiest = {row.split()[1] for row in (first, second, third)}
     assert busiest == {"aclnnMatmul", "aclnnRelu", "aclnnAdd"}
+    # The last table covers the whole run of 3 s.
+    rate, _, count = (float(cell.replace(",", "")) for cell in first.split()[2:5])
+    assert rate == pytest.approx(count / 3, rel=0.2)
+
+
+def test_a_stall_is_shown_while_it_lasts(npusan, terminal, start_torch):
+    target = start_torch(PROGRAMS / "hangs.py", "unrecorded_wait")
+    target.expect()
+    target.tell()
+    terminal.run(f"{npusan.path} top --pid {target.pid} --stall-after 1s", width=160)
+    screen = terminal.shows("stall: ")
+    assert "aclrtSynchronizeStream" in screen and f"hangs.py:{line_of('hangs.py', 'sync')}" in screen

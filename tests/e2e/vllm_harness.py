@@ -37,9 +37,9 @@ def cases(*usual, more):
 
 
 def ask(target, *command):
-    """Gives a command of `tests/vllm/control.py`, and waits until it has been carried out."""
+    """Gives a command of `tests/vllm/control.py`, and waits for its result."""
     target.tell(" ".join(command))
-    target.expect("done")
+    return target.expect("done")
 
 
 def place(site, action):

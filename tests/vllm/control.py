@@ -1,20 +1,23 @@
 """Lets a test, or a person at a terminal, tell the engine or the server what to do next.
 
 The program prints `ready PID`. Each line of its input is then a command, which it answers with
-`done`, and it ends when its input does.
+`done` and any result, and it ends when its input does.
 
     work            Answer a few more requests.
     edit [NAME...]  Undo the earlier edits, and make these from `edits.py`.
-    load, rest      Start or stop a steady stream of requests. Only the server has these.
+
+Only the server has these:
+
+    load, rest      Start or stop a steady stream of requests.
+    queue           Answer requests one at a time, and give the engine's count of each kind of step.
 """
 
 import sys
 from collections.abc import Callable
 
 
-def obey(pid: int, commands: dict[str, Callable[..., None]]) -> None:
+def obey(pid: int, commands: dict[str, Callable[..., object]]) -> None:
     print("ready", pid, flush=True)
     for line in sys.stdin:
         name, *arguments = line.split() or ["work"]
-        commands[name](*arguments)
-        print("done", flush=True)
+        print("done", commands[name](*arguments) or "", flush=True)

@@ -31,6 +31,7 @@ MOE = "vllm_ascend.ops.fused_moe.fused_moe_0_23_0"
 DIVIDE = "return probs.div_(q).argmax(dim=-1).view(-1)"
 WAIT_FOR_TOKENS = "async_output_copy_stream.wait_stream(default_stream)"
 CURRENT = "torch.npu.current_stream()"
+PLANTED = "__import__('planted')"
 
 EDITS = {
     # The first two edits fix real bugs, and the others make new ones.
@@ -43,6 +44,8 @@ EDITS = {
         {266: WAIT_FOR_TOKENS},
         f"{WAIT_FOR_TOKENS}; sampled_token_ids.record_stream(async_output_copy_stream)",
     ),
+    "leak": Edit(SAMPLER, "random_sample", {43: DIVIDE}, f"{PLANTED}.leak(); {DIVIDE}"),
+    "hang": Edit(SAMPLER, "random_sample", {43: DIVIDE}, f"{PLANTED}.hang_once(); {DIVIDE}"),
     "no_wait_for_noise": Edit(
         SAMPLER, "random_sample", {42: f"{CURRENT}.wait_stream(global_stream())"}
     ),
@@ -92,7 +95,7 @@ EDITS = {
         "vllm_ascend.compilation.acl_graph",
         "ACLGraphWrapper.__call__",
         {258: "return entry.output"},
-        "import planted; return planted.read_on_another_stream(entry.output)",
+        f"return {PLANTED}.read_on_another_stream(entry.output)",
     ),
 }
 

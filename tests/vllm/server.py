@@ -5,6 +5,7 @@ It takes the commands of `control.py` from its input. The server's log goes to s
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -51,6 +52,24 @@ def complete(prompt: str) -> None:
 
 def edit(*names: str) -> None:
     request("/collective_rpc", {"method": "apply_edits", "args": names})
+
+
+def steps_taken() -> tuple[int, int]:
+    """The engine's own counts of all its steps, and of those that began a request."""
+    page = request("/metrics").decode()
+
+    def count(name: str) -> int:
+        return int(float(re.findall(rf"(?m)^vllm:{name}_count\S* (\S+)", page)[0]))
+
+    return count("iteration_tokens_total"), count("time_to_first_token_seconds")
+
+
+def queue() -> str:
+    before = steps_taken()
+    for prompt in 2 * PROMPTS:
+        complete(prompt)
+    steps, prefills = (now - then for now, then in zip(steps_taken(), before, strict=True))
+    return json.dumps({"prefill": prefills, "decode": steps - prefills})
 
 
 class Clients:
@@ -137,7 +156,7 @@ def main() -> None:
             clients.work()
             commands = {"work": clients.work, "load": clients.load, "rest": clients.rest}
             try:
-                control.obey(pid, {**commands, "edit": edit})
+                control.obey(pid, {**commands, "edit": edit, "queue": queue})
             finally:
                 clients.rest()
 

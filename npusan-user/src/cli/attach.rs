@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let ready = live::prepare(args.pids.selection(), &args.capture)?;
+    let ready = live::prepare("attach", args.pids.selection(), &args.capture)?;
     let mut analysis = args.outputs.open(args.capture.inputs())?;
     let _ending = ready.observe(analysis.needs(), &mut analysis)?;
     Ok(analysis.finish()?.exit_code().into())

@@ -40,6 +40,9 @@ pub struct Capture {
     /// Watch in windows, taking at most this share of the target's time, such as 2%
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     pub max_overhead: Option<f64>,
+    /// Report a thread that has waited for the device this long
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = stall_time)]
+    pub stall_after: Duration,
     /// A TOML file that describes custom operators and kernels
     #[arg(long, value_name = "FILE")]
     pub operators: Option<PathBuf>,
@@ -71,8 +74,10 @@ impl Capture {
 }
 
 /// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.
-pub fn prepare(selection: Selection, capture: &Capture) -> Result<Ready> {
+pub fn prepare(command: &'static str, selection: Selection, capture: &Capture) -> Result<Ready> {
     let options = Options {
+        command,
+        stall_after: capture.stall_after,
         stacks: !capture.no_stacks,
         operators: Operators::load(capture.operators.as_deref())?,
         duration: capture.duration,
@@ -88,6 +93,11 @@ pub fn prepare(selection: Selection, capture: &Capture) -> Result<Ready> {
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.map_or_else(|| humantime::parse_duration(text).map_err(|error| error.to_string()), Ok)
+}
+
+fn stall_time(text: &str) -> Result<Duration, String> {
+    let time = Some(duration(text)?).filter(|time| *time >= Duration::from_secs(1));
+    time.ok_or_else(|| "give 1s or more".into())
 }
 
 /// The sign is required, since 0.5 could mean half of the time or a two-hundredth.

@@ -1,6 +1,7 @@
 //! The command line. One file per command.
 
 mod attach;
+mod compare;
 mod doctor;
 mod live;
 mod manual;
@@ -38,9 +39,11 @@ enum Command {
     Attach(attach::Args),
     /// Start a command and check it, with its children, from the first call
     Run(run::Args),
-    /// Check a recording (needs no root)
+    /// Check one or more recordings (needs no root)
     Replay(replay::Args),
-    /// Show live where the host's time goes, by operator
+    /// Show what has changed between two reports or recordings (needs no root)
+    Compare(compare::Args),
+    /// Show live the steps, stalls and findings, and where the host's time goes
     Top(top::Args),
     /// Print each operator as it starts and finishes
     Trace(trace::Args),
@@ -81,6 +84,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Attach(args) => attach::run(args),
         Command::Run(args) => run::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Compare(args) => compare::run(args),
         Command::Top(args) => top::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Watch(args) => watch::run(args),

@@ -90,11 +90,15 @@ impl Outputs {
         let (allowed, latency_only) = (self.allow.clone(), self.latency_only);
         let settings =
             Settings { check_live, latency_only, latency_by, suppressions, values, allowed };
-        let color = match self.color {
-            ColorChoice::Auto => AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never,
-            choice => choice == ColorChoice::Always,
-        };
-        Analysis::new(settings, destinations, Console::standard_error(color))
+        Analysis::new(settings, destinations, Console::standard_error(is_colored(self.color)))
+    }
+}
+
+/// Whether standard error gets colour.
+pub fn is_colored(choice: ColorChoice) -> bool {
+    match choice {
+        ColorChoice::Auto => AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never,
+        choice => choice == ColorChoice::Always,
     }
 }
 

@@ -28,7 +28,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         environment: Vec::new(),
         output_to_stderr: args.outputs.uses_standard_output(),
     });
-    let ready = live::prepare(selection, &args.capture)?;
+    let ready = live::prepare("run", selection, &args.capture)?;
     let mut analysis = args.outputs.open(inputs)?;
     let ending = ready.observe(analysis.needs(), &mut analysis)?;
     Ok(match (analysis.finish()?, ending.command_status) {

@@ -100,8 +100,7 @@ impl Budget {
             self.start_up_credit = 0.0;
         }
 
-        let Prices { hit, step } = self.allowance.prices;
-        let mut cost = usage.hits as f64 * hit + usage.steps as f64 * step;
+        let mut cost = self.allowance.prices.of(usage.hits, usage.steps);
         if self.is_open() {
             self.window_cost += cost;
             self.window_length += elapsed;

@@ -51,6 +51,9 @@ pub enum Selection {
 }
 
 pub struct Options {
+    /// The command of npusan's that is running, such as `attach`.
+    pub command: &'static str,
+    pub stall_after: Duration,
     pub stacks: bool,
     pub operators: Operators,
     pub duration: Option<Duration>,

@@ -19,6 +19,13 @@ pub struct Prices {
     pub step: f64,
 }
 
+impl Prices {
+    /// `steps` are those of the hits that were single-stepped.
+    pub fn of(self, hits: u64, steps: u64) -> f64 {
+        hits as f64 * self.hit + steps as f64 * self.step
+    }
+}
+
 // SAFETY: it keeps to the calling convention: it changes only a scratch register.
 #[unsafe(naked)]
 extern "C" fn emulated() {

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
-use npusan_activity::{Blindness, Check, Kind, Needs, Sink, UnwatchedCause};
-use npusan_ascend::{Decoder, Table};
+use nix::sys::utsname::uname;
+use npusan_activity::{self as activity, Blindness, Check, Kind, Needs, Sink, UnwatchedCause};
+use npusan_ascend::{Decoder, SETTLING_TIME, Table};
 use npusan_trace::capture::{Probes, Reaper, Removals};
 use npusan_trace::target::{Change, Follower, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Allowance, Budget};
 use super::debuggers::Debuggers;
-use super::prices;
+use super::prices::{self, Prices};
 use super::sharing::Sharing;
-use super::turns::Turns;
-
 use super::tracer::Tracer;
+use super::turns::Turns;
 use super::watched::{Moment, Watched};
 use super::{Heartbeat, Libraries, NAP, Options, notice};
 
@@ -30,8 +30,9 @@ pub struct Session {
     watched: BTreeMap<u32, Watched>,
     /// By PID: the probes of an image that has ended. They would fire in the next one too.
     leftovers: FxHashMap<u32, Removals>,
-
+    prices: Option<Prices>,
     allowance: Option<Allowance>,
+    stall_after: Duration,
     turns: Turns,
     announced: bool,
     debuggers: Debuggers,
@@ -48,12 +49,16 @@ impl Session {
         let needs = Needs { stacks: needs.stacks && options.stacks, ..needs };
         let decoder = Decoder::new(Table::new(needs, launched), options.operators);
         let mut tracer = Tracer::new(probes, decoder, heartbeat)?;
+        let host = uname()?.nodename().to_string_lossy().into_owned();
+        let session = activity::Session { host, command: options.command.to_owned() };
+        tracer.report(Kind::Session(Box::new(session)));
         let probes = tracer.probes();
         let reaper = Reaper::start(probes.multi_attach());
-        let mut allowance = None;
-        if let Some(share) = options.max_overhead.filter(|share| *share < 1.0) {
-            allowance = Some(Allowance { share, prices: prices::measure(probes, &reaper)? });
-        }
+        // Only a budget cannot do without the prices.
+        let share = options.max_overhead.filter(|share| *share < 1.0);
+        let prices = prices::measure(probes, &reaper);
+        let prices = if share.is_some() { Some(prices?) } else { prices.ok() };
+        let allowance = share.zip(prices).map(|(share, prices)| Allowance { share, prices });
         // Windows need probes for each process, and a sidecar cannot see who else maps a file.
         let may_share =
             !probes.multi_attach() && allowance.is_none() && !launched && probes.sees_whole_node();
@@ -64,8 +69,9 @@ impl Session {
             libraries: Libraries::new(needs, launched),
             watched: BTreeMap::new(),
             leftovers: FxHashMap::default(),
-
+            prices,
             allowance,
+            stall_after: options.stall_after,
             turns: Turns::new(Instant::now()),
             announced: false,
             debuggers: Debuggers::default(),
@@ -164,7 +170,8 @@ impl Session {
             Budget::new(allowance, starting_up, open, Instant::now())
         });
         let removals = self.leftovers.remove(&process.pid()).unwrap_or_default();
-        let watched = Watched::new(&mut self.tracer, process.clone(), removals, budget)?;
+        let watched =
+            Watched::new(&mut self.tracer, process.clone(), removals, budget, self.prices)?;
         self.sharing.join(process.pid());
         Ok(watched)
     }
@@ -224,12 +231,23 @@ impl Session {
         }
     }
 
+    /// Reads on until no operator can be left that began before the attach. From then on, whatever
+    /// is seen only in part is a doubt.
+    pub fn settle(&mut self, sink: &mut dyn Sink) {
+        let start = Instant::now();
+        while start.elapsed() < SETTLING_TIME {
+            if !self.read(sink) {
+                std::thread::sleep(NAP);
+            }
+        }
+    }
+
     pub fn announce_attached(&mut self) {
         if std::mem::replace(&mut self.announced, true) {
             return;
         }
-        let watched = self.watched.iter().filter(|(_, watched)| watched.has_cann());
-        match &watched.map(|(pid, _)| pid.to_string()).collect::<Vec<_>>()[..] {
+        let watched = self.watched.values().filter(|watched| watched.has_cann());
+        match &watched.map(Watched::label).collect::<Vec<_>>()[..] {
             [] => notice("attached, and waiting for a process to load CANN"),
             [pid] => notice(format_args!("attached to process {pid}")),
             pids => {
@@ -280,6 +298,7 @@ impl Session {
         for watched in self.watched.values_mut() {
             watched.check_allocator(self.tracer.decoder());
             watched.check_libraries(self.tracer.decoder());
+            watched.refresh(&mut self.tracer, sink);
         }
         if self.debuggers.is_due() {
             self.look_for_debuggers();
@@ -287,6 +306,7 @@ impl Session {
         // Timeouts mean nothing while the records that would end them are still in the ring.
         if !self.tracer.read(sink) {
             self.tracer.decoder().tick();
+            self.tracer.decoder().find_stalls(self.stall_after, false);
         }
         self.tracer.decoder().deliver(sink);
         if let Some(pid) = self.sharing.find_outsider() {
@@ -323,6 +343,10 @@ impl Session {
 
     pub fn release_all(&mut self, sink: &mut dyn Sink) {
         self.look_for_debuggers();
+        if !self.tracer.read(sink) {
+            self.tracer.decoder().tick();
+            self.tracer.decoder().find_stalls(self.stall_after, true);
+        }
         self.disarm_all();
         // No process should pay for its busy probes while another's idle ones are removed.
         for watched in self.watched.values_mut() {

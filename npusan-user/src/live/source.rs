@@ -122,6 +122,7 @@ impl Source {
                     }
                     notice(format_args!("{failure:#}"));
                 }
+                session.settle(sink);
                 session.announce_attached();
             }
             Self::Launched { stage, .. } => *stage = Stage::Watched,

@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[3]
 GUIDE = sorted(ROOT.glob("docs/guide/*.md"))
-#: Its `text` blocks are the output of a real server, which only test_vllm_server.py has.
-VLLM_PAGE = ROOT / "docs/guide/vllm.md"
+#: Their `text` blocks are the output of a real server, which only test_vllm_server.py has.
+VLLM_PAGE, OPERATING_PAGE = ROOT / "docs/guide/vllm.md", ROOT / "docs/guide/operating.md"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 #: What differs from run to run. All else must be as shown, but for the spacing.
@@ -21,7 +21,8 @@ VARYING = [
     (r"\S*/(site-packages|demo)/", r"\1/"),
     (r"0x[0-9a-f]+", "ADDRESS"),
     (r"127.0.0.1:\d+", "127.0.0.1:PORT"),
-    (r"(pid|process):? \d+( \(inner pid \d+\))?", r"\1 PID"),
+    (r"(pid|process|thread):? \d+( \(inner pid \d+\))?", r"\1 PID"),
+    (r"\d+(?= +\(?VLLM::)", "PID"),
     (r"(?m)^ +\d+(?=  \w+\.py:)", " PID"),
     (r"stream \d+", "stream N"),
     (r", container \S+( \(\w+\))?", ""),

@@ -27,6 +27,15 @@ pub struct Frame {
     pub source: Option<Box<str>>,
 }
 
+/// What an operator does in a language model that serves requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Embedding,
+    /// The attention of inference, as opposed to that of training.
+    CachedAttention,
+    Sampling,
+}
+
 limit!(ENDED = "ended processes": 4096, "processes that are remembered after their end",
     Detail("An older one's findings lose its PID and its streams' handles"));
 limit!(STREAMS = "streams in reports": 1 << 19, "streams of all processes",
@@ -39,9 +48,19 @@ pub struct Catalog {
     stacks: Vec<Box<[Arc<Frame>]>>,
     /// A deep program's stacks differ in few of their frames, so each frame is kept once.
     frames: FxHashSet<Arc<Frame>>,
-    processes: FxHashMap<ProcessId, ProcessInfo>,
+    processes: FxHashMap<ProcessId, KnownProcess>,
+    /// The host of the latest session.
+    host: Option<Arc<str>>,
     streams: FxHashMap<(ProcessId, StreamId), StreamInfo>,
     ended: VecDeque<ProcessId>,
+}
+
+#[derive(Default)]
+struct KnownProcess {
+    info: ProcessInfo,
+    /// The process states its rank itself, and that counts for more than a communicator's.
+    states_rank: bool,
+    host: Option<Arc<str>>,
 }
 
 impl Catalog {
@@ -54,8 +73,19 @@ impl Catalog {
                 let frames = frames.iter().map(|frame| self.share(frame)).collect();
                 self.stacks.push(frames);
             }
+            Kind::Session(session) => self.host = Some(session.host.as_str().into()),
             Kind::Process(info) => {
-                self.processes.insert(activity.process, (**info).clone());
+                let known = self.processes.entry(activity.process).or_default();
+                (known.states_rank, known.host) = (info.rank.is_some(), self.host.clone());
+                known.info =
+                    ProcessInfo { rank: info.rank.or(known.info.rank), ..(**info).clone() };
+            }
+            Kind::Rank(rank) => {
+                if let Some(known) = self.processes.get_mut(&activity.process)
+                    && !known.states_rank
+                {
+                    known.info.rank = Some(*rank);
+                }
             }
             Kind::Stream { stream, info } => {
                 STREAMS.insert(&mut self.streams, (activity.process, *stream), *info);
@@ -99,6 +129,14 @@ impl Catalog {
         self.names.get((id.0 as usize).wrapping_sub(1)).map_or("", |name| name)
     }
 
+    pub fn operation(&self, operator: NameId) -> Option<Operation> {
+        let name = self.name(operator);
+        ascend::OPERATIONS
+            .iter()
+            .find(|(part, _)| name.contains(part))
+            .map(|(_, operation)| *operation)
+    }
+
     /// Innermost first.
     pub fn stack(&self, id: StackId) -> impl Iterator<Item = &Frame> {
         let frames = self.stacks.get((id.0 as usize).wrapping_sub(1));
@@ -106,7 +144,18 @@ impl Catalog {
     }
 
     pub fn process(&self, id: ProcessId) -> Option<&ProcessInfo> {
-        self.processes.get(&id)
+        self.processes.get(&id).map(|known| &known.info)
+    }
+
+    /// Every process that is remembered, in the order in which watching began.
+    pub fn processes(&self) -> Vec<ProcessId> {
+        let mut ids: Vec<_> = self.processes.keys().copied().collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub fn host(&self, id: ProcessId) -> Option<&str> {
+        self.processes.get(&id)?.host.as_deref()
     }
 
     pub fn stream(&self, process: ProcessId, id: StreamId) -> StreamInfo {

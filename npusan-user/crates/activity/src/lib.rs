@@ -18,10 +18,13 @@ pub mod span;
 mod span_map;
 
 pub use access::{Access, Dim, Dtype, Extent, Mode, Region};
-pub use catalog::{Catalog, Frame};
+pub use catalog::{Catalog, Frame, Operation};
 pub use ids::{EventId, GraphId, GroupId, NameId, PoolId, ProcessId, StackId, StreamId};
 pub use limit::{Limit, Overflow, Overflows};
-pub use process::{Blindness, Check, CommandFailure, ProcessInfo, Unwatched, UnwatchedCause};
+pub use process::{
+    Blindness, Check, CommandFailure, ProcessInfo, Session, Unwatched, UnwatchedCause,
+    process_label,
+};
 pub use ranges::{RangeStack, ThreadRanges};
 use serde::{Deserialize, Serialize};
 pub use sink::{Needs, Sink};
@@ -243,6 +246,73 @@ pub enum Kind {
     PinnedFree {
         address: u64,
     },
+
+    /// npusan starts to watch. The activity belongs to no process.
+    Session(Box<Session>),
+    /// The process's rank in the largest communicator that it has been seen to use.
+    Rank(u32),
+    /// An estimate of the time that the probes have taken from the process since the last one.
+    ProbeCost {
+        duration_ns: u64,
+    },
+    /// The activity's stack is where its thread stood when it was read from outside. All the stacks
+    /// of one look at a process have the same time.
+    ThreadStack(ThreadStack),
+    /// The thread has been inside one call for too long. The stacks of all threads precede it.
+    Stall(Stall),
+    /// The thread has left the call of its `Stall`.
+    StallEnd,
+    /// What the framework's allocator held, as read from outside soon after an attach.
+    Holdings(Box<Holdings>),
+    /// The device could not give this much memory. The call's `Failure` follows.
+    OutOfMemory {
+        bytes: u64,
+    },
+}
+
+impl Kind {
+    /// Whether it only tells about the program, and so has no place in program order.
+    pub fn is_commentary(&self) -> bool {
+        matches!(
+            self,
+            Self::Session(_)
+                | Self::Rank(_)
+                | Self::ProbeCost { .. }
+                | Self::ThreadStack(_)
+                | Self::Stall(_)
+                | Self::StallEnd
+                | Self::Holdings(_)
+                | Self::OutOfMemory { .. }
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadStack {
+    /// The thread's own name.
+    pub name: NameId,
+    /// A thread has a native stack, and may have a Python one too.
+    pub native: bool,
+    /// The call of the runtime or of the framework in which it waits, or `NameId::NONE`.
+    pub call: NameId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stall {
+    pub call: NameId,
+    /// The stream that the call is about, where that is known.
+    pub stream: Option<StreamId>,
+    pub waited_ns: u64,
+    /// The call's start was not seen, so it has lasted at least `waited_ns`.
+    pub began_unseen: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holdings {
+    /// The blocks that are allocated.
+    pub live: Vec<Span>,
+    /// The bytes that the allocator keeps for later blocks.
+    pub cached: u64,
 }
 
 /// What one turn adds to the totals of a process.

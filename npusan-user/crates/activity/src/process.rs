@@ -13,8 +13,38 @@ pub struct ProcessInfo {
     pub container_name: Option<String>,
     pub pod_name: Option<String>,
     pub namespace: Option<String>,
-    /// Its place in a distributed job, if its environment says.
+    /// Its place in a distributed job, if its environment or its title says.
     pub rank: Option<u32>,
+}
+
+impl ProcessInfo {
+    /// Its command without directories, as in `python serve.py` or `VLLM::Worker_TP0`.
+    pub fn title(&self) -> String {
+        let words = self.command.split(' ').filter_map(|word| word.rsplit('/').next());
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn label(&self) -> String {
+        process_label(self.pid, &self.title(), self.rank)
+    }
+}
+
+/// A PID with what is known of it, as in `4101 (VLLM::Worker_TP0, rank 0)`.
+pub fn process_label(pid: u32, title: &str, rank: Option<u32>) -> String {
+    match (title, rank) {
+        ("", None) => pid.to_string(),
+        ("", Some(rank)) => format!("{pid} (rank {rank})"),
+        (title, None) => format!("{pid} ({title})"),
+        (title, Some(rank)) => format!("{pid} ({title}, rank {rank})"),
+    }
+}
+
+/// Where and how npusan was started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub host: String,
+    /// npusan's own command, such as `attach`.
+    pub command: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

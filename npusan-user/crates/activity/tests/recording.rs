@@ -1,7 +1,7 @@
 //! The file format: what is written is read back, and damage is never taken for data.
 
-use npusan_activity::Activity;
-use npusan_activity::recording::{Contents, Ending, Reader, Writer};
+use npusan_activity::recording::{Contents, Ending, Merger, Reader, Writer};
+use npusan_activity::{Activity, Kind, NameId};
 use npusan_testing::recording::{HEADER, MAGIC, SEAL, around, decode, encode, first_block, seal};
 use npusan_testing::{checked_in, every_variant};
 
@@ -41,6 +41,24 @@ fn what_is_written_is_read_back_across_blocks() {
     assert_eq!(ending.unwrap(), Ending::Whole);
     assert!(read == many);
     assert!(first_block(&file).len() < 512 << 10, "blocks are closed as they fill");
+}
+
+#[test]
+fn merging_renumbers_the_names_of_every_variant() {
+    let (mut merger, sample) = (Merger::default(), sample());
+    for texts in [100..120, 0..10] {
+        merger.next_recording();
+        for (id, text) in (1..).zip(texts) {
+            let kind = Kind::Name { id: NameId(id), text: text.to_string().into() };
+            assert!(merger.merge(&Activity { kind, ..sample[0] }).is_some());
+        }
+    }
+    let uses =
+        sample.iter().filter(|it| !matches!(it.kind, Kind::Name { .. } | Kind::Stack { .. }));
+    for activity in uses {
+        let merged = format!("{:?}", merger.merge(activity).unwrap().kind);
+        assert!((1..10).all(|id| !merged.contains(&format!("NameId({id})"))), "{merged}");
+    }
 }
 
 #[test]

@@ -6,10 +6,11 @@
 use std::borrow::Cow;
 
 use npusan_activity::{
-    Check, Kind, Launch, LaunchKind, Metric, NameId, Needs, Scope, StreamId, Timing, limit,
+    Check, Frame, Gap, Kind, Launch, LaunchKind, Metric, NameId, Needs, Scope, StackId, StreamId,
+    Timing, limit,
 };
 use npusan_trace::capture::{Chunk, Hit};
-use npusan_trace::stacks::Stacks;
+use npusan_trace::stacks::{Place, Stacks};
 
 use crate::names::{self, Interned, Names};
 use crate::operands::{Operands, RoleTable, Work};
@@ -41,9 +42,50 @@ impl Catalog {
         }
     }
 
+    pub fn needs(&self) -> Needs {
+        self.needs
+    }
+
     pub fn stacks(&mut self) -> &mut Stacks {
         &mut self.stacks
     }
+
+    /// The id of free text, which only labels reports.
+    pub fn label(&mut self, text: &[u8], from: Provenance, out: &mut Output) -> NameId {
+        define_name(self.names.annotation(text), from, out)
+    }
+
+    /// The id of a stack that was read from outside.
+    pub fn sampled_stack(
+        &mut self,
+        places: &[Place],
+        from: Provenance,
+        out: &mut Output,
+    ) -> StackId {
+        define_stack(self.stacks.resolve_places(places), from, out)
+    }
+}
+
+fn define_name(
+    Interned { id, definition }: Interned,
+    from: Provenance,
+    out: &mut Output,
+) -> NameId {
+    if let Some(text) = definition {
+        out.define(from, Kind::Name { id, text });
+    }
+    id
+}
+
+fn define_stack(
+    (id, frames): (StackId, Option<Box<[Frame]>>),
+    from: Provenance,
+    out: &mut Output,
+) -> StackId {
+    if let Some(frames) = frames {
+        out.define(from, Kind::Stack { id, frames });
+    }
+    id
 }
 
 pub struct Context<'a> {
@@ -87,6 +129,17 @@ impl<'a> Context<'a> {
     /// How long ago the thread last hit a probe.
     pub fn quiet_ns(&self) -> u64 {
         self.provenance.time.saturating_sub(self.thread.last_hit)
+    }
+
+    /// Whether the thread may have begun its present operator before the last cut.
+    pub fn may_straddle_cut(&self) -> bool {
+        match &self.thread.task {
+            Some(task) => task.may_straddle_cut && !task.launched,
+            None => {
+                !self.thread.drives_streams
+                    && self.process.since_cut.is_recent(self.provenance.time)
+            }
+        }
     }
 
     pub fn memory(&self) -> AddressSpace<'_> {
@@ -154,9 +207,12 @@ impl Context<'_> {
     pub fn launch(&mut self, kind: LaunchKind, name: NameId, stream: StreamId, work: Work) {
         self.name_host_destinations(&work);
         let Work { accesses, gap, blocks, bytes, .. } = work;
+        // An operator that the cut went through lies before what is watched, as older tasks do.
+        let is_partial = kind == LaunchKind::Operator && gap.is_some_and(|gap| gap != Gap::Indexed);
+        let is_before_cut = is_partial && self.may_straddle_cut();
         let id = self.next_launch();
         self.timed = TimedWork { name, launch: id, stream: Some(stream), bytes };
-        if self.needs().checks {
+        if self.needs().checks && !is_before_cut {
             self.emit(Kind::Launch(Launch { id, name, kind, stream, accesses, gap, blocks }));
         }
     }
@@ -196,7 +252,7 @@ impl Context<'_> {
             self.out.overflows().count(&names::NAMES, 1);
             stand_in
         });
-        self.define_name(name)
+        define_name(name, self.provenance, self.out)
     }
 
     pub fn name_text(&self, name: NameId) -> &str {
@@ -205,15 +261,7 @@ impl Context<'_> {
 
     /// The id of free text that the program has labelled its work with.
     pub fn annotation(&mut self, text: &[u8]) -> NameId {
-        let name = self.catalog.names.annotation(text);
-        self.define_name(name)
-    }
-
-    fn define_name(&mut self, Interned { id, definition }: Interned) -> NameId {
-        if let Some(text) = definition {
-            self.out.define(self.provenance, Kind::Name { id, text });
-        }
-        id
+        self.catalog.label(text, self.provenance, self.out)
     }
 
     /// The name of the native function that holds `address`, or `NameId::NONE`.
@@ -263,12 +311,8 @@ impl Context<'_> {
     /// Attributes what is emitted from now on to the stack that the probe has walked.
     pub fn resolve_stack(&mut self, hit: &Hit) {
         if hit.call.header.stack != 0 {
-            let (id, frames) =
-                self.catalog.stacks.resolve(self.out.process(), hit.call.header.stack);
-            if let Some(frames) = frames {
-                self.out.define(self.provenance, Kind::Stack { id, frames });
-            }
-            self.provenance.stack = id;
+            let resolved = self.catalog.stacks.resolve(self.out.process(), hit.call.header.stack);
+            self.provenance.stack = define_stack(resolved, self.provenance, self.out);
         }
     }
 

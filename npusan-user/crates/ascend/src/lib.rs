@@ -10,7 +10,7 @@
 //! | `site`, `context` | Define a site, and what its handlers are given |
 //! | `state` | Remembers a process and its threads, in one type for each concern |
 //! | `output`, `operands`, `names` | Order activities, give tensors their roles, intern names |
-//! | `operators`, `locate`, `dtypes` | Know operators, libtorch_npu.so and CANN's types |
+//! | `operators`, `locate`, `dtypes`, `waits` | Know operators, libtorch_npu.so, CANN's types and its waits |
 
 mod cann;
 mod context;
@@ -33,11 +33,13 @@ mod survey;
 mod tests;
 mod torch;
 mod transfers;
+mod waits;
 
 pub use decoder::{Decoder, Hits};
 pub use inspection::Inspection;
 pub use library::Library;
 pub use site::{Purpose, Table};
+pub use state::SETTLING_TIME;
 pub use state::graphs::GraphProgress;
 pub use survey::{Point, Survey};
 

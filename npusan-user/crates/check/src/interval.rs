@@ -144,6 +144,10 @@ impl Interval {
         self.schedule.lanes()
     }
 
+    pub fn unmet_waits(&self) -> Vec<(StreamId, Place)> {
+        self.schedule.unmet_waits().collect()
+    }
+
     pub fn schedule(&mut self) -> &mut Schedule<Task> {
         &mut self.schedule
     }

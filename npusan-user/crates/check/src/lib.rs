@@ -46,7 +46,7 @@ pub use finding::{
     Uncertainty,
 };
 use findings::Results;
-use npusan_activity::{Activity, Catalog, Cut, Kind, ProcessId, limit};
+use npusan_activity::{Activity, Catalog, Cut, Kind, ProcessId, StreamId, limit};
 use process::ProcessChecker;
 use rustc_hash::FxHashMap;
 
@@ -84,6 +84,7 @@ impl Checker {
             | Kind::Download(_)
             | Kind::Unwatched(_)
             | Kind::CommandFailed(_) => return,
+            kind if kind.is_commentary() => return,
             Kind::Stack { id, .. } => return self.results.lines.define(*id, catalog),
             Kind::Overflow(overflow) => return coverage.overflows.add(overflow),
             Kind::WatchpointTurn(turn) => return coverage.count_turn(*turn),
@@ -138,5 +139,10 @@ impl Checker {
     /// entry with no operator, and a launch that touches nothing has an empty access.
     pub fn pending(&self, process: ProcessId) -> Vec<ReportedAccess> {
         self.processes.get(&process).map_or_else(Vec::new, |process| process.pending())
+    }
+
+    /// The waits that hold a stream up because their record has not come, each with its stream.
+    pub fn unmet_waits(&self, process: ProcessId) -> Vec<(StreamId, Place)> {
+        self.processes.get(&process).map_or_else(Vec::new, |process| process.unmet_waits())
     }
 }

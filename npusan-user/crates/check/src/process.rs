@@ -90,6 +90,10 @@ impl ProcessChecker {
         self.context.recent.pending(self.interval.lanes().host())
     }
 
+    pub fn unmet_waits(&self) -> Vec<(StreamId, Place)> {
+        self.interval.unmet_waits()
+    }
+
     fn dispatch(&mut self, kind: &Kind, results: &mut Results) {
         let now = self.interval.now();
         match *kind {

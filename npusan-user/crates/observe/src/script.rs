@@ -13,7 +13,7 @@ pub struct Script {
     pub time: u64,
     pub process: ProcessId,
     pub thread: u32,
-    stack: StackId,
+    pub stack: StackId,
     activities: Vec<Activity>,
     names: Vec<String>,
     stacks: u32,

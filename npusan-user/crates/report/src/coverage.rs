@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use npusan_activity::limit::Cost;
 use npusan_activity::{Catalog, Check, Gap, LaunchKind};
-use npusan_check::{self as check, Place};
+use npusan_check as check;
 use npusan_observe::units::{counted, number, percent, runs};
 use serde::Serialize;
 
@@ -169,7 +169,7 @@ impl Coverage {
 fn beside_unseen(facts: &check::Coverage, catalog: &Catalog) -> Vec<BesideUnseen> {
     let mut rows = BTreeMap::<_, BesideUnseen>::new();
     for (beside, &count) in &facts.beside_unseen {
-        let site = Site::new(Place { stack: beside.stack, ..Place::default() }, catalog);
+        let site = Site::of_stack(beside.stack, catalog);
         let line = site.frame().map(|frame| (frame.file.clone(), frame.line));
         let name = |id| match catalog.name(id) {
             "" => "a graph's replay".to_owned(),

@@ -2,10 +2,12 @@
 
 use std::io::{self, Write};
 
-use super::{Finding, Report};
+use serde::Serialize;
 
-pub fn report(report: &Report, output: &mut impl Write) -> io::Result<()> {
-    write(&serde_json::to_string_pretty(report)?, output)
+use super::Finding;
+
+pub fn pretty(value: &impl Serialize, output: &mut impl Write) -> io::Result<()> {
+    write(&serde_json::to_string_pretty(value)?, output)
 }
 
 /// Writes one line in one write, so that a reader of a pipe never sees half of it.

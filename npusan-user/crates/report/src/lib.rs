@@ -6,6 +6,7 @@
 pub mod analysis;
 mod ascend;
 mod bugs;
+pub mod compare;
 mod coverage;
 mod describe;
 mod doubts;
@@ -17,10 +18,15 @@ pub mod fixture;
 mod host_buffers;
 pub mod html;
 pub mod json;
+mod memory;
 pub mod outputs;
+mod runs;
 pub mod safe;
 mod site;
+mod stalls;
+pub mod steps;
 pub mod suppressions;
+mod suspects;
 mod tables;
 pub mod text;
 
@@ -30,9 +36,13 @@ pub use describe::Glossary;
 pub use doubts::{Doubt, DoubtKind, Doubts, Verdict};
 pub use failures::{Failure, Failures};
 pub use finding::{Finding, Severity, kind_name};
+pub use memory::{Holding, OutOfMemory, WatchedProcess};
 use npusan_observe::units::{self, counted};
 use npusan_observe::{latency, values};
+pub use runs::Run;
 use serde::Serialize;
+pub use stalls::Stall;
+pub use steps::Step;
 
 /// The number is raised only when a field changes its meaning or goes. See docs/report.schema.json.
 pub const SCHEMA: u32 = 1;
@@ -49,7 +59,15 @@ pub struct Report {
     pub failures: Vec<Failure>,
     /// Failed calls that were past the cap on `failures`.
     pub failures_omitted: u64,
+    pub stalls: Vec<Stall>,
+    pub out_of_memory: Vec<OutOfMemory>,
+    /// There is one run, unless several recordings are replayed together.
+    pub runs: Vec<Run>,
+    pub processes: Vec<WatchedProcess>,
     pub coverage: Coverage,
+    pub steps: Vec<Step>,
+    /// The line with the most live bytes comes first.
+    pub memory: Vec<Holding>,
     /// Every figure here is host time.
     pub latency: Vec<latency::Row>,
     pub values: Option<values::Summary>,
@@ -73,6 +91,12 @@ impl Report {
         let failed = self.failures.iter().map(|failure| failure.count).sum::<u64>();
         if failed > 0 {
             parts.push(counted(failed + self.failures_omitted, "failed call"));
+        }
+        if !self.stalls.is_empty() {
+            parts.push(counted(self.stalls.len() as u64, "stall"));
+        }
+        if self.out_of_memory.iter().any(|shortage| !shortage.recovered) {
+            parts.push("out of memory".to_owned());
         }
         match self.coverage.incomplete.as_slice() {
             reasons @ [_, ..] if self.verdict == Verdict::Incomplete => {

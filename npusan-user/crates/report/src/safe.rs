@@ -3,7 +3,9 @@
 
 use std::fmt::Write;
 
-use npusan_activity::{Activity, Blindness, Frame, Kind, Overflow, ProcessInfo, Unwatched, limit};
+use npusan_activity::{
+    Activity, Blindness, Frame, Kind, Overflow, ProcessInfo, Session, Unwatched, limit,
+};
 
 limit!(TEXT = "target's text": 1000, "characters of a name, a path or a source line",
     Detail("The rest is cut off, and the text ends in `…`"));
@@ -47,6 +49,11 @@ pub fn activity(activity: &Activity) -> Option<Activity> {
         Kind::Unwatched(process) => {
             Kind::Unwatched(Box::new(Unwatched { command: text(&process.command), ..**process }))
         }
+        Kind::Session(session) => {
+            let (host, command) = (text(&session.host), text(&session.command));
+            Kind::Session(Box::new(Session { host, command }))
+        }
+        Kind::NoWatchpoints(why) => Kind::NoWatchpoints(text(why).into()),
         _ => return None,
     };
     Some(Activity { kind, ..*activity })

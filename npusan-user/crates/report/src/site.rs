@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use npusan_activity::{self as activity, Catalog, ProcessId, StreamId};
+pub use npusan_activity::process_label as label;
+use npusan_activity::{self as activity, Catalog, ProcessId, StackId, StreamId};
 use npusan_check::Place;
 use serde::Serialize;
 
@@ -26,6 +27,15 @@ impl Site {
             stack: frames().map(Frame::new).collect(),
             culprit: frames().position(|frame| Some(frame) == culprit),
         }
+    }
+
+    pub fn of_stack(stack: StackId, catalog: &Catalog) -> Self {
+        Self::new(Place { stack, ..Place::default() }, catalog)
+    }
+
+    /// The text of the user's line, or nothing.
+    pub fn source(&self) -> &str {
+        self.frame().and_then(|frame| frame.source.as_deref()).unwrap_or_default()
     }
 
     pub fn frame(&self) -> Option<&Frame> {
@@ -73,7 +83,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    fn new(frame: &activity::Frame) -> Self {
+    pub fn new(frame: &activity::Frame) -> Self {
         Self {
             file: frame.file.to_string(),
             line: frame.line,
@@ -159,7 +169,9 @@ impl fmt::Display for Stream {
 pub struct Process {
     pub pid: u32,
     pub inner_pid: Option<u32>,
+    pub title: String,
     pub rank: Option<u32>,
+    pub host: Option<String>,
     pub command: String,
     pub container_id: Option<String>,
     pub container_name: Option<String>,
@@ -173,13 +185,19 @@ impl Process {
         Self {
             pid: info.pid,
             inner_pid: info.inner_pid,
+            title: info.title(),
             rank: info.rank,
+            host: catalog.host(id).map(str::to_owned),
             command: info.command,
             container_id: info.container_id,
             container_name: info.container_name,
             pod_name: info.pod_name,
             namespace: info.namespace,
         }
+    }
+
+    pub fn label(&self) -> String {
+        label(self.pid, &self.title, self.rank)
     }
 }
 
@@ -188,6 +206,9 @@ impl fmt::Display for Process {
         write!(f, "pid {}", self.pid)?;
         if let Some(inner) = self.inner_pid {
             write!(f, " (inner pid {inner})")?;
+        }
+        if !self.title.is_empty() {
+            write!(f, ", {}", self.title)?;
         }
         if let Some(rank) = self.rank {
             write!(f, ", rank {rank}")?;

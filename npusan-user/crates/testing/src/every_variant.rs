@@ -136,6 +136,14 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         NoWatchpoints("why".into()),
         PinnedAlloc { name: NAME, span: SPAN },
         PinnedFree { address: 0x1000 },
+        Session(Box::new(Session { host: "a".into(), command: "b".into() })),
+        Rank(4),
+        ProbeCost { duration_ns: 4 },
+        ThreadStack(ThreadStack { name: NAME, native: true, call: NameId(4) }),
+        Stall(Stall { call: NAME, stream: Some(STREAM), waited_ns: 4, began_unseen: true }),
+        StallEnd,
+        Holdings(Box::new(Holdings { live: vec![SPAN], cached: 4 })),
+        OutOfMemory { bytes: 4 },
     )
 }
 

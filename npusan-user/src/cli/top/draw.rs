@@ -10,15 +10,16 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Paragraph, Row, Table, TableState};
 
 use super::model::Snapshot;
-use super::table::{Entry, HEADINGS, NAME_COLUMN, WIDTHS, columns};
+use super::table::{Cells, Entry, HEADINGS, NAME_COLUMN, WIDTHS, columns};
 use super::view::{Mode, View};
 
 /// The panels' height includes their borders.
 const PANEL_ROWS: u16 = 10;
-const FINDING_ROWS: usize = 4;
+/// The steps get this many rows at most, and so do the alarms.
+const HEADLINE_ROWS: usize = 4;
 const STREAMS_WIDTH: u16 = 46;
 /// Below this height the panels give way to the table.
-const ROOMY_ROWS: u16 = 22;
+const ROOMY_ROWS: u16 = 26;
 const MIN_NAME_WIDTH: u16 = 30;
 const KEYS: &str = "↑↓ select  s sort  / filter  p pause  q quit";
 
@@ -26,36 +27,38 @@ pub fn draw(frame: &mut Frame, view: &View, table: &mut TableState) {
     let Some(snapshot) = &view.snapshot else {
         return frame.render_widget("npusan top: gathering the first interval…", frame.area());
     };
-    let findings = snapshot.findings.len().min(FINDING_ROWS) as u16;
+    let heading = heading(snapshot, view.paused);
     let panels = if frame.area().height >= ROOMY_ROWS { PANEL_ROWS } else { 0 };
-    let heights = [Length(3), Min(3), Length(panels), Length(findings), Length(1)];
-    let [header, middle, panels, findings, footer] = Layout::vertical(heights).areas(frame.area());
+    let heights = [Length(heading.len() as u16), Min(3), Length(panels), Length(1)];
+    let [header, middle, panels, footer] = Layout::vertical(heights).areas(frame.area());
     let [left, right] = Layout::horizontal([Fill(1), Length(STREAMS_WIDTH)]).areas(panels);
 
     let (rows, selected) = view.rows();
-    frame.render_widget(Paragraph::new(heading(snapshot, view.paused)), header);
+    frame.render_widget(Paragraph::new(heading), header);
     table.select(Some(selected));
     frame.render_stateful_widget(latency(&rows, view, middle.width), middle, table);
     frame.render_widget(histogram(rows.get(selected).copied(), left), left);
     let streams = Paragraph::new(lines(&snapshot.streams));
     frame.render_widget(streams.block(Block::bordered().title(" streams ")), right);
-    frame.render_widget(Paragraph::new(finding_lines(&snapshot.findings)).red(), findings);
     frame.render_widget(keys(view), footer);
 }
 
 fn heading(snapshot: &Snapshot, paused: bool) -> Vec<Line<'_>> {
     let state = if paused { " PAUSED ".reversed() } else { "".into() };
     let alarm = if snapshot.incomplete { Style::new().fg(Color::Yellow) } else { Style::new() };
-    vec![
+    let mut all = vec![
         Line::from(vec!["npusan top ".bold(), state, " ".into(), snapshot.title.as_str().into()]),
         Line::styled(&snapshot.coverage, alarm),
-        Line::from(snapshot.memory.as_deref().unwrap_or_default()),
-    ]
+    ];
+    all.extend(snapshot.memory.as_deref().map(Line::from));
+    all.extend(first_lines(&snapshot.steps).into_iter().map(Stylize::bold));
+    all.extend(first_lines(&snapshot.alarms).into_iter().map(Stylize::red));
+    all
 }
 
 fn latency<'a>(entries: &[&Entry], view: &View, width: u16) -> Table<'a> {
     let shown = columns(width.saturating_sub(MIN_NAME_WIDTH), view.sort);
-    let row = |cells: [String; 11]| {
+    let row = |cells: Cells| {
         let align = |&column: &usize| match Line::from(cells[column].clone()) {
             cell if column <= NAME_COLUMN => cell,
             cell => cell.right_aligned(),
@@ -97,13 +100,11 @@ fn histogram<'a>(entry: Option<&Entry>, area: Rect) -> Paragraph<'a> {
         .block(Block::bordered().title(title))
 }
 
-fn finding_lines(findings: &[String]) -> Vec<Line<'_>> {
-    let mut shown = lines(findings);
-    if findings.len() > FINDING_ROWS {
-        shown.truncate(FINDING_ROWS - 1);
-        shown.push(
-            format!("and {} more; quit to read them all", findings.len() - shown.len()).into(),
-        );
+fn first_lines(texts: &[String]) -> Vec<Line<'_>> {
+    let mut shown = lines(texts);
+    if texts.len() > HEADLINE_ROWS {
+        shown.truncate(HEADLINE_ROWS - 1);
+        shown.push(format!("and {} more; quit to read them all", texts.len() - shown.len()).into());
     }
     shown
 }

@@ -1,6 +1,7 @@
-//! `npusan top`: where the host's time goes, live.
+//! `npusan top`: steps, stalls and findings, and where the host's time goes, live.
 
 mod draw;
+mod headlines;
 mod model;
 mod screen;
 mod table;
@@ -66,17 +67,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         false if stdout_is_taken => Display::Tables(Box::new(Messages), args.rows),
         false => Display::Tables(Box::new(stdio::standard_output()?), args.rows),
     };
-    let ready = live::prepare(args.pids.selection(), &args.capture)?;
+    let ready = live::prepare("top", args.pids.selection(), &args.capture)?;
     let mut analysis = args.outputs.open(args.capture.inputs())?;
     analysis.quiet();
     let needs = analysis.needs();
     let view = View::new(args.sort, args.filter.unwrap_or_default());
     let (model, interval) = (Model::default(), args.interval);
-    let mut top = Top { analysis, model, view, display, interval, refreshed: None, error: None };
+    let mut top = Top { analysis, model, view, display, interval, clock: None, error: None };
 
     let ending = ready.observe(needs, &mut top);
-    if matches!(top.display, Display::Tables(..)) && top.error.is_none() {
-        top.error = top.step(true).err();
+    if top.error.is_none() {
+        top.error = top.print_summary().err();
     }
     let Top { analysis, display, error, .. } = top;
     drop(display);
@@ -103,34 +104,44 @@ struct Top {
     view: View,
     display: Display,
     interval: Duration,
-    /// When the current interval began.
-    refreshed: Option<Instant>,
+    /// When the current interval began, and the latest tick.
+    clock: Option<(Instant, Instant)>,
     error: Option<io::Error>,
 }
 
 impl Top {
-    /// The `last` interval is shown however short it is.
-    fn step(&mut self, last: bool) -> io::Result<()> {
-        let Some(since) = self.refreshed else { return Ok(()) };
+    fn print_summary(&mut self) -> io::Result<()> {
+        let (Display::Tables(out, rows), Some((since, now))) = (&mut self.display, self.clock)
+        else {
+            return Ok(());
+        };
+        let (report, catalog) = (self.analysis.report(), self.analysis.catalog());
+        let summary = self.model.summary(report, catalog, now - since);
+        self.view.snapshot = Some(summary);
+        out.write_all(printed(&self.view, *rows).as_bytes())
+    }
+
+    fn step(&mut self) -> io::Result<()> {
         let now = Instant::now();
-        let due = last || now - since >= self.interval;
+        let since = self.clock.map_or(now, |(since, _)| since);
+        let due = now - since >= self.interval;
+        self.clock = Some((if due { now } else { since }, now));
         if due {
-            self.refreshed = Some(now);
             let snapshot =
                 self.model.snapshot(self.analysis.report(), self.analysis.catalog(), now - since);
             if !self.view.paused || self.view.snapshot.is_none() {
                 self.view.snapshot = Some(snapshot);
             }
         }
-        match (&mut self.display, &self.view.snapshot) {
-            (Display::Screen(Some(screen)), _) => screen.update(&mut self.view, due),
-            (Display::Screen(unopened), _) => {
+        match &mut self.display {
+            Display::Screen(Some(screen)) => screen.update(&mut self.view, due),
+            Display::Screen(unopened) => {
                 unopened.insert(Screen::open()?).update(&mut self.view, true)
             }
-            (Display::Tables(out, rows), Some(snapshot)) if due => {
-                out.write_all(printed(snapshot, &self.view, *rows).as_bytes())
+            Display::Tables(out, rows) if due => {
+                out.write_all(printed(&self.view, *rows).as_bytes())
             }
-            (Display::Tables(out, _), _) => out.flush(),
+            Display::Tables(out, _) => out.flush(),
         }
     }
 }
@@ -147,9 +158,8 @@ impl Sink for Top {
 
     fn tick(&mut self) -> ControlFlow<()> {
         self.analysis.tick()?;
-        self.refreshed.get_or_insert_with(Instant::now);
         if self.error.is_none() {
-            self.error = self.step(false).err();
+            self.error = self.step().err();
         }
         if self.view.mode == Mode::Quitting || self.error.is_some() {
             ControlFlow::Break(())
@@ -159,14 +169,17 @@ impl Sink for Top {
     }
 }
 
-fn printed(snapshot: &Snapshot, view: &View, most: usize) -> String {
+fn printed(view: &View, most: usize) -> String {
+    let Some(Snapshot { title, coverage, memory, steps, alarms, streams, .. }) = &view.snapshot
+    else {
+        return String::new();
+    };
     let (rows, _) = view.rows();
-    let Snapshot { title, coverage, memory, streams, findings, .. } = snapshot;
     let mut lines =
         vec![format!("npusan top: {title}; host time, not device time"), coverage.clone()];
     lines.extend(memory.clone());
+    lines.extend(steps.iter().take(most).chain(alarms.iter().take(most)).cloned());
     lines.extend(streams.iter().take(most).map(|stream| format!("stream {stream}")));
-    lines.extend(findings.iter().take(most).cloned());
     lines.extend(table::lines(&rows[..most.min(rows.len())]));
     lines.extend((rows.len() > most).then(|| format!("and {} more", rows.len() - most)));
     lines.join("\n") + "\n\n"

@@ -6,13 +6,16 @@ use npusan_observe::latency::Row;
 use npusan_observe::units;
 use rustc_hash::FxHashMap;
 
-pub const HEADINGS: [&str; 11] =
-    ["METRIC", "NAME", "CALLS/S", "TIME%", "COUNT", "P50", "P90", "P99", "P99.9", "MAX", "BYTES/S"];
-pub const WIDTHS: [u16; 11] = [10, 0, 8, 6, 11, 7, 7, 7, 7, 7, 8];
+pub const HEADINGS: [&str; 12] = [
+    "METRIC", "NAME", "CALLS/S", "TIME%", "COUNT", "P50", "P90", "P99", "P99.9", "MAX", "QUEUE",
+    "BYTES/S",
+];
+pub const WIDTHS: [u16; HEADINGS.len()] = [10, 0, 8, 6, 11, 7, 7, 7, 7, 7, 7, 8];
+pub type Cells = [String; HEADINGS.len()];
 /// The column of names takes whatever width is left.
 pub const NAME_COLUMN: usize = 1;
 /// The order in which columns give way on a narrow terminal.
-const EXPENDABLE: [&str; 6] = ["P90", "P99.9", "BYTES/S", "COUNT", "MAX", "TIME%"];
+const EXPENDABLE: [&str; 7] = ["P90", "P99.9", "BYTES/S", "COUNT", "MAX", "QUEUE", "TIME%"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Sort {
@@ -46,8 +49,10 @@ pub type Identity = (&'static str, String);
 pub struct Entry {
     pub identity: Identity,
     pub row: Row,
+    /// The median time that such a call waited in the task queue.
+    queue_ns: Option<u64>,
     calls_per_second: f64,
-    /// Above 1 where calls overlap, as waits in a queue do.
+    /// It is above 1 where the calls of several threads overlap.
     share_of_time: f64,
     bytes_per_second: f64,
 }
@@ -60,6 +65,8 @@ impl Rates {
     pub fn advance(&mut self, rows: Vec<Row>, elapsed: Duration) -> Vec<Entry> {
         let before = std::mem::take(&mut self.0);
         let seconds = elapsed.as_secs_f64().max(f64::EPSILON);
+        let (queued, rows): (Vec<_>, _) = rows.into_iter().partition(|row| row.metric == "queue");
+        let queued: FxHashMap<_, _> = queued.iter().map(|row| (label(row), row.p50_ns)).collect();
         let entry = |row: Row| {
             let identity = (row.metric, label(&row));
             // Files of one name in two directories have the same label.
@@ -70,7 +77,8 @@ impl Rates {
             let rate = |index: usize| now[index].saturating_sub(then[index]) as f64 / seconds;
             let (calls_per_second, share_of_time, bytes_per_second) =
                 (rate(0), rate(1) / 1e9, rate(2));
-            Entry { identity, row, calls_per_second, share_of_time, bytes_per_second }
+            let queue_ns = queued.get(&identity.1).copied();
+            Entry { identity, row, queue_ns, calls_per_second, share_of_time, bytes_per_second }
         };
         rows.into_iter().map(entry).collect()
     }
@@ -78,7 +86,7 @@ impl Rates {
 
 impl Entry {
     /// Gives one cell for each of [`HEADINGS`].
-    pub fn cells(&self) -> [String; 11] {
+    pub fn cells(&self) -> Cells {
         let row = &self.row;
         let bytes = (row.bytes > 0).then(|| units::bytes(self.bytes_per_second as u64));
         [
@@ -92,6 +100,7 @@ impl Entry {
             units::duration(row.p99_ns),
             units::duration(row.p999_ns),
             units::duration(row.max_ns),
+            self.queue_ns.map(units::duration).unwrap_or_default(),
             bytes.unwrap_or_default(),
         ]
     }
@@ -127,7 +136,7 @@ fn label(row: &Row) -> String {
     let labels = [
         row.line.as_ref().map(ToString::to_string),
         row.annotation.as_ref().map(|annotation| format!("[{annotation}]")),
-        row.pid.map(|pid| format!("pid {pid}")),
+        row.process.as_ref().map(|process| format!("pid {process}")),
         row.device.map(|device| format!("device {device}")),
         row.stream.as_ref().map(|stream| format!("stream {stream}")),
     ];
@@ -152,7 +161,7 @@ pub fn lines(entries: &[&Entry]) -> Vec<String> {
         .chain(entries.iter().map(|it| it.cells()))
         .collect();
     let name_width = rows.iter().map(|row| row[NAME_COLUMN].chars().count()).max().unwrap_or(0);
-    let line = |row: &[String; 11]| {
+    let line = |row: &Cells| {
         let cells = row.iter().zip(WIDTHS.map(usize::from)).enumerate();
         let padded = cells.map(|(column, (cell, width))| match column {
             0 => format!("{cell:width$}"),

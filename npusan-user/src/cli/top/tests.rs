@@ -25,6 +25,7 @@ fn row(name: &str, count: u64) -> Row {
         total_ns: count * ns,
         bytes: count * 1024,
         pid: None,
+        process: None,
         device: None,
         stream: None,
         annotation: None,
@@ -41,7 +42,8 @@ fn show(view: &mut View, rows: Vec<Row>) {
         memory: None,
         entries: Rates::default().advance(rows, Duration::from_secs(1)),
         streams: vec!["stream".to_owned(); 30],
-        findings: vec!["finding".to_owned(); 30],
+        steps: vec!["step".to_owned(); 3],
+        alarms: vec!["finding".to_owned(); 30],
     });
 }
 
@@ -56,7 +58,17 @@ fn rates_cover_only_the_last_interval() {
     rates.advance(vec![row("a", 5000)], Duration::from_secs(1));
     let cells = rates.advance(vec![row("a", 5200)], Duration::from_secs(2))[0].cells();
     assert_eq!(cells[2..5], ["100", "10.0", "5,200"]);
-    assert_eq!(cells[10], "100 KiB");
+    assert_eq!(cells[11], "100 KiB");
+}
+
+#[test]
+fn the_time_in_the_queue_is_a_column_of_its_calls_row() {
+    let queued = Row { metric: "queue", p50_ns: 7000, ..row("a", 1) };
+    let entries = Rates::default().advance(vec![row("a", 1), row("b", 1), queued], Duration::ZERO);
+    assert_eq!(
+        entries.iter().map(|it| it.cells()[10].clone()).collect::<Vec<_>>(),
+        ["7.00 µs", ""]
+    );
 }
 
 #[test]
@@ -77,7 +89,7 @@ fn any_size_of_terminal_can_be_drawn_on() {
     let mut view = View::new(Sort::Time, String::new());
     show(&mut view, vec![row(&"模型".repeat(100), 1), row("b", 0)]);
     for width in [0, 1, 2, 3, 25, 47, 80, 300] {
-        for height in [0, 1, 2, 5, 21, 22, 60] {
+        for height in [0, 1, 2, 5, 21, 26, 60] {
             let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
             terminal.draw(|frame| super::draw::draw(frame, &view, &mut TableState::new())).unwrap();
             if width >= 80 && height >= 21 {

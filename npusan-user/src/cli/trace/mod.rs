@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             output_to_stderr: false,
         }),
     };
-    let ready = live::prepare(selection, &args.capture)?;
+    let ready = live::prepare("trace", selection, &args.capture)?;
     let mut claims = Claims::new(User::invoking(), &inputs);
     let output = claims.output("--output", &args.output)?;
     claims.commit()?;

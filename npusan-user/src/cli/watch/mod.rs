@@ -55,7 +55,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         format!("cannot listen on {}; choose another with --listen", args.listen)
     })?;
 
-    let ready = live::prepare(Selection::Node { cgroup: args.cgroup }, &args.capture)?;
+    let ready = live::prepare("watch", Selection::Node { cgroup: args.cgroup }, &args.capture)?;
     let analysis = args.outputs.open(args.capture.inputs())?;
     board.listen_to(ready.heartbeat());
     notice(format_args!("serving http://{address}/metrics"));
@@ -83,6 +83,7 @@ impl Agent {
             let (kind, severity) = labels(finding);
             Found { kind, severity, id: finding.id, pids: &finding.pids }
         });
+        self.metrics.count_steps(&report.steps);
         let containers = self.metrics.snapshot(found, now);
         self.board.publish(Figures::new(containers, hits, &report.coverage, self.max_overhead));
         self.published = Some(now);

@@ -1,6 +1,8 @@
 //! One watched program image: when its probes are attached, armed and removed.
 
 mod code;
+mod identity;
+mod meter;
 mod probes;
 mod rotation;
 
@@ -11,13 +13,17 @@ use bytemuck::Zeroable;
 use npusan_activity::{Blindness, Check, Kind, ProcessId, Sink};
 use npusan_ascend::{Decoder, GraphProgress, Hits, Point, Purpose};
 use npusan_common::record::NO_SITE;
+use npusan_report::safe;
 use npusan_trace::capture::{Probes, Reaper, Removals};
 use npusan_trace::target::{Hold, Image, Process};
 
 use self::code::Code;
+use self::identity::Identity;
+use self::meter::Meter;
 use self::probes::ProcessProbes;
 use self::rotation::Rotation;
 use super::budget::{Budget, Decision, Usage};
+use super::prices::Prices;
 use super::sharing::Sharing;
 use super::tracer::Tracer;
 use super::{Libraries, NAP};
@@ -26,8 +32,8 @@ pub struct Watched {
     process: Process,
     image: Option<Image>,
     id: ProcessId,
-    /// The command by which it was last announced.
-    title: Option<String>,
+    identity: Identity,
+    meter: Meter,
     code: Code,
     probes: ProcessProbes,
     rotation: Rotation,
@@ -59,6 +65,7 @@ impl Watched {
         process: Process,
         removals: Removals,
         budget: Option<Budget>,
+        prices: Option<Prices>,
     ) -> Result<Self> {
         let id = tracer.new_id();
         let mut probes = ProcessProbes::new(tracer.probes(), &process, id, removals)?;
@@ -70,7 +77,8 @@ impl Watched {
             image: process.image().ok(),
             process,
             id,
-            title: None,
+            identity: Identity::default(),
+            meter: Meter::new(prices),
             code: Code::default(),
             probes,
             rotation: Rotation::default(),
@@ -88,6 +96,12 @@ impl Watched {
 
     pub fn process(&self) -> &Process {
         &self.process
+    }
+
+    /// Its PID with its title and rank, fit for a terminal.
+    pub fn label(&self) -> String {
+        let known = self.identity.known().map(|info| safe::text(&info.label()));
+        known.unwrap_or_else(|| self.process.pid().to_string())
     }
 
     pub fn has_cann(&self) -> bool {
@@ -128,14 +142,26 @@ impl Watched {
         Ok(true)
     }
 
-    /// A worker starts with its parent's title, and takes its own while it is still loading code.
+    /// Announces its title and the cost of its probes, when they are due.
+    pub fn refresh(&mut self, tracer: &mut Tracer, sink: &mut dyn Sink) {
+        if self.identity.is_due() {
+            self.identify(tracer, sink);
+        }
+        if self.meter.is_due() {
+            self.announce_cost(tracer.decoder());
+        }
+    }
+
     fn identify(&mut self, tracer: &mut Tracer, sink: &mut dyn Sink) {
         let info = tracer.identify(&self.process, sink);
-        // A process that is exiting has no command any more.
-        let is_news = |title: &String| !info.command.is_empty() && *title != info.command;
-        if self.title.as_ref().is_none_or(is_news) {
-            self.title = Some(info.command.clone());
+        if self.identity.update(&info) {
             tracer.decoder().announce(self.id, Kind::Process(Box::new(info)));
+        }
+    }
+
+    fn announce_cost(&mut self, decoder: &mut Decoder) {
+        if let Some(cost) = self.meter.take().filter(|_| self.has_cann()) {
+            decoder.announce(self.id, cost);
         }
     }
 
@@ -212,7 +238,8 @@ impl Watched {
             decoder.enter_window(self.id, self.probes.window());
         }
         let GraphProgress { capturing, captures, replays } = decoder.graph_progress(self.id);
-        let Hits { count: hits, steps } = decoder.take_hits(self.id);
+        let taken @ Hits { count: hits, steps } = decoder.take_hits(self.id);
+        self.meter.count(taken);
         if hits > 0 {
             self.first_hit.get_or_insert(now);
         }
@@ -313,6 +340,8 @@ impl Watched {
         self.check_libraries(decoder);
         tracer.read_all(sink);
         self.rotation.stop(tracer, self.id);
+        self.meter.count(tracer.decoder().take_hits(self.id));
+        self.announce_cost(tracer.decoder());
         let (lost, removals) = self.probes.release(tracer.probes());
         tracer.decoder().end(self.id, lost, exited);
         tracer.decoder().deliver(sink);

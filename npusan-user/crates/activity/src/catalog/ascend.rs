@@ -1,5 +1,19 @@
 //! What the catalog knows of the names in torch_npu and CANN. Another runtime would add its own.
 
+use super::Operation;
+
+/// Parts of the names of the operators that show a language model's batch.
+pub const OPERATIONS: &[(&str, Operation)] = &[
+    ("aclnnEmbedding", Operation::Embedding),
+    ("InferAttention", Operation::CachedAttention),
+    ("PagedAttention", Operation::CachedAttention),
+    ("SelfAttention", Operation::CachedAttention),
+    ("IncreFlashAttention", Operation::CachedAttention),
+    ("PromptFlashAttention", Operation::CachedAttention),
+    ("aclnnArgMax", Operation::Sampling),
+    ("aclnnMultinomial", Operation::Sampling),
+];
+
 /// The framework's Python packages, as the start of a path below `site-packages`.
 pub const PACKAGES: &[&str] = &["torch/", "torch_npu/"];
 

@@ -4,9 +4,11 @@
 //! end. Every byte after the version is under a checksum, so damage is never taken for data, and
 //! a damaged length is never taken for a file that was cut short.
 
+mod merger;
 mod reader;
 mod writer;
 
+pub use merger::Merger;
 pub use reader::{Ending, Error, Reader};
 pub use writer::Writer;
 
@@ -24,6 +26,11 @@ limit!(LARGEST_BLOCK = "recording block": 128 << 20, "bytes of one block, which 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     pub latency_only: bool,
+}
+
+/// Whether a file that starts with these bytes is a recording.
+pub fn is_recording(start: &[u8]) -> bool {
+    start.starts_with(&MAGIC)
 }
 
 /// Three numbers and their checksum. The file's header and each block's have this shape.

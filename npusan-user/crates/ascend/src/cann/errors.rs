@@ -7,6 +7,8 @@ use crate::site::{Site, Table};
 
 pub const CATCH: &str = "__cxa_begin_catch";
 
+pub const OUT_OF_MEMORY: i32 = 207001;
+
 pub fn sites(table: &mut Table) {
     // The calls that an exception has left have not returned, and nothing of them is missing.
     table.add(Site::export(CATCH, 0).on_entry(|cx, catch| {
@@ -35,7 +37,7 @@ fn meaning(code: i32) -> &'static str {
         107027 => "the stream is being captured",
         107028 => "the event is being captured",
         107030 => "the capture mode forbids this call",
-        200000 | 207001 => "out of memory",
+        200000 | OUT_OF_MEMORY => "out of memory",
         207000 => "not supported",
         507009 => "a task group takes only kernels",
         507011 => "a model failed",

@@ -1,6 +1,6 @@
 //! Collectives and point-to-point calls. Their stream is HCCL's own, whichever one was queued on.
 
-use npusan_activity::{Access, Extent, Gap, LaunchKind, Metric, Mode, Region, limit};
+use npusan_activity::{Access, Extent, Gap, Kind, LaunchKind, Metric, Mode, Region, limit};
 use npusan_common::plan::{FRAME, STACK};
 use npusan_trace::capture::{Chunk, Hit, Read, arg};
 
@@ -26,6 +26,16 @@ fn known_of(cx: &Context, call: &Hit, handle: u64) -> Communicator {
     Communicator {
         size: seen.size.or(group.map(|group| group.size.into())),
         rank: seen.rank.or(group.map(|group| group.rank)),
+    }
+}
+
+/// The largest communicator is the likeliest to be the whole job's.
+fn announce_rank(cx: &mut Context, Communicator { size, rank }: Communicator) {
+    if let Some((size, rank)) = size.zip(rank)
+        && size > cx.process.largest_communicator.max(1)
+    {
+        cx.process.largest_communicator = size;
+        cx.out.define(cx.provenance, Kind::Rank(rank));
     }
 }
 
@@ -113,6 +123,7 @@ fn collective_sites(table: &mut Table) {
         let arrays: Vec<_> = buffers.iter().map(&mut arrays).collect();
         table.add(timed(site.on_entry(move |cx, call| {
             let known = known_of(cx, call, call.arg(communicator));
+            announce_rank(cx, known);
             let mut work = Work::default();
             for (buffer, arrays) in buffers.iter().zip(&arrays) {
                 if add(&mut work, call, *buffer, *arrays, known).is_none() {
@@ -158,6 +169,7 @@ fn communicator_sites(table: &mut Table) {
         table.check(create.on_success(move |cx, call, exit| {
             let known =
                 Communicator { size: Some(call.arg32(size).into()), rank: Some(call.arg32(rank)) };
+            announce_rank(cx, known);
             if let Some(handle) = exit.u64(handle, 0) {
                 cx.process.communicators.insert(handle, known);
             }

@@ -3,12 +3,11 @@
 use npusan_activity::{Block, Check, Guards, Kind, Origin, Scope, Span};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, Read, arg};
-
 use smallvec::SmallVec;
 
+use super::errors;
 use crate::context::Context;
-use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Purpose, Site, Table};
 use crate::state::memory::Allocation;
 
 const POOL_IS_OPAQUE: &str = "a CANN memory pool orders its own reuse unseen, so each \
@@ -91,19 +90,26 @@ fn allocation_sites(table: &mut Table) {
         let mut allocate = giving(name);
         let pointer = allocate.at_return().read(Read::new(arg(0), 8));
         table.check(on_outermost(allocate, move |cx, call, exit| match exit.u64(pointer, 0) {
+            _ if exit.status() != 0 && origin == Origin::Device => refused(cx, call, exit),
+            _ if exit.status() != 0 => {}
             Some(start) => allocated(cx, Span { start, len: call.arg(1) }, origin),
             None => cx.lose(),
         }));
     }
+    // An allocator with expandable segments runs out here, before it maps anything.
+    table.check(Site::cann("aclrtMallocPhysical", 2).with(STACK).on_return(refused));
     for (name, origin) in MAPPERS {
-        table.check(on_outermost(giving(name), move |cx, call, _| {
-            allocated(cx, Span { start: call.arg(0), len: call.arg(1) }, origin);
+        table.check(on_outermost(giving(name), move |cx, call, exit| {
+            if exit.status() == 0 {
+                allocated(cx, Span { start: call.arg(0), len: call.arg(1) }, origin);
+            }
         }));
     }
     for name in IMPORTERS {
         let mut import = giving(name);
         let pointer = import.at_return().read(Read::new(arg(0), 8));
         table.check(on_outermost(import, move |cx, _, exit| match exit.u64(pointer, 0) {
+            _ if exit.status() != 0 => {}
             Some(start) => imported(cx, start),
             None => cx.lose(),
         }));
@@ -136,16 +142,22 @@ fn free_sites(table: &mut Table) {
     }));
 }
 
-/// HandleMap a success of `site`, unless another function that gives memory has called it. Only ACL's
+/// Handles a return of `site`, unless another function that gives memory has called it. Only ACL's
 /// functions report their failures: a lower one's is its caller's business.
 fn on_outermost(site: Site, handle: impl Fn(&mut Context, &Hit, &Hit) + 'static) -> Site {
     let site = if site.name.starts_with("acl") { site } else { site.may_fail() };
-    site.on_success(move |cx, call, exit| {
+    site.on_return(move |cx, call, exit| {
         let mut names = ALLOCATORS.iter().chain(&MAPPERS).map(|(name, _)| name).chain(&IMPORTERS);
         if !cx.thread.calls.caller().is_some_and(|caller| names.any(|name| *name == caller)) {
             handle(cx, call, exit);
         }
     })
+}
+
+fn refused(cx: &mut Context, call: &Hit, exit: &Hit) {
+    if exit.status() == errors::OUT_OF_MEMORY && !cx.enclosed {
+        cx.emit_now(Kind::OutOfMemory { bytes: call.arg(1) });
+    }
 }
 
 /// The size of imported memory is not known, but only what was freed needs to be covered.

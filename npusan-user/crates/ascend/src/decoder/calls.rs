@@ -78,6 +78,7 @@ pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec
         site: number,
         name: site.name,
         frame,
+        entered: hit.time(),
         owns_work: site.owns_work,
         inside: site.inside,
         stack: cx.provenance.stack,

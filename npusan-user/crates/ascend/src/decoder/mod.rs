@@ -3,6 +3,7 @@
 mod calls;
 mod hits;
 mod process;
+mod stalls;
 
 use std::time::{Duration, SystemTime};
 
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::hits::Hits;
 use self::process::{Edge, ProcessDecoder};
+use self::stalls::Patience;
 use crate::context::Catalog;
 use crate::operators::Operators;
 use crate::output::{Output, Provenance};
@@ -149,6 +151,27 @@ impl Decoder {
         let time = Self::now();
         for decoder in self.processes.values_mut() {
             decoder.tick(&mut self.catalog, time);
+            decoder.output().move_ready(&mut self.ready);
+        }
+    }
+
+    /// Announces the threads that have now waited for `long_enough`. At the `last` call, that
+    /// includes those which have waited ever since the attach. Call it after `tick`.
+    pub fn find_stalls(&mut self, long_enough: Duration, last: bool) {
+        let stall_ns = long_enough.as_nanos().try_into().unwrap_or(u64::MAX);
+        let patience = Patience { time: Self::now(), stall_ns, is_last_chance: last };
+        if !self.processes.values().any(|decoder| decoder.has_new_stall(patience)) {
+            return;
+        }
+        // A rank is often stalled because of another, so the threads of all processes come first.
+        let mut decoders: Vec<_> = self.processes.iter_mut().collect();
+        decoders.sort_by_key(|(id, _)| **id);
+        for (_, decoder) in &mut decoders {
+            decoder.announce_threads(&mut self.catalog);
+            decoder.output().move_ready(&mut self.ready);
+        }
+        for (_, decoder) in decoders {
+            decoder.announce_stalls(patience, &mut self.catalog);
             decoder.output().move_ready(&mut self.ready);
         }
     }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::calls;
 use super::hits::HitCounts;
+use super::stalls::{Patience, Progress, StallWatch};
 use crate::cann::callbacks;
 use crate::context::{Catalog, Context};
 use crate::output::{Output, Provenance};
@@ -40,6 +41,7 @@ pub struct ProcessDecoder {
     threads: FxHashMap<u32, ThreadState>,
     out: Output,
     hits: HitCounts,
+    stalls: StallWatch,
     /// The probes' own count of lost records, as far as cuts have been made for it.
     lost: u32,
     /// Sampling windows count up. An odd number stands for the pause between two of them.
@@ -101,6 +103,10 @@ impl ProcessDecoder {
     pub fn attached(&mut self, catalog: &mut Catalog, time: u64) {
         self.cut(catalog, Cut::Attach, time);
         self.state.pools.start_reading(&mut self.out);
+        if catalog.needs().checks {
+            self.state.pools.start_reading_holdings();
+        }
+        self.stalls.attached();
     }
 
     pub fn enter_window(&mut self, catalog: &mut Catalog, window: u16, time: u64) {
@@ -153,7 +159,25 @@ impl ProcessDecoder {
                 .overflows()
                 .count(&THREADS, idle.filter(|(_, thread)| thread.is_busy()).count());
         }
+        self.report_holdings(time);
         self.report_overflows(time);
+        if self.has_cann && !self.state.between_windows {
+            let launches = self.state.launch_ids.taken();
+            let progress = Progress { hits: self.hits.total(), launches };
+            self.stalls.tick(&self.threads, progress, time, catalog, &mut self.out);
+        }
+    }
+
+    pub fn has_new_stall(&self, patience: Patience) -> bool {
+        self.stalls.has_news(patience)
+    }
+
+    pub fn announce_threads(&mut self, catalog: &mut Catalog) {
+        self.stalls.announce_threads(catalog, &mut self.out);
+    }
+
+    pub fn announce_stalls(&mut self, patience: Patience, catalog: &mut Catalog) {
+        self.stalls.announce_stalls(patience, catalog, &mut self.out);
     }
 
     /// Adds a part of the bulk read that belongs to a thread's next return.
@@ -241,6 +265,7 @@ impl ProcessDecoder {
         self.flush(catalog, time);
         self.threads.clear();
         self.state.cut(time);
+        self.stalls.cut(time);
         // This cut also covers whatever the flush could not place.
         self.out.take_lost();
         self.out.announce(Provenance::at(time), Kind::Cut(cut));
@@ -256,7 +281,14 @@ impl ProcessDecoder {
         });
         self.state.callbacks.release_all(&mut self.out);
         self.out.close_all();
+        self.report_holdings(time);
         self.report_overflows(time);
+    }
+
+    fn report_holdings(&mut self, time: u64) {
+        if let Some(holdings) = self.state.pools.take_holdings() {
+            self.out.push(Provenance::at(time), Kind::Holdings(Box::new(holdings)));
+        }
     }
 
     fn report_overflows(&mut self, time: u64) {

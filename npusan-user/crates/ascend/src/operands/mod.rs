@@ -14,11 +14,8 @@ use super::operators::{Argument, Items, Operators, READ, Roles};
 
 limit!(OPERANDS = "operands": 16384, "tensors of one operator",
     Refuses("The rest are not seen, and the launch is not checked"));
-limit!(CACHED_ROLES = "cached_roles": 16384, "combinations of an operator and kinds of arguments",
+limit!(CACHED_ROLES = "cached roles": 16384, "combinations of an operator and kinds of arguments",
     Detail("Their roles are worked out anew"));
-
-/// An operator that starts this soon after a cut may have started before it.
-const CUT_SHADOW_NS: u64 = 100_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tensor {
@@ -78,13 +75,13 @@ impl Operands {
     }
 
     /// An operator that throws leaves its tensors behind, and they must not count for the next.
-    /// `since_cut` is given for the thread's first record after a cut.
-    pub fn argument(&mut self, tensor: Tensor, since_cut: Option<u64>) {
+    /// `follows_cut` says that this is the thread's first record after a recent cut.
+    pub fn argument(&mut self, tensor: Tensor, follows_cut: bool) {
         if self.sealed {
             *self = Self::default();
         }
         if self.arguments.is_empty() {
-            self.maybe_partial = since_cut.is_some_and(|time| time < CUT_SHADOW_NS);
+            self.maybe_partial = follows_cut;
         }
         if !OPERANDS.is_reached(self.arguments.len()) {
             self.arguments.push(tensor);

@@ -26,6 +26,8 @@ pub struct OpenCall {
     pub site: u16,
     pub name: &'static str,
     pub frame: u64,
+    /// The time of its entry.
+    pub entered: u64,
     pub owns_work: bool,
     pub inside: Inside,
     pub stack: StackId,
@@ -49,6 +51,12 @@ impl CallStack {
 
     pub fn innermost(&self) -> Option<&OpenCall> {
         self.0.last()
+    }
+
+    /// The outermost call in which the thread can be kept waiting. A call that runs the program's
+    /// callbacks is not one, since it waits for as long as there are none.
+    pub fn blocking(&self) -> Option<&OpenCall> {
+        self.0.iter().find(|call| call.inside != Inside::Program)
     }
 
     pub fn at_frame(&mut self, frame: u64) -> Option<&mut OpenCall> {

@@ -5,6 +5,7 @@
 
 pub mod allocator;
 pub mod atb;
+pub mod background;
 pub mod callbacks;
 pub mod calls;
 pub mod captures;
@@ -18,18 +19,21 @@ pub mod memory;
 pub mod models;
 pub mod pools;
 pub mod queue;
-
 pub mod sources;
 pub mod streams;
 pub mod tensors;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use npusan_activity::limit::Overflows;
 use npusan_activity::{NameId, RangeStack};
 
 pub use self::handle_map::HandleMap;
 use crate::operands::Operands;
+
+/// An operator that is seen this soon after a cut may have begun before it.
+pub const SETTLING_TIME: Duration = Duration::from_millis(100);
 
 /// What is remembered for as long as the process is watched.
 #[derive(Default)]
@@ -51,6 +55,8 @@ pub struct ProcessState {
     pub host_buffers: host_buffers::HostBuffers,
     /// The names of kernels, by the handle of a stub, a function or a binary.
     pub kernel_names: HandleMap<u64, NameId>,
+    /// The size of the communicator whose rank was last announced.
+    pub largest_communicator: u64,
     pub launch_ids: queue::LaunchIds,
     pub memory: memory::Memory,
     /// The pinned pool has reused blocks after queries that are not counted as syncs.
@@ -148,6 +154,13 @@ impl ProcessState {
             + self.since_cut.notifies.take_forgotten()
             + self.streams.take_forgotten();
         overflows.count(&handle_map::LASTING_HANDLES, forgotten);
+    }
+}
+
+impl SinceCut {
+    pub fn is_recent(&self, time: u64) -> bool {
+        self.began
+            .is_some_and(|began| Duration::from_nanos(time.saturating_sub(began)) < SETTLING_TIME)
     }
 }
 

@@ -21,6 +21,10 @@ impl LaunchIds {
         self.0 += 1;
         self.0
     }
+
+    pub fn taken(&self) -> u64 {
+        self.0
+    }
 }
 
 /// This process's place in a process group.
@@ -39,6 +43,8 @@ pub struct Task {
     /// The number of its first launch.
     pub launch: u64,
     pub launched: bool,
+    /// Its thread may have been in the middle of it at the last cut.
+    pub may_straddle_cut: bool,
     pub name: NameId,
     /// What the queueing thread saw of its tensors.
     pub operands: Operands,

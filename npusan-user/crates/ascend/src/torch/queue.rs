@@ -80,6 +80,7 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
     let header = chunks.header;
     let (handle, kind, id) = (hit.u64(header, 0)?, hit.u32(header, 8)?, hit.u64(header, 32)?);
     let stream = cx.stream(handle);
+    let may_straddle_cut = cx.may_straddle_cut();
     cx.thread.drives_streams = true;
     allocator::current_stream_is(cx, stream);
     if kind != RECORD {
@@ -95,7 +96,6 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
     }
 
     let stream = cx.stream_here(handle);
-
     let task = Task {
         ticket: cx.out.reserve(),
         provenance: cx.provenance,
@@ -103,6 +103,7 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
         stream,
         launch: cx.process.launch_ids.take(),
         launched: false,
+        may_straddle_cut,
         name: NameId::NONE,
         operands: std::mem::take(&mut cx.thread.operands),
         group: cx.thread.group,

@@ -84,9 +84,8 @@ fn seen(cx: &mut Context, tensor: Option<Tensor>) {
     if has_memory && !cx.process.allocator.has_allocated() && cx.process.since_cut.began.is_none() {
         cx.out.blind(cx.provenance, Check::Lifetimes, true, OTHER_ALLOCATOR);
     }
-    let cut_at = cx.process.since_cut.began.filter(|_| !cx.thread.has_called);
-    let since_cut = cut_at.map(|cut_at| cx.provenance.time.saturating_sub(cut_at));
-    cx.thread.operands.argument(tensor.unwrap_or(Tensor::Unreadable), since_cut);
+    let follows_cut = !cx.thread.has_called && cx.process.since_cut.is_recent(cx.provenance.time);
+    cx.thread.operands.argument(tensor.unwrap_or(Tensor::Unreadable), follows_cut);
 }
 
 fn word(bytes: &[u8], offset: usize) -> Option<u64> {

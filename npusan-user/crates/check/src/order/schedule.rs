@@ -255,6 +255,14 @@ impl<T> Schedule<T> {
         self.held.iter().filter_map(|(&lane, steps)| Some((lane, steps.front()?)))
     }
 
+    /// The waits whose record has not come, each with the stream that it holds up.
+    pub fn unmet_waits(&self) -> impl Iterator<Item = (StreamId, Place)> {
+        self.fronts().filter_map(|(lane, held)| match held.step {
+            Step::Await { place, .. } => Some((self.lanes.stream(lane), place)),
+            _ => None,
+        })
+    }
+
     pub fn is_holding(&self) -> bool {
         self.held_steps > 0
     }

@@ -6,7 +6,6 @@ mod tests;
 
 use std::cmp::Reverse;
 
-use hdrhistogram::Histogram;
 pub use interval_log::IntervalLog;
 use npusan_activity::{
     Activity, Catalog, Kind, Metric, NameId, ProcessId, StackId, StreamId, Timing, limit,
@@ -14,14 +13,11 @@ use npusan_activity::{
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::histogram::{Histogram, LONGEST_NS, histogram, record};
 use super::line::{Line, Lines};
 
 limit!(ROWS = "latency rows": 2048, "histograms, of about 7 KB each",
     Detail("Further timings share their metric's row `(other)`"));
-/// This is about 18 minutes. Anything longer counts as this in the percentiles, but not in the maximum.
-const LONGEST_NS: u64 = (1 << 40) - 1;
-/// Percentiles are at most 1% above the true value.
-const SIGNIFICANT_DIGITS: u8 = 2;
 /// The name of a row that holds everything past the cap.
 pub const OTHER: &str = "(other)";
 
@@ -50,6 +46,9 @@ pub struct Row {
     pub bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
+    /// The PID with the process's title and rank.
+    #[serde(skip)]
+    pub process: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<u16>,
     /// The runtime's handle, in hexadecimal.
@@ -101,7 +100,7 @@ struct Key {
 }
 
 struct Series {
-    histogram: Histogram<u32>,
+    histogram: Histogram,
     max_ns: u64,
     total_ns: u64,
     bytes: u64,
@@ -159,18 +158,6 @@ impl Key {
     }
 }
 
-/// An empty histogram, which grows to fit what [`record`] gives it.
-fn histogram() -> Histogram<u32> {
-    Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is within the library's range")
-}
-
-fn record(histogram: &mut Histogram<u32>, duration_ns: u64) {
-    let value = duration_ns.min(LONGEST_NS);
-    if histogram.record(value).is_err() {
-        histogram.saturating_record(value);
-    }
-}
-
 impl Series {
     fn new() -> Self {
         Self { histogram: histogram(), max_ns: 0, total_ns: 0, bytes: 0 }
@@ -186,6 +173,7 @@ impl Series {
     fn row(&self, key: &Key, catalog: &Catalog) -> Row {
         let quantile = |quantile| self.histogram.value_at_quantile(quantile).min(self.max_ns);
         let stream = key.process.zip(key.stream).map(|(process, id)| catalog.stream(process, id));
+        let process = key.process.and_then(|id| catalog.process(id));
         Row {
             name: key.name.map_or(OTHER, |name| catalog.name(name)).to_owned(),
             metric: metric_name(key.metric),
@@ -197,7 +185,8 @@ impl Series {
             max_ns: self.max_ns,
             total_ns: self.total_ns,
             bytes: self.bytes,
-            pid: key.process.and_then(|id| catalog.process(id)).map(|process| process.pid),
+            pid: process.map(|process| process.pid),
+            process: process.map(|process| process.label()),
             device: key.device,
             stream: stream.map(|stream| format!("{:#x}", stream.handle)),
             annotation: (key.range != NameId::NONE).then(|| catalog.name(key.range).to_owned()),

@@ -13,6 +13,8 @@ use crate::latency::{OTHER, metric_name};
 limit!(NAME_LABEL = "name in a metric": 100, "characters", Detail("The rest is cut off"));
 limit!(DEVICES = "labelled devices": 64, "devices of a node, in the metrics",
     Detail("A device with a higher number has an empty label"));
+limit!(STEP_NAMES = "labelled steps": 32, "kinds of step in a container, in the metrics",
+    Detail("Further ones share the name `(other)`"));
 /// The upper bounds of the histograms' buckets.
 const BOUNDS_US: [u64; 12] = [5, 10, 20, 50, 100, 200, 500, 1000, 5000, 20_000, 100_000, 1_000_000];
 /// This label stands for a name that has an address in it.
@@ -28,6 +30,10 @@ pub struct Labels {
     pub container_name: String,
 }
 
+/// A number of steps, and their nanoseconds in each of [`STEP_PARTS`].
+pub type StepTotals = [u64; 4];
+const STEP_PARTS: [&str; 3] = ["python", "launching", "blocked"];
+
 #[derive(Clone, Default)]
 pub struct Container {
     pub processes: BTreeSet<ProcessId>,
@@ -37,6 +43,11 @@ pub struct Container {
     pub lost_records: u64,
     pub unobserved_ns: u64,
     pub failures: u64,
+    pub refused_allocations: u64,
+    pub stalls: u64,
+    /// The threads that are stalled now.
+    pub stalled: BTreeSet<(ProcessId, u32)>,
+    steps: BTreeMap<String, StepTotals>,
     /// The findings' ids, by device, kind and severity.
     pub findings: BTreeMap<(Option<u16>, &'static str, &'static str), BTreeSet<usize>>,
     /// The operators and kernels that have series of their own. The runtime's own calls are few, and always have series.
@@ -75,6 +86,13 @@ impl Container {
     pub fn leave(&mut self, process: ProcessId) {
         self.processes.remove(&process);
         self.blind.retain(|&(_, blind)| blind != process);
+        self.stalled.retain(|&(stalled, _)| stalled != process);
+    }
+
+    pub fn steps(&mut self, name: &str) -> &mut StepTotals {
+        let name: String = name.chars().take(NAME_LABEL.size).collect();
+        let fits = STEP_NAMES.has_room_for(&self.steps, &name) && !has_address(&name);
+        self.steps.entry(if fits { name } else { OTHER.into() }).or_default()
     }
 
     /// The index of the series for these timings, which is made if need be.
@@ -135,6 +153,7 @@ impl Snapshot {
         self.findings(page);
         self.totals(page);
         self.blindness(page);
+        self.steps(page);
         self.histograms(page);
         self.bytes(page);
     }
@@ -179,6 +198,39 @@ impl Snapshot {
             "Calls of the runtime that returned an error, within sampling windows.",
             |it| it.failures as f64,
         );
+        family(
+            "npusan_sampled_out_of_memory_total",
+            Type::Counter,
+            "Allocations that the device refused, within sampling windows.",
+            |it| it.refused_allocations as f64,
+        );
+        family("npusan_stalled_threads", Type::Gauge, "Threads that are stalled now.", |it| {
+            it.stalled.len() as f64
+        });
+        family("npusan_stalls_total", Type::Counter, "Stalls that have begun.", |it| {
+            it.stalls as f64
+        });
+    }
+
+    fn steps(&self, page: &mut Page) {
+        let kinds = || {
+            self.0.iter().flat_map(|(labels, it)| it.steps.iter().map(move |kind| (labels, kind)))
+        };
+        page.family("npusan_sampled_steps_total", Type::Counter, "Steps, within sampling windows.");
+        for (labels, (name, [count, ..])) in kinds() {
+            page.sample("", &[&labels.pairs(), &[("name", name)]], count);
+        }
+        let help = "The time of those steps, by what the host did.";
+        page.family("npusan_sampled_step_seconds_total", Type::Counter, help);
+        for (labels, (name, [_, times @ ..])) in kinds() {
+            for (part, &time) in STEP_PARTS.into_iter().zip(times) {
+                page.sample(
+                    "",
+                    &[&labels.pairs(), &[("name", name), ("part", part)]],
+                    seconds(time),
+                );
+            }
+        }
     }
 
     fn blindness(&self, page: &mut Page) {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use container::Snapshot;
-use container::{Container, Labels};
+use container::{Container, Labels, StepTotals};
 pub use exposition::{Page, Type};
 use npusan_activity::{
     Activity, Catalog, Cut, Kind, Metric, NameId, ProcessId, ProcessInfo, StreamId, Timing, limit,
@@ -20,6 +20,7 @@ use npusan_activity::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::latency::OTHER;
+use super::steps;
 
 limit!(CONTAINERS = "labelled containers": 128, "containers of a node, in the metrics",
     Detail("Further ones share the name `(other)`"));
@@ -61,6 +62,8 @@ struct Member {
     device: Option<u16>,
     /// Indices into its container's series.
     routes: FxHashMap<(Metric, NameId, Option<u16>), usize>,
+    /// What it has added to its container's totals of steps, by their name.
+    steps: FxHashMap<String, StepTotals>,
 }
 
 impl Metrics {
@@ -76,6 +79,7 @@ impl Metrics {
             Kind::Process(info) => return self.enrol(id, catalog.process(id).unwrap_or(info)),
             Kind::Timing(_) | Kind::Stream { .. } | Kind::Cut(_) | Kind::Blind(_) => {}
             Kind::Failure { .. } | Kind::End { .. } => {}
+            Kind::Stall(_) | Kind::StallEnd | Kind::OutOfMemory { .. } => {}
             _ => return,
         }
         let Some(member) = self.members.get_mut(&id) else { return };
@@ -93,11 +97,34 @@ impl Metrics {
             }
             Kind::Blind(blind) if blind.off => _ = container.blind.insert((blind.check, id)),
             Kind::Failure { .. } => add(&mut container.failures, 1),
+            Kind::OutOfMemory { .. } => add(&mut container.refused_allocations, 1),
+            Kind::Stall(_) => {
+                add(&mut container.stalls, 1);
+                container.stalled.insert((id, activity.thread));
+            }
+            Kind::StallEnd => _ = container.stalled.remove(&(id, activity.thread)),
             Kind::End { .. } => {
                 member.alive = false;
                 container.leave(id);
             }
             _ => {}
+        }
+    }
+
+    /// `rows` are all those so far.
+    pub fn count_steps(&mut self, rows: &[steps::Row]) {
+        for row in rows {
+            let Some(member) = self.members.get_mut(&row.process) else { continue };
+            let Some(container) = self.containers.get_mut(&member.labels) else { continue };
+            let counted = member.steps.entry(row.name.clone()).or_default();
+            let now = [row.count, row.python_ns, row.launching_ns, row.blocked_ns];
+            // The latest steps can be cut in another way later, and a counter must never fall.
+            for ((total, counted), now) in
+                container.steps(&row.name).iter_mut().zip(counted).zip(now)
+            {
+                add(total, now.saturating_sub(*counted));
+                *counted = now.max(*counted);
+            }
         }
     }
 
@@ -134,8 +161,9 @@ impl Metrics {
         }
         self.containers.entry(labels.clone()).or_default().processes.insert(id);
         let (pid, device) = (info.pid, old.and_then(|old| old.device));
-        let (numbers, routes) = ((self.device_numbers)(pid), FxHashMap::default());
-        self.members.insert(id, Member { pid, labels, alive: true, numbers, device, routes });
+        let (numbers, (routes, steps)) = ((self.device_numbers)(pid), Default::default());
+        self.members
+            .insert(id, Member { pid, labels, alive: true, numbers, device, routes, steps });
     }
 
     fn attribute(&mut self, &Found { kind, severity, id, pids }: &Found) {

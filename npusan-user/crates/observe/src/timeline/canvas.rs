@@ -105,6 +105,9 @@ impl<'a, W: Write> Canvas<'a, W> {
                 self.marker("failure", format!("{call} failed: {code} {meaning}").trim_end());
             }
             Kind::Cut(cut) => self.cut(cut),
+            Kind::Stall(stall) => {
+                self.marker("stall", &format!("stalled in {}", self.catalog.name(stall.call)));
+            }
             _ => {}
         }
     }

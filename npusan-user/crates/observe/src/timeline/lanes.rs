@@ -22,6 +22,11 @@ pub enum Track {
     Overflow,
 }
 
+/// This lane's number is that of no thread and no track.
+pub fn of_slowest_steps(process: ProcessId, pid: u32) -> Lane {
+    Lane { pid, tid: FIRST_TID - 1 - process.0 % 2_000_000 }
+}
+
 pub struct Lanes {
     process: ProcessId,
     pub pid: u32,

@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use super::graphs::Graphs;
 use super::ranges::{Range, Ranges};
+use super::steps;
 
 limit!(PIDS = "processes in the timeline": 65_536, "processes whose PID is kept",
     Detail("A further one's findings and ranges are drawn apart from it"));
@@ -57,7 +58,8 @@ impl<W: Write> Timeline<W> {
     pub fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
         match &activity.kind {
             Kind::Name { .. } | Kind::Stack { .. } | Kind::Stream { .. } => return,
-            Kind::Process(info) => {
+            Kind::Process(_) | Kind::Rank(_) => {
+                let Some(info) = catalog.process(activity.process) else { return };
                 PIDS.insert(&mut self.pids, activity.process, info.pid);
                 let rank = info.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
                 return self.events.name_process(info.pid, &format!("{rank}{}", info.command));
@@ -87,6 +89,19 @@ impl<W: Write> Timeline<W> {
     pub fn mark(&mut self, time: u64, process: ProcessId, text: &str) {
         let pid = self.pid(process);
         self.events.marker(pid, microseconds(time), "finding", text);
+    }
+
+    /// Draws the slowest steps of a kind, on a lane of their process.
+    pub fn draw_slowest(&mut self, steps: &steps::Row) {
+        let lane = lanes::of_slowest_steps(steps.process, steps.pid);
+        self.events.name_lane(lane, "slowest steps");
+        for slow in &steps.slowest {
+            let at = Point { lane, ts: microseconds(slow.start_ns) };
+            let numbers = [("p50_ns", steps.p50_ns as i64)];
+            let details = Details { numbers: &numbers, ..Details::default() };
+            let duration = microseconds(slow.end_ns).saturating_sub(at.ts).max(1);
+            self.events.slice(at, duration, "step", &steps.name, &details);
+        }
     }
 
     /// Ends the ranges that are still open, and reports the first failure of any write.

@@ -51,7 +51,23 @@ impl Trace {
         self.graphs.observe(activity, NameId::NONE);
         let Activity { process, time, .. } = *activity;
         match &activity.kind {
-            Kind::Name { .. } | Kind::Stack { .. } | Kind::Process(_) | Kind::Stream { .. } => {}
+            Kind::Name { .. } | Kind::Stack { .. } | Kind::Stream { .. } => {}
+            Kind::Process(_) | Kind::Rank(_) => {
+                let label = catalog.process(process).map(|info| info.label()).unwrap_or_default();
+                _ = writeln!(
+                    self.text,
+                    "{}process {label}",
+                    head(time, "note", 0, activity, catalog)
+                );
+            }
+            Kind::Stall(stall) => {
+                let (call, waited) = (catalog.name(stall.call), units::duration(stall.waited_ns));
+                self.text += &head(time, "stall", 0, activity, catalog);
+                self.text +=
+                    &format!("thread {} has waited in {call} for {waited}", activity.thread);
+                self.text += &self.place(NameId::NONE, activity, catalog);
+            }
+            kind if kind.is_commentary() => {}
             Kind::Timing(timing) => self.finish(timing, activity, catalog),
             Kind::Blind(blind) => {
                 _ = writeln!(

@@ -8,7 +8,10 @@ fn lines(script: &Script, filters: &[&str], whole_stacks: bool) -> Vec<String> {
     let mut trace = Trace::new(filter, whole_stacks);
     script.play(|activity, catalog| trace.observe(activity, catalog));
     trace.tick(true);
-    trace.ready().lines().map(str::to_owned).collect()
+    let text = trace.ready();
+    let (first, rest) = text.split_once('\n').unwrap();
+    assert!(first.contains(" note    process 4000"), "{first}");
+    rest.lines().map(str::to_owned).collect()
 }
 
 /// Without the time and the PID.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use npusan_files::stdio::Messages;
 
 use super::status_line::{Progress, StatusLine};
-use crate::{Failure, Finding, Report, text};
+use crate::{Failure, Finding, OutOfMemory, Report, Stall, text};
 
 pub struct Console {
     output: Box<dyn Write + Send>,
@@ -42,6 +42,15 @@ impl Console {
         self.tell(&text::failure(failure, self.color));
     }
 
+    /// Ranks stall together, so one that has a twin in the same call and line gets a single line.
+    pub(super) fn stall(&mut self, stall: &Stall, has_a_twin: bool) {
+        self.tell(&text::stall(stall, has_a_twin, self.color));
+    }
+
+    pub(super) fn out_of_memory(&mut self, shortage: &OutOfMemory) {
+        self.tell(&text::out_of_memory(shortage, self.color));
+    }
+
     pub(super) fn trouble(&mut self, error: &str) {
         self.tell(&format!("npusan: {error}; carrying on without it\n"));
     }
@@ -74,7 +83,11 @@ impl Console {
     }
 
     fn details(&mut self, report: &Report) {
+        report.out_of_memory.iter().for_each(|shortage| self.out_of_memory(shortage));
         report.failures.iter().for_each(|failure| self.failure(failure));
+        for (index, stall) in report.stalls.iter().enumerate() {
+            self.stall(stall, report.stalls[..index].iter().any(|it| it.is_twin_of(stall)));
+        }
         report.warnings.iter().chain(&report.findings).for_each(|each| self.finding(each));
     }
 

@@ -17,13 +17,19 @@ pub use files::{Destinations, Output};
 use npusan_activity::{Activity, Catalog, Kind, Needs, Sink};
 use npusan_check::{self as check, Checker};
 use npusan_observe::latency::{Breakdown, Latency};
+use npusan_observe::memory::Holders;
+use npusan_observe::steps::Steps;
 use npusan_observe::values::Values;
 use watched::Watched;
 
 pub use crate::Verdict;
+use crate::memory::ToldShortages;
+use crate::runs::Runs;
+use crate::stalls::Stalls;
 use crate::suppressions::Suppressions;
 use crate::{
-    BugList, Circumstances, Coverage, DoubtKind, Doubts, Failures, Glossary, Report, Severity, safe,
+    BugList, Circumstances, Coverage, DoubtKind, Doubts, Failures, Glossary, Holding, OutOfMemory,
+    Report, Severity, WatchedProcess, safe,
 };
 
 #[derive(Default)]
@@ -43,6 +49,11 @@ pub struct Analysis {
     bugs: BugList,
     doubts: Doubts,
     failures: Failures,
+    stalls: Stalls,
+    steps: Steps,
+    holders: Holders,
+    shortages: ToldShortages,
+    runs: Runs,
     latency: Latency,
     values: Option<Values>,
     watched: Watched,
@@ -71,6 +82,11 @@ impl Analysis {
             bugs: BugList::new(suppressions),
             doubts: Doubts::new(allowed),
             failures: Failures::default(),
+            stalls: Stalls::default(),
+            steps: Steps::default(),
+            holders: Holders::default(),
+            shortages: ToldShortages::default(),
+            runs: Runs::default(),
             latency: Latency::new(&latency_by),
             values,
             watched: Watched::default(),
@@ -118,6 +134,9 @@ impl Analysis {
         let doubts = self.doubts.list(self.bugs.count(Severity::Warning), &blindspots, &coverage);
         let standing = doubts.iter().filter(|doubt| !doubt.allowed);
         coverage.incomplete = standing.flat_map(|doubt| doubt.briefs.clone()).collect();
+        let steps = self.steps.summary(catalog);
+        let memory = self.holders.rows(&steps.periods);
+        let shortage = |id| OutOfMemory::of(id, &self.holders, catalog);
         Report {
             schema: crate::SCHEMA,
             version: env!("CARGO_PKG_VERSION"),
@@ -128,7 +147,13 @@ impl Analysis {
             suppressions: self.bugs.outcomes(facts),
             failures: self.failures.list(),
             failures_omitted: self.failures.omitted(),
+            stalls: self.stalls.list(),
+            out_of_memory: catalog.processes().into_iter().filter_map(shortage).collect(),
+            runs: self.runs.list(),
+            processes: WatchedProcess::list(&self.holders, catalog),
             coverage,
+            steps: steps.rows,
+            memory: memory.iter().map(|row| Holding::new(row, catalog)).collect(),
             latency: self.latency.rows(catalog),
             values: self.values.as_ref().map(|values| values.summary(catalog)),
         }
@@ -157,23 +182,44 @@ impl Analysis {
         {
             self.checker.observe(activity, &self.glossary.catalog);
         }
+        self.measure(activity);
         match &activity.kind {
             Kind::Timing(_) => self.timings += 1,
             Kind::Launch(launch) => self.glossary.note_launch(launch),
             Kind::Failure { .. } => self.tell_failure(activity),
+            Kind::OutOfMemory { .. } => self.tell_shortage(activity),
             _ => {}
         }
-        let catalog = &self.glossary.catalog;
-        self.latency.observe(activity, catalog);
-        self.files.observe(activity, catalog);
-        if let Some(values) = &mut self.values {
-            values.observe(activity, catalog);
+        if let Some(stall) = self.stalls.observe(activity, &self.glossary, &self.checker).cloned() {
+            self.console.stall(&stall, self.stalls.latest_has_a_twin());
         }
+        self.files.observe(activity, &self.glossary.catalog);
         if self.bugs.is_behind(self.checker.findings()) {
             for finding in self.bugs.catch_up(&mut self.checker, &self.glossary) {
                 self.files.finding(&finding, activity.process);
                 self.console.finding(&finding);
             }
+        }
+    }
+
+    #[inline]
+    fn measure(&mut self, activity: &Activity) {
+        let catalog = &self.glossary.catalog;
+        self.runs.observe(activity);
+        self.latency.observe(activity, catalog);
+        self.steps.observe(activity, catalog);
+        self.holders.observe(activity, catalog);
+        if let Some(values) = &mut self.values {
+            values.observe(activity, catalog);
+        }
+    }
+
+    fn tell_shortage(&mut self, activity: &Activity) {
+        let catalog = &self.glossary.catalog;
+        if self.shortages.is_news(activity.stack, catalog)
+            && let Some(shortage) = OutOfMemory::of(activity.process, &self.holders, catalog)
+        {
+            self.console.out_of_memory(&shortage);
         }
     }
 

@@ -22,7 +22,7 @@ impl Watched {
                 let (first, last) = self.open.remove(&process).unwrap_or((time, time));
                 self.ended_ns = self.ended_ns.saturating_add(last.max(time) - first);
             }
-            _ if time == 0 => {}
+            ref kind if time == 0 || kind.is_commentary() => {}
             _ => {
                 let (first, last) = self.open.entry(process).or_insert((time, time));
                 (*first, *last) = (time.min(*first), time.max(*last));

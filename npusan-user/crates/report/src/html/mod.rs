@@ -4,10 +4,14 @@
 //! drawings that hold no text of the target's are marked `safe`. The page's policy forbids scripts
 //! and requests too, so a missed escape could still run nothing.
 
+mod chart;
 mod picture;
 mod plots;
 
+use std::collections::BTreeSet;
+
 use askama::Template;
+use chart::Chart;
 use npusan_activity::limit;
 use npusan_check::FindingKind;
 use npusan_observe::{latency, units, values};
@@ -19,6 +23,7 @@ use crate::tables::{self, Align, Table};
 use crate::{Report, Verdict, explain};
 
 limit!(VALUE_ROWS = "values on the page": 1000, "tensors", Detail("The JSON lists the rest"));
+limit!(MEMORY_ROWS = "allocating lines on the page": 50, "lines", Detail("The JSON lists the rest"));
 
 const STYLE: &str = include_str!("page.css");
 const NO_PLOTS: &[String] = &[];
@@ -44,6 +49,17 @@ impl Page<'_> {
 
     fn sections(&self) -> [(&str, &[Finding]); 2] {
         [("Findings", &self.report.findings), ("Warnings", &self.report.warnings)]
+    }
+
+    /// The programs that were watched, each once.
+    fn programs(&self) -> String {
+        let titles = self.report.processes.iter().map(|it| it.process.title.as_str());
+        let titles: Vec<_> = BTreeSet::from_iter(titles).into_iter().collect();
+        titles.join(", ")
+    }
+
+    fn memory(&self) -> Table {
+        tables::memory(&self.report.memory[..MEMORY_ROWS.size.min(self.report.memory.len())])
     }
 
     fn metrics(&self) -> impl Iterator<Item = &[latency::Row]> {

@@ -7,6 +7,7 @@ mod html;
 mod json;
 mod json_lines;
 mod record;
+mod sarif;
 mod timeline;
 
 use std::io::{self, Write};

@@ -27,7 +27,8 @@ impl Writer for Timeline<Bytes> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &Report) -> io::Result<()> {
+    fn finish(mut self: Box<Self>, report: &Report) -> io::Result<()> {
+        report.steps.iter().for_each(|steps| self.draw_slowest(steps));
         Timeline::finish(*self)
     }
 }

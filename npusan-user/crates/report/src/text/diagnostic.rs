@@ -1,4 +1,4 @@
-//! One finding or one failed call, laid out as rustc lays out an error.
+//! One finding, laid out as rustc lays out an error.
 
 use npusan_activity::limit;
 use npusan_observe::units::{counted, shortened};
@@ -7,7 +7,8 @@ use super::page::{BLUE, BOLD, CYAN, DIM, GREEN, Page, RED, Style, YELLOW};
 use crate::explain::{self, Excerpt};
 use crate::finding::{Action, Fix};
 use crate::site::Frame;
-use crate::{Failure, Finding, Severity, kind_name, tables};
+use crate::tables::Table;
+use crate::{Finding, Severity, kind_name};
 
 limit!(SOURCE_WIDTH = "shown source": 160, "characters of a source line on the terminal",
     Detail("The middle is left out"));
@@ -32,7 +33,7 @@ pub fn finding(finding: &Finding, color: bool) -> String {
         diagnostic.note("same fix", &format!("{}: {}", kind_name(other.kind), other.brief()));
     }
     diagnostic.fix(&finding.fix);
-    diagnostic.page.into_text() + "\n"
+    diagnostic.into_text()
 }
 
 /// The fix of a finding that was printed before its related conflicts changed that fix.
@@ -45,28 +46,7 @@ pub fn revised_fix(finding: &Finding, color: bool) -> String {
     diagnostic.page.into_text()
 }
 
-pub fn failure(failure: &Failure, color: bool) -> String {
-    let mut diagnostic = Diagnostic::new(color, YELLOW, failure.site.frame().into_iter());
-    diagnostic.headline("failed call", &failure.headline());
-    let label = "the error surfaced here".to_owned();
-    diagnostic.excerpt(&Excerpt { site: &failure.site, label, primary: true });
-    diagnostic.note("process", &failure.process.to_string());
-    if !failure.pending.is_empty() {
-        diagnostic.note(
-            "suspects",
-            "if the device faulted, these launches were not yet known to be done",
-        );
-        let indent = " ".repeat(diagnostic.gutter + 3);
-        diagnostic.page.table(&indent, &tables::suspects(failure), usize::MAX, &[]);
-        if failure.pending_omitted > 0 {
-            let more = counted(failure.pending_omitted, "other launch");
-            diagnostic.page.line(format!("{indent}and {more}"));
-        }
-    }
-    diagnostic.page.into_text() + "\n"
-}
-
-struct Diagnostic {
+pub(super) struct Diagnostic {
     page: Page,
     accent: Style,
     /// The width of the widest line number.
@@ -76,7 +56,7 @@ struct Diagnostic {
 }
 
 impl Diagnostic {
-    fn new<'a>(color: bool, accent: Style, frames: impl Iterator<Item = &'a Frame>) -> Self {
+    pub fn new<'a>(color: bool, accent: Style, frames: impl Iterator<Item = &'a Frame>) -> Self {
         let widest = frames.map(|frame| frame.line).max().unwrap_or(0);
         Self {
             page: Page::new(color),
@@ -86,7 +66,21 @@ impl Diagnostic {
         }
     }
 
-    fn headline(&mut self, level: &str, text: &str) {
+    pub fn into_text(self) -> String {
+        self.page.into_text() + "\n"
+    }
+
+    /// Writes a table under the last note.
+    pub fn table(&mut self, table: &Table) {
+        self.page.table(&" ".repeat(self.gutter + 3), table, usize::MAX, &[]);
+    }
+
+    /// Writes a line under the last note.
+    pub fn detail(&mut self, text: &str) {
+        self.page.line(format!("{}{text}", " ".repeat(self.gutter + 3)));
+    }
+
+    pub fn headline(&mut self, level: &str, text: &str) {
         let (level, text) = (self.page.paint(self.accent, level), self.page.paint(BOLD, text));
         self.page.line(format!("{level}: {text}"));
     }
@@ -102,7 +96,7 @@ impl Diagnostic {
         self.page.line(format!("{arrow} {place}"));
     }
 
-    fn excerpt(&mut self, Excerpt { site, label, primary }: &Excerpt) {
+    pub fn excerpt(&mut self, Excerpt { site, label, primary }: &Excerpt) {
         let (mark, style) = if *primary { ("^", self.accent) } else { ("-", BLUE) };
         let frame = site.frame();
         self.location(&frame.map_or("(no stack)".to_owned(), Frame::to_string));
@@ -136,7 +130,7 @@ impl Diagnostic {
         self.row("", "|", BLUE, "");
     }
 
-    fn note(&mut self, heading: &str, text: &str) {
+    pub fn note(&mut self, heading: &str, text: &str) {
         let margin = self.page.paint(BLUE, format!("{} =", " ".repeat(self.gutter)));
         let lead = format!("{margin} {}: ", self.page.paint(BOLD, heading));
         self.page.hanging(&lead, self.gutter + heading.len() + 5, text);

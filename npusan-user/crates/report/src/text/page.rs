@@ -6,6 +6,7 @@ use comfy_table::{Cell, CellAlignment, presets};
 use npusan_observe::units::{number, shortened};
 use textwrap::{Options, WordSplitter};
 
+use crate::Verdict;
 use crate::tables::{Align, Table};
 
 /// Prose is wrapped at this width. Source lines, paths and tables are not.
@@ -49,6 +50,16 @@ impl Page {
 
     pub fn title(&mut self, title: &str) {
         self.line(self.paint(BOLD, title));
+    }
+
+    /// Writes the last line.
+    pub fn verdict(&mut self, verdict: Verdict, conclusion: &str) {
+        let style = match verdict {
+            Verdict::Clean => GREEN,
+            Verdict::Findings => RED,
+            Verdict::Incomplete => YELLOW,
+        };
+        self.line(format!("npusan: {}", self.paint(style, conclusion)));
     }
 
     /// Writes a paragraph under a title.

@@ -4,12 +4,14 @@ use npusan_observe::units::{counted, times};
 use npusan_observe::{latency, values};
 
 use super::diagnostic;
-use super::page::{BLUE, GREEN, Page, RED, YELLOW};
+use super::page::{BLUE, Page};
 use crate::tables::{self, Table};
-use crate::{Report, Verdict};
+use crate::{Report, steps};
 
 const TABLE_ROWS: usize = 20;
-/// Each metric has this many rows when it is shown beside the checks. Under `--latency-only` the table is the whole result.
+const MEMORY_ROWS: usize = 5;
+/// Each metric has this many rows when it is shown beside the checks. Under `--latency-only` the
+/// table is the whole result.
 const LATENCY_ROWS: usize = 8;
 const LATENCY_ONLY_ROWS: usize = 40;
 const BAR_WIDTH: u128 = 16;
@@ -23,8 +25,10 @@ pub fn summary(report: &Report, color: bool) -> String {
     if let Some(summary) = &report.values {
         values(&mut page, summary);
     }
+    service(&mut page, report);
     coverage(&mut page, report);
     failures(&mut page, report);
+    incidents(&mut page, report);
     section(&mut page, "suppressions", &tables::suppressions(&report.suppressions));
     section(&mut page, "warnings, which are not proved", &tables::findings(&report.warnings));
     section(&mut page, "findings", &tables::findings(&report.findings));
@@ -36,12 +40,7 @@ pub fn summary(report: &Report, color: bool) -> String {
     }
     // A doubt is never wrapped, so that a search of a log finds all of it.
     report.doubts.iter().for_each(|doubt| page.line(format!("  {}", doubt.line())));
-    let style = match report.verdict {
-        Verdict::Clean => GREEN,
-        Verdict::Findings => RED,
-        Verdict::Incomplete => YELLOW,
-    };
-    page.line(format!("npusan: {}", page.paint(style, report.conclusion())));
+    page.verdict(report.verdict, &report.conclusion());
     page.into_text()
 }
 
@@ -68,6 +67,37 @@ fn values(page: &mut Page, values: &values::Summary) {
     if let Some(first) = tables::first_non_finite(values) {
         page.item(&first);
     }
+}
+
+/// The processes, their steps and their memory.
+fn service(page: &mut Page, report: &Report) {
+    for (title, table, most) in [
+        ("processes", tables::processes(&report.processes), usize::MAX),
+        ("device memory, by allocating line", tables::memory(&report.memory), MEMORY_ROWS),
+        ("steps", tables::steps(&report.steps), 2 * TABLE_ROWS),
+    ] {
+        if !table.rows.is_empty() {
+            page.title(title);
+            page.table("  ", &table, most, &[]);
+        }
+    }
+    steps::sentences(&report.steps).iter().for_each(|sentence| page.hanging("  ", 4, sentence));
+}
+
+fn incidents(page: &mut Page, report: &Report) {
+    if !report.out_of_memory.is_empty() {
+        page.title("out of memory");
+    }
+    for shortage in &report.out_of_memory {
+        let at = shortage.site.brief().map(|line| format!(" at {line}")).unwrap_or_default();
+        let after = if shortage.recovered { ", until the cache was given back" } else { "" };
+        let (count, process) = (times(shortage.count), shortage.process.label());
+        page.item(&format!("{count} in pid {process}{at}: {}{after}", shortage.headline()));
+    }
+    if !report.stalls.is_empty() {
+        page.title("stalls");
+    }
+    report.stalls.iter().for_each(|stall| page.line(format!("  {}", stall.brief())));
 }
 
 fn coverage(page: &mut Page, report: &Report) {

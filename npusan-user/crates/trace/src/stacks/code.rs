@@ -50,6 +50,26 @@ impl Codes {
         }
     }
 
+    /// Reads a code object from the process, unless it is known.
+    pub fn read(&mut self, python: &Python, process: &Process, subject: u64) {
+        let layout = &python.version.layout;
+        let mut header = vec![0; layout.code_size.into()];
+        if self.by_address.contains_key(&subject) || process.read(subject, &mut header).is_err() {
+            return;
+        }
+        let prefix = Prefix { kind: kind::CODE, subject, ..Prefix::default() };
+        self.record(python, process, &prefix, &header);
+        for (kind, field) in [
+            (kind::NAME, layout.code_name),
+            (kind::FILE, layout.code_file),
+            (kind::LINES, layout.code_lines),
+        ] {
+            // A part that comes with no bytes is read from the process.
+            let detail = word(&header, field.into()).unwrap_or(0);
+            self.record(python, process, &Prefix { kind, detail, ..prefix }, &[]);
+        }
+    }
+
     /// It ends at the first frame whose code is not known, since what follows may be anything.
     pub fn places(&self, python: &Python, frames: &[PythonFrame]) -> Vec<Place> {
         let known = frames.iter().map_while(|it| Some((it, self.by_address.get(&it.code)?)));

@@ -119,7 +119,16 @@ impl Interner {
     /// The places come with an id that is new.
     pub fn resolve(&mut self, process: ProcessId, key: u64) -> (StackId, Option<&[Arc<Place>]>) {
         let Some(key) = self.keys.get(&(process, key)) else { return (StackId::NONE, None) };
-        let (id, places) = &mut self.stacks[key.stack as usize];
+        self.identify(key.stack)
+    }
+
+    /// Does what `resolve` does, for a stack that has no key.
+    pub fn resolve_places(&mut self, places: Vec<Place>) -> (StackId, Option<&[Arc<Place>]>) {
+        self.intern(places).map_or((StackId::NONE, None), |index| self.identify(index))
+    }
+
+    fn identify(&mut self, index: u32) -> (StackId, Option<&[Arc<Place>]>) {
+        let (id, places) = &mut self.stacks[index as usize];
         if *id != StackId::NONE {
             return (*id, None);
         }

@@ -3,6 +3,7 @@
 //! The probe puts a key in each record, and before that sends what is new: the code objects, then
 //! the frames. So records must be given in the ring's order.
 
+mod blocked;
 mod callees;
 mod code;
 mod interner;
@@ -10,7 +11,9 @@ mod lines;
 mod native;
 mod python;
 mod quoter;
+mod sampler;
 mod sources;
+pub(crate) mod thread_states;
 mod unwind;
 mod versions;
 
@@ -27,10 +30,12 @@ use npusan_elf::Elf;
 use rustc_hash::FxHashMap;
 
 use self::code::Codes;
-use self::interner::{Interner, Place};
+use self::interner::Interner;
+pub use self::interner::Place;
 use self::native::Libraries;
 use self::python::Python;
 use self::quoter::Quoter;
+pub use self::sampler::{Sampler, ThreadSample};
 use crate::target::{Module, Process};
 
 /// The uprobe program that goes on the function that frees code objects.
@@ -65,6 +70,7 @@ struct Watched {
     python: Option<Python>,
     codes: Codes,
     libraries: Libraries,
+    sampler: Sampler,
     /// As in `Config`.
     modules: u32,
     python_eras: Eras,
@@ -101,7 +107,9 @@ impl Stacks {
         self.quoter.add(id, process);
         watched.libraries = Libraries::new(modules);
         watched.modules += 1;
-        watched.python = match Python::find(modules) {
+        let found = Python::find(modules);
+        watched.sampler = Sampler::new(process, found.as_ref().ok().cloned().flatten(), modules);
+        watched.python = match found {
             Ok(python) => python,
             Err(problem) => {
                 return Setup { problem: Some(problem.to_string()), ..Setup::default() };
@@ -143,9 +151,17 @@ impl Stacks {
     /// the frames have no text, until they have passed through `deliver`.
     #[inline]
     pub fn resolve(&mut self, id: ProcessId, key: u64) -> (StackId, Option<Box<[Frame]>>) {
-        let (stack, places) = self.interner.resolve(id, key);
-        let Some(places) = places else { return (stack, None) };
-        (stack, Some(places.iter().map(|place| place.frame()).collect()))
+        with_frames(self.interner.resolve(id, key))
+    }
+
+    /// Does what `resolve` does, for a stack of a [`ThreadSample`].
+    pub fn resolve_places(&mut self, places: &[Place]) -> (StackId, Option<Box<[Frame]>>) {
+        with_frames(self.interner.resolve_places(places.to_vec()))
+    }
+
+    /// A way to read the stacks of the process's threads, which another thread can use.
+    pub fn sampler(&self, id: ProcessId) -> Option<Sampler> {
+        self.processes.get(&id).map(|watched| watched.sampler.clone())
     }
 
     /// Takes `activities`, and gives them to `sink` in order, with the text of their stacks' lines.
@@ -185,6 +201,7 @@ impl Watched {
             python: None,
             codes: Codes::default(),
             libraries: Libraries::default(),
+            sampler: Sampler::new(process, None, &[]),
             modules: 0,
             python_eras: Eras::default(),
             native_eras: Eras::default(),
@@ -235,6 +252,11 @@ impl Watched {
     fn native_places(&mut self, addresses: &[u64]) -> Vec<Place> {
         addresses.iter().map(|&address| self.libraries.at(address).0.clone()).collect()
     }
+}
+
+#[inline]
+fn with_frames((id, places): (StackId, Option<&[Arc<Place>]>)) -> (StackId, Option<Box<[Frame]>>) {
+    (id, places.map(|places| places.iter().map(|place| place.frame()).collect()))
 }
 
 fn split(payload: &[u8]) -> Option<(Prefix, &[u8])> {

@@ -19,6 +19,7 @@ pub enum Unsupported {
     Build(u8),
 }
 
+#[derive(Clone)]
 pub struct Python {
     pub version: Version,
     /// Which of the modules it is.

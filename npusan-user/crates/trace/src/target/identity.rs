@@ -105,9 +105,18 @@ impl Clues {
 
     fn rank(&self) -> Option<u32> {
         let stated = RANKS.iter().find_map(|name| self.environment.get(*name)?.parse().ok());
-        // vLLM's workers have no such variable, but say it in their titles.
-        stated.or_else(|| self.words.first()?.strip_prefix("VLLM::Worker_TP")?.trim().parse().ok())
+        stated.or_else(|| rank_in_title(self.words.first()?))
     }
+}
+
+/// vLLM's workers have no variable for their rank. A title such as `VLLM::Worker_TP1_EP1` has the
+/// worker's place in each kind of parallelism, and with only one kind that place is its rank.
+fn rank_in_title(title: &str) -> Option<u32> {
+    let places = title.trim().strip_prefix("VLLM::Worker_")?.split('_');
+    // These two only regroup the workers of the other kinds.
+    let mut places = places.filter(|place| !place.starts_with("EP") && !place.starts_with("DCP"));
+    let only = places.next().filter(|_| places.next().is_none())?;
+    only.trim_start_matches(char::is_alphabetic).parse().ok()
 }
 
 /// Pod, namespace and container, from a log named POD_NAMESPACE_CONTAINER-ID.log.

@@ -75,6 +75,28 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+/// The id that a thread has in its own PID namespace.
+pub fn inner_thread_id(pid: u32, thread: u32) -> Option<u32> {
+    Status::read(&thread_directory(pid, thread)).ok()?.numbers("NSpid").pop()
+}
+
+pub fn thread_name(pid: u32, thread: u32) -> String {
+    text(thread_directory(pid, thread).join("comm")).unwrap_or_default().trim_end().to_owned()
+}
+
+/// The stack pointer and the program counter of a thread, unless it is running.
+pub fn blocked_registers(pid: u32, thread: u32) -> Option<(u64, u64)> {
+    let line = text(thread_directory(pid, thread).join("syscall")).ok()?;
+    let mut words = line.split_whitespace().rev();
+    let mut number = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    let (counter, stack) = (number()?, number()?);
+    Some((stack, counter))
+}
+
+fn thread_directory(pid: u32, thread: u32) -> PathBuf {
+    directory(pid).join(format!("task/{thread}"))
+}
+
 pub fn bytes(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path)?.take(FILE_BYTES.size as u64).read_to_end(&mut bytes)?;

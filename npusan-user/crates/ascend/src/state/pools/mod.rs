@@ -6,15 +6,13 @@
 //! It starts at the attach, so that the target has had no time to change its pools or to exit, and
 //! otherwise at the first replay after a cut. Whatever changes later is seen by the probes.
 
-mod background;
 mod snapshot;
 mod users;
 
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use background::Background;
-use npusan_activity::{GraphId, Kind, PoolId, limit};
+use npusan_activity::{GraphId, Holdings, Kind, PoolId, limit};
 use npusan_trace::target::Process;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -22,6 +20,7 @@ use snapshot::Memory;
 pub use snapshot::Pool;
 pub use users::Users;
 
+use super::background::Background;
 use crate::locate::pools::PoolLayout;
 use crate::locate::{Allocator, TorchSites};
 use crate::output::{Output, Ticket};
@@ -78,6 +77,8 @@ pub struct Pools {
     process: Option<Process>,
     background: Background<Option<Vec<Pool>>>,
     progress: Progress,
+    /// The read of all blocks. No verdict depends on it, so nothing waits for it.
+    holdings: Background<Option<Holdings>>,
 }
 
 /// How far the allocator has been read since the last cut.
@@ -147,6 +148,20 @@ impl Pools {
                 replays: Vec::new(),
             };
         }
+    }
+
+    pub fn start_reading_holdings(&mut self) {
+        if let Some((process, (allocator, layout))) =
+            self.process.clone().zip(self.support.readable)
+        {
+            self.holdings.start(move || snapshot::holdings(&process, allocator, layout));
+        }
+    }
+
+    /// The result of that read, once it has come.
+    pub fn take_holdings(&mut self) -> Option<Holdings> {
+        let Poll::Ready(holdings) = self.holdings.finish(Duration::ZERO) else { return None };
+        holdings.flatten()
     }
 
     /// What can be said of a graph's pool now. It is `None` if the allocator is not being read.

@@ -5,8 +5,8 @@
 //! accepted only when the next pass gives the same. The common pool may change all the while.
 
 use bytemuck::pod_read_unaligned;
-use npusan_activity::{PoolId, Span, limit};
-use rustc_hash::FxHashMap;
+use npusan_activity::{Holdings, PoolId, Span, limit};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::MempoolId;
 use crate::locate::Allocator;
@@ -89,6 +89,33 @@ pub fn read(memory: &impl Memory, allocator: Allocator, layout: PoolLayout) -> O
     None
 }
 
+/// The blocks of every pool. One pass is enough, since the probes see each block that changes.
+pub fn holdings(
+    memory: &impl Memory,
+    allocator: Allocator,
+    layout: PoolLayout,
+) -> Option<Holdings> {
+    let mut pass = Pass { memory, layout, reads: 0, bytes: 0 };
+    let (mut live, mut halves) = (Vec::new(), FxHashSet::default());
+    for object in pass.devices(allocator)? {
+        let table = pass.table(object.checked_add(layout.active_blocks)?, SET_ENTRY_SIZE)?;
+        for entry in occupied(&table, SET_ENTRY_SIZE) {
+            if let Some((half, block)) = pass.block(word(entry, 8)) {
+                halves.insert(half);
+                live.extend(block.allocated.then_some(block.span));
+            }
+        }
+    }
+    let mut free_bytes = |half| {
+        let mut blocks = Vec::new();
+        pass.free_blocks(half, &mut blocks)?;
+        Some(blocks.iter().map(|block| block.span.len).fold(0, u64::saturating_add))
+    };
+    let cached =
+        halves.into_iter().filter_map(|half| (0..PASSES.size).find_map(|_| free_bytes(half)));
+    Some(Holdings { live, cached: cached.fold(0, u64::saturating_add) })
+}
+
 struct Pass<'a, M> {
     memory: &'a M,
     layout: PoolLayout,
@@ -97,16 +124,20 @@ struct Pass<'a, M> {
 }
 
 impl<M: Memory> Pass<'_, M> {
-    fn all_pools(&mut self, Allocator { global, native_vtable }: Allocator) -> Option<Vec<Pool>> {
+    /// The address of each device's allocator.
+    fn devices(&mut self, Allocator { global, native_vtable }: Allocator) -> Option<Vec<u64>> {
         let allocator = self.word(global)?;
         (self.word(allocator)? == native_vtable).then_some(())?;
         let vector = self.bytes(allocator.checked_add(self.layout.devices)?, 16)?;
         let (first, end) = (word(&vector, 0), word(&vector, 8));
+        let objects = self.bytes(first, end.checked_sub(first)?)?;
+        Some(objects.chunks_exact(8).map(|object| word(object, 0)).collect())
+    }
+
+    fn all_pools(&mut self, allocator: Allocator) -> Option<Vec<Pool>> {
         let mut pools = Vec::new();
-        for (device, object) in
-            self.bytes(first, end.checked_sub(first)?)?.chunks_exact(8).enumerate()
-        {
-            pools.extend(self.pools_of(device.try_into().ok()?, word(object, 0))?);
+        for (device, object) in self.devices(allocator)?.into_iter().enumerate() {
+            pools.extend(self.pools_of(device.try_into().ok()?, object)?);
         }
         pools.sort_by_key(|pool| pool.address);
         Some(pools)

@@ -1,11 +1,15 @@
 //! The tables that the text and the HTML page share, as rows of plain cells.
 
+mod service;
+
 use std::iter::repeat;
 
 use npusan_observe::units::{bytes, counted, duration, number, runs, times};
 use npusan_observe::{latency, values};
 
-use super::{Coverage, Failure, Finding, ascend, kind_name, suppressions};
+pub use self::service::{holders, memory, processes, ranks, steps};
+use super::suspects::Suspect;
+use super::{Coverage, Finding, ascend, kind_name, suppressions};
 
 pub struct Table {
     pub columns: &'static [(&'static str, Align)],
@@ -86,8 +90,8 @@ pub fn beside_unseen(coverage: &Coverage) -> Table {
     Table { columns, rows: rows.collect() }
 }
 
-pub fn suspects(failure: &Failure) -> Table {
-    let rows = failure.pending.iter().map(|suspect| {
+pub fn suspects(pending: &[Suspect]) -> Table {
+    let rows = pending.iter().map(|suspect| {
         let graph = suspect.graph.as_ref().map(|node| {
             let replay = node.replay.as_ref().and_then(|site| site.brief());
             let replay = replay.map(|line| format!(", replayed at {line}")).unwrap_or_default();
@@ -142,7 +146,7 @@ pub fn latency_label(row: &latency::Row) -> String {
     let parts = [
         Some(row.name.clone()),
         row.line.as_ref().map(|line| format!("at {line}")),
-        row.pid.map(|pid| format!("pid {pid}")),
+        row.process.as_ref().map(|process| format!("pid {process}")),
         row.device.map(ascend::device_name),
         row.stream.as_ref().map(|stream| format!("stream {stream}")),
         row.annotation.as_ref().map(|range| format!("in \"{range}\"")),

@@ -35,7 +35,7 @@ impl<T: Send + 'static> Background<T> {
             return false;
         }
         let (sender, receiver) = channel();
-        let thread = std::thread::Builder::new().name("allocator".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("inspect".into()).spawn(move || {
             let start = Instant::now();
             // The receiver is gone if the process is no longer watched.
             let _ = sender.send((job(), start.elapsed()));

@@ -1,0 +1,221 @@
+//! Finds the threads of one process that have been inside one call for too long.
+//!
+//! The probes show the calls that began while npusan watched. They do not show an older call, nor a
+//! wait for the task queue. So whenever a process falls quiet, the stacks of its threads are read
+//! from outside. A thread that is found waiting is stalled if it hits no probe for long enough.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use npusan_activity::{Kind, NameId, StackId, Stall, StreamId, ThreadStack};
+use npusan_trace::stacks::ThreadSample;
+use rustc_hash::FxHashMap;
+
+use crate::context::Catalog;
+use crate::output::{Output, Provenance};
+use crate::state::ThreadState;
+use crate::state::background::Background;
+use crate::waits;
+
+/// A process that has launched nothing for this long is quiet, and a call this old is slow.
+const QUIET_NS: u64 = 500_000_000;
+const BETWEEN_LOOKS_NS: u64 = 2_000_000_000;
+
+type Threads = FxHashMap<u32, ThreadState>;
+
+/// Counts that grow while a process works.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Progress {
+    pub hits: u64,
+    pub launches: u64,
+}
+
+#[derive(Default)]
+pub struct StallWatch {
+    sampling: Background<Vec<ThreadSample>>,
+    /// The latest look, which may still be under way.
+    look: Look,
+    next_look: u64,
+    /// A call may be older than the attach, so a look is needed even if the process is busy.
+    needs_first_look: bool,
+    /// The number of launches so far, and when that last changed.
+    launches: (u64, u64),
+    waiters: Vec<Waiter>,
+}
+
+#[derive(Default)]
+struct Look {
+    time: u64,
+    /// It is `None` after a cut, which may have hidden any progress.
+    progress: Option<Progress>,
+    samples: Vec<ThreadSample>,
+}
+
+struct Waiter {
+    thread: u32,
+    call: String,
+    stream: Option<StreamId>,
+    /// The stack that a probe took at the start of the call.
+    stack: StackId,
+    since: u64,
+    began_unseen: bool,
+    /// The time of the thread's latest hit when it was found, or 0 if it has had none.
+    last_hit: u64,
+    announced: bool,
+}
+
+impl StallWatch {
+    pub fn attached(&mut self) {
+        self.needs_first_look = true;
+    }
+
+    /// A thread may have left its call and entered it again unseen.
+    pub fn cut(&mut self, time: u64) {
+        self.waiters.retain(|waiter| waiter.announced);
+        (self.look, self.next_look) = (Look::default(), time + QUIET_NS);
+    }
+
+    /// Lets go of the threads that have moved on, and takes a look if one is due.
+    pub fn tick(
+        &mut self,
+        threads: &Threads,
+        progress: Progress,
+        time: u64,
+        catalog: &mut Catalog,
+        out: &mut Output,
+    ) {
+        if progress.launches != self.launches.0 {
+            self.launches = (progress.launches, time);
+        }
+        self.end_waits(time, out, |waiter| waiter.has_moved(threads.get(&waiter.thread)));
+        if let Poll::Ready(Some(samples)) = self.sampling.finish(Duration::ZERO)
+            && self.look.progress.is_some()
+        {
+            self.study(samples, threads, out);
+        }
+        if time >= self.next_look
+            && self.wants_a_look(threads, progress, time)
+            && let Some(sampler) = catalog.stacks().sampler(out.process())
+            && self.sampling.start(move || sampler.sample())
+        {
+            // The stacks of the last look stand until this one has ended.
+            (self.look.time, self.look.progress) = (time, Some(progress));
+            (self.next_look, self.needs_first_look) = (time + BETWEEN_LOOKS_NS, false);
+        }
+    }
+
+    fn wants_a_look(&self, threads: &Threads, progress: Progress, time: u64) -> bool {
+        let is_old = |since: u64| time.saturating_sub(since) >= QUIET_NS;
+        let mut calls = threads.values().filter_map(|thread| thread.calls.blocking());
+        self.needs_first_look
+            || !self.waiters.is_empty()
+            || self.look.progress != Some(progress) && is_old(self.launches.1)
+            || calls.any(|call| is_old(call.entered))
+    }
+
+    fn study(&mut self, samples: Vec<ThreadSample>, threads: &Threads, out: &mut Output) {
+        let time = self.look.time;
+        let waiter = |sample: &ThreadSample| Waiter::of(sample, threads.get(&sample.thread), time);
+        let mut found: Vec<_> = samples.iter().filter_map(waiter).collect();
+        self.end_waits(time, out, |old| found.iter().all(|new| new.thread != old.thread));
+        found.retain(|new| self.waiters.iter().all(|old| old.thread != new.thread));
+        self.waiters.extend(found);
+        self.look.samples = samples;
+    }
+
+    fn end_waits(&mut self, time: u64, out: &mut Output, has_ended: impl Fn(&Waiter) -> bool) {
+        for waiter in self.waiters.extract_if(.., |it| has_ended(it)).filter(|it| it.announced) {
+            out.announce(
+                Provenance { thread: waiter.thread, ..Provenance::at(time) },
+                Kind::StallEnd,
+            );
+        }
+    }
+
+    pub fn has_news(&self, patience: Patience) -> bool {
+        self.waiters.iter().any(|waiter| waiter.is_news(patience))
+    }
+
+    /// Announces the stacks of the latest look, unless the process has gone on to other work.
+    pub fn announce_threads(&self, catalog: &mut Catalog, out: &mut Output) {
+        let is_current = self.look.progress.is_some_and(|it| it.launches == self.launches.0);
+        for sample in self.look.samples.iter().filter(|_| is_current || !self.waiters.is_empty()) {
+            let from = Provenance { thread: sample.thread, ..Provenance::at(self.look.time) };
+            let name = catalog.label(sample.name.as_bytes(), from, out);
+            let waiter = self.waiters.iter().find(|waiter| waiter.thread == sample.thread);
+            let call =
+                waiter.map_or(NameId::NONE, |it| catalog.label(it.call.as_bytes(), from, out));
+            for (native, places) in [(false, &sample.python), (true, &sample.native)] {
+                let stack = catalog.sampled_stack(places, from, out);
+                let kind = Kind::ThreadStack(ThreadStack { name, native, call });
+                out.announce(Provenance { stack, ..from }, kind);
+            }
+        }
+    }
+
+    pub fn announce_stalls(&mut self, patience: Patience, catalog: &mut Catalog, out: &mut Output) {
+        for waiter in self.waiters.iter_mut().filter(|waiter| waiter.is_news(patience)) {
+            let Waiter { thread, stream, began_unseen, mut stack, .. } = *waiter;
+            let from = Provenance { thread, ..Provenance::at(patience.time) };
+            let sample = self.look.samples.iter().find(|sample| sample.thread == thread);
+            for places in sample.into_iter().flat_map(|sample| [&sample.python, &sample.native]) {
+                if stack == StackId::NONE {
+                    stack = catalog.sampled_stack(places, from, out);
+                }
+            }
+            let call = catalog.label(waiter.call.as_bytes(), from, out);
+            let waited_ns = patience.time.saturating_sub(waiter.since);
+            let stall = Stall { call, stream, waited_ns, began_unseen };
+            out.announce(Provenance { stack, ..from }, Kind::Stall(stall));
+            waiter.announced = true;
+        }
+    }
+}
+
+/// Which waits count as stalls at one moment.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub time: u64,
+    pub stall_ns: u64,
+    /// Watching ends now, so a thread that has waited all the while counts however short that was.
+    pub is_last_chance: bool,
+}
+
+impl Waiter {
+    /// `time` is that of the sample.
+    fn of(sample: &ThreadSample, state: Option<&ThreadState>, time: u64) -> Option<Self> {
+        let (thread, last_hit) = (sample.thread, state.map_or(0, |state| state.last_hit));
+        let unseen = |call: &str| Self {
+            thread,
+            call: waits::plain_name(call).to_owned(),
+            stream: None,
+            stack: StackId::NONE,
+            since: time,
+            began_unseen: true,
+            last_hit,
+            announced: false,
+        };
+        let Some((state, open)) = state.and_then(|it| Some((it, it.calls.blocking()?))) else {
+            return waits::call_of(sample).filter(|_| last_hit < time).map(unseen);
+        };
+        Some(Self {
+            stream: open.timed.stream,
+            stack: state.task.as_ref().map_or(open.stack, |task| task.provenance.stack),
+            since: open.entered,
+            began_unseen: false,
+            ..unseen(waits::call_of(sample).unwrap_or(open.name))
+        })
+    }
+
+    fn has_moved(&self, state: Option<&ThreadState>) -> bool {
+        state.is_some_and(|state| {
+            let is_same_call = state.calls.blocking().is_some_and(|it| it.entered <= self.since);
+            state.last_hit > self.last_hit && !is_same_call
+        })
+    }
+
+    fn is_news(&self, Patience { time, stall_ns, is_last_chance }: Patience) -> bool {
+        let enough = if is_last_chance && self.last_hit == 0 { QUIET_NS } else { stall_ns };
+        !self.announced && time.saturating_sub(self.since) >= enough.min(stall_ns)
+    }
+}

@@ -1,0 +1,59 @@
+//! What has changed from one report to another.
+
+mod changes;
+mod findings;
+mod input;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use changes::Change;
+use findings::Sorted;
+pub use input::Input;
+use serde::Serialize;
+
+use crate::{DoubtKind, Verdict};
+
+#[derive(Serialize)]
+pub struct Comparison<'a> {
+    schema: u32,
+    /// It is `findings` if one is new, and `incomplete` if a doubt is.
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    findings: Sorted<'a>,
+    warnings: Sorted<'a>,
+    /// The doubts of the later run.
+    doubts: Vec<Doubt>,
+    changes: Vec<Change>,
+}
+
+#[derive(Serialize)]
+struct Doubt {
+    kind: String,
+    cause: String,
+    /// The earlier run did not have it, so a finding may only seem to be fixed.
+    new: bool,
+    allowed: bool,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(before: &'a Input, after: &'a Input, allowed: &[DoubtKind]) -> Self {
+        let findings = Sorted::new(&before.findings, &after.findings);
+        let earlier = before.doubts();
+        let doubts = after.doubts().into_iter().map(|doubt| Doubt {
+            new: earlier.iter().all(|other| other.kind != doubt.kind),
+            allowed: doubt.allowed || allowed.iter().any(|kind| kind.name() == doubt.kind),
+            kind: doubt.kind,
+            cause: doubt.cause,
+        });
+        let doubts: Vec<_> = doubts.collect();
+        let verdict = match findings.new.len() {
+            1.. => Verdict::Findings,
+            0 if doubts.iter().any(|doubt| doubt.new && !doubt.allowed) => Verdict::Incomplete,
+            0 => Verdict::Clean,
+        };
+        let warnings = Sorted::new(&before.warnings, &after.warnings);
+        let changes = changes::between(before, after);
+        Self { schema: crate::SCHEMA, verdict, findings, warnings, doubts, changes }
+    }
+}

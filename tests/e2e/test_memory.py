@@ -1,0 +1,44 @@
+"""Device memory by allocating line, and the report when it runs out."""
+
+from observe import PROGRAMS, line_of
+from verdicts import line_of as line_in
+
+LEAK = PROGRAMS / "leak.py"
+MIB = 1 << 20
+
+
+def at(mark):
+    return line_of("leak.py", mark)
+
+
+def mebibytes(count):
+    """The allocator pads each block a little."""
+    return round(count / MIB)
+
+
+def test_a_leak_heads_the_table(npusan, start_torch):
+    result = npusan.attach(start_torch(LEAK))
+    leak, *others = result.report["memory"]
+    assert (line_in(leak), leak["live_blocks"]) == (at("leak"), 40)
+    assert (mebibytes(leak["live_bytes"]), mebibytes(leak["growth_per_step_bytes"])) == (40, 1)
+    [scratch] = [row for row in others if line_in(row) == at("scratch")]
+    assert (scratch["live_bytes"], mebibytes(scratch["peak_bytes"])) == (0, 8)
+    assert not any(row["growth_per_step_bytes"] for row in others)
+    [process] = result.report["processes"]
+    figures = {name: mebibytes(count) for name, count in process["memory"].items()}
+    assert (figures["older_bytes"], figures["allocated_bytes"], figures["peak_bytes"]) == (16, 56, 64)
+    assert figures["reserved_bytes"] >= 64 and result.report["out_of_memory"] == []
+
+
+def test_a_leak_heads_the_report_of_running_out(npusan, start_torch):
+    result = npusan.attach(start_torch(LEAK, "to_the_end"))
+    [shortage] = result.report["out_of_memory"]
+    assert (line_in(shortage), shortage["recovered"]) == (at("too much"), False)
+    assert 100 <= mebibytes(shortage["requested_bytes"]) <= 102
+    assert line_in(shortage["holders"][0]) == at("leak")
+    assert [(line_in(it), mebibytes(it["live_bytes"])) for it in shortage["delayed"]] == [
+        (at("delayed"), 12)
+    ]
+    assert mebibytes(shortage["allocated_bytes"]) == 56 < mebibytes(shortage["reserved_bytes"])
+    assert "out of memory: the device could not give" in result.text
+    assert "is older than the attach" in result.text
