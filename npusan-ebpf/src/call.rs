@@ -29,10 +29,31 @@ fn site_at(process: &Process, address: u64) -> Option<u32> {
     unsafe { SITES.get(Address { process: process.id.into(), address }) }.copied()
 }
 
+/// Whom a probe was attached for.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Process,
+    /// Every process that maps the file.
+    Shared,
+}
+
+/// While shared probes give way to a process's own, both fire. The kernel runs the newer one first,
+/// so the shared one can see that it has nothing to do.
 #[inline(always)]
-pub fn enter(context: &ProbeContext) -> Option<()> {
+fn claim(scope: Scope, own_hit: &mut u64, instruction: u64) -> Option<()> {
+    match scope {
+        Scope::Process => *own_hit = instruction,
+        Scope::Shared if *own_hit == instruction => return None,
+        Scope::Shared => {}
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub fn enter(context: &ProbeContext, scope: Scope) -> Option<()> {
     let registers = Registers::of(context);
     let (thread, process) = thread::current(context)?;
+    claim(scope, &mut thread.own_hits[0], registers.instruction())?;
     let site = site_at(process, registers.instruction())?;
     let plan = PLANS.get(site)?;
     registers.copy_arguments(thread.chunks.words());
@@ -68,7 +89,7 @@ pub fn enter(context: &ProbeContext) -> Option<()> {
     if plan.sources.first.address.base.bytes != 0 && thread.serves_queue == 0 {
         sources::send(&thread.chunks, &mut thread.sources, &plan.sources);
     }
-    send(thread);
+    send(thread, process);
     Some(())
 }
 
@@ -87,14 +108,15 @@ pub fn touch(context: &ProbeContext, address: u64) -> Option<()> {
     begin(thread, process, ENTRY, WATCHPOINT_SITE, word::ARGUMENTS as u8 + 2);
     thread.chunks.call.header.stack =
         stack::capture(context, &mut thread.stack, process, thread.inner_tid, false);
-    send(thread);
+    send(thread, process);
     Some(())
 }
 
 #[inline(always)]
-pub fn leave(context: &ProbeContext) -> Option<()> {
+pub fn leave(context: &ProbeContext, scope: Scope) -> Option<()> {
     let registers = Registers::of(context);
     let (thread, process) = thread::current(context)?;
+    claim(scope, &mut thread.own_hits[1], registers.instruction())?;
     if process.state == DISARMED {
         return None;
     }
@@ -123,7 +145,7 @@ pub fn leave(context: &ProbeContext) -> Option<()> {
             thread.chunks.send_bulk(&plan.bulk);
         }
     }
-    send(thread);
+    send(thread, process);
     Some(())
 }
 
@@ -174,8 +196,8 @@ fn follow(thread: &mut Thread, plan: &Plan) {
 }
 
 #[inline(always)]
-fn send(thread: &Thread) {
-    if !thread.chunks.send() {
+fn send(thread: &Thread, process: &Process) {
+    if process.yields != 0 && ring::is_fuller_than(3) || !thread.chunks.send() {
         ring::count_loss(thread.slot);
     }
 }

@@ -19,11 +19,18 @@ use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::macros::{raw_tracepoint, uprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
+use call::Scope;
 use registers::Registers;
 
 #[uprobe]
 fn enter(context: ProbeContext) -> u32 {
-    call::enter(&context);
+    call::enter(&context, Scope::Process);
+    0
+}
+
+#[uprobe]
+fn enter_shared(context: ProbeContext) -> u32 {
+    call::enter(&context, Scope::Shared);
     0
 }
 
@@ -31,7 +38,13 @@ fn enter(context: ProbeContext) -> u32 {
 /// since unwinding through one aborts the process.
 #[uprobe]
 fn leave_at_ret(context: ProbeContext) -> u32 {
-    call::leave(&context);
+    call::leave(&context, Scope::Process);
+    0
+}
+
+#[uprobe]
+fn leave_at_ret_shared(context: ProbeContext) -> u32 {
+    call::leave(&context, Scope::Shared);
     0
 }
 

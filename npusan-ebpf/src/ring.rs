@@ -2,6 +2,7 @@
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
@@ -30,6 +31,12 @@ pub fn count_loss(slot: u32) {
         // SAFETY: the pointer is to a live, aligned map value.
         unsafe { atomic_xadd::<u32, u32, { AtomicOrdering::Relaxed }>(count, 1) };
     }
+}
+
+/// Whether more than this many quarters of the ring wait to be read.
+#[inline(always)]
+pub fn is_fuller_than(quarters: u64) -> bool {
+    RING.query(BPF_RB_AVAIL_DATA.into()) > RING.query(BPF_RB_RING_SIZE.into()) / 4 * quarters
 }
 
 /// Sends the `len` bytes that start with `header`, and tells whether they fitted.

@@ -1,12 +1,11 @@
 //! Sends the memory that a call is about to upload, of which user space keeps digests.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use npusan_common::plan::Sources;
 use npusan_common::record::{self, SOURCE_PART, SOURCE_PARTS, Source};
 
 use crate::chunks::{Chunks, reload};
-use crate::ring::{NO_WAKEUP, RING};
+use crate::ring::{self, NO_WAKEUP, RING};
 
 /// How far the sending has got. It lives in the thread's map value, of which the verifier knows
 /// nothing, so every turn of the loop looks the same to it.
@@ -24,7 +23,7 @@ pub struct Cursor {
 pub fn send(chunks: &Chunks, cursor: &mut Cursor, sources: &Sources) -> u64 {
     // Sources can be large, and must not crowd out the records whose loss would make a cut.
     if !chunks.applies(&sources.first)
-        || RING.query(BPF_RB_AVAIL_DATA.into()) > RING.query(BPF_RB_RING_SIZE.into()) / 4
+        || ring::is_fuller_than(1)
     {
         return 0;
     }

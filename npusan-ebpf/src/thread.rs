@@ -22,6 +22,8 @@ pub struct Thread {
     pub process: u32,
     pub inner_tid: u32,
     pub serves_queue: u32,
+    /// The instructions at which a probe for its process alone last fired: at an entry, and at a return.
+    pub own_hits: [u64; 2],
     pub kept: [Kept; KEPT_CALLS],
     pub chunks: Chunks,
     pub sources: sources::Cursor,
@@ -52,10 +54,10 @@ static NEW_THREAD: Array<Thread> = Array::with_max_entries(1, 0);
 /// The current thread and its process, if that is watched.
 #[inline(always)]
 pub fn current(context: &ProbeContext) -> Option<(&'static mut Thread, &'static Process)> {
-    if known().is_none() {
+    known().or_else(|| {
         adopt(context);
-    }
-    known()
+        known()
+    })
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ import signal
 import subprocess
 from typing import Any
 
-from rig import NPUSAN, Tracer, Worker, read_until, spread, table
+from rig import NPUSAN, Times, Tracer, Worker, read_until, spread, table
 
 
 def script(probes: list[dict[str, Any]]) -> str:
@@ -53,25 +53,29 @@ def run(rounds: int) -> None:
         doctor = subprocess.check_output([NPUSAN, "doctor", "--pid", pid, "--json", "-"])
         command = ["bpftrace", "--unsafe", "-p", pid, "-e", script(json.loads(doctor)["probes"])]
 
-        def micros() -> float:
-            return worker.time("add", steps) * 1e4 / steps
+        def micros() -> Times:
+            return worker.time("add", steps).scaled(1e4 / steps)
 
         ours, theirs = [], []
         for _ in range(rounds):
             untraced = micros()
             tracer = Tracer(worker.process.pid, "--latency-only")
-            ours.append(micros() - untraced)
+            ours.append(micros().minus(untraced))
             tracer.stop()
 
             untraced = micros()
             pipes = subprocess.PIPE, subprocess.STDOUT
             peer = subprocess.Popen(command, stdout=pipes[0], stderr=pipes[1], text=True)
             read_until(peer.stdout, "live")
-            theirs.append(micros() - untraced)
+            theirs.append(micros().minus(untraced))
             peer.send_signal(signal.SIGINT)
             text = peer.communicate()[0]
             wanted = ["@launch[aclnnAdd]", "@queue[aclnnAdd]", f"@in: {steps * 100}\n"]
             if not all(part in text for part in wanted):
                 raise RuntimeError(f"bpftrace did not see every launch:\n{text}")
-    rows = [["npusan --latency-only", spread(ours)], ["bpftrace", spread(theirs)]]
-    table("Histograms alone, on the add loop", ["", "µs added to a launch"], rows)
+    rows = [
+        [name, *map(spread, zip(*added, strict=True))]
+        for name, added in [("npusan --latency-only", ours), ("bpftrace", theirs)]
+    ]
+    head = ["", "program's CPU", "queue's CPU", "wall"]
+    table("Histograms alone, on the add loop: µs added to a launch", head, rows)

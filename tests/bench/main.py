@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import budget
 import latency
+import node
 import overhead
 import replay
 
@@ -15,6 +16,8 @@ import replay
 def main() -> None:
     benchmarks: dict[str, Callable[[], None]] = {
         "overhead": lambda: overhead.run(args.rounds, args.modes, args.workloads),
+        "vllm": lambda: overhead.run_vllm(args.rounds),
+        "node": lambda: node.run(args.rounds),
         "latency": lambda: latency.run(args.rounds),
         "replay": lambda: replay.run(args.rounds),
         "budget": lambda: budget.run(args.seconds),
@@ -31,7 +34,7 @@ def main() -> None:
     if "latency" in args.only and not shutil.which("bpftrace"):
         parser.error("the latency benchmark needs bpftrace: install it, or choose others by --only")
     print(f"{platform.machine()}, {os.cpu_count()} cores, Linux {platform.release()}.")
-    print("CANN is simulated. Figures are medians, with the least and the most in brackets.")
+    print("CANN is simulated. Figures are medians. Brackets hold the least and the most.")
     for name in args.only:
         benchmarks[name]()
 

@@ -12,9 +12,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 NPUSAN = os.environ["NPUSAN"]
+HERE = Path(__file__).parent
 
 
 def read_until(stream: IO[str] | None, start: str) -> str:
@@ -26,32 +27,68 @@ def read_until(stream: IO[str] | None, start: str) -> str:
     raise RuntimeError(f"a process ended before `{start}`:\n{before}")
 
 
+class Times(NamedTuple):
+    """The CPU time of the program's thread and of torch_npu's queue thread, and the wall time."""
+
+    program: float
+    queue: float
+    wall: float
+
+    def minus(self, other: "Times") -> "Times":
+        return Times(*(own - theirs for own, theirs in zip(self, other, strict=True)))
+
+    def scaled(self, factor: float) -> "Times":
+        return Times(*(own * factor for own in self))
+
+
+def cpu_s(task: Path) -> float:
+    return int((task / "schedstat").read_text().split()[0]) / 1e9
+
+
 class Worker:
-    """A torch_npu process on the simulator, whose kernels do nothing.
+    """A process on the simulator, whose kernels do nothing. By default it runs workloads.py.
 
     It is stopped between its turns, since torch_npu's release thread polls even when idle.
     """
 
-    def __init__(self, **env: str) -> None:
+    def __init__(self, *command: object, **env: str) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("workloads.py")],
+            list(map(str, command or [sys.executable, HERE / "workloads.py"])),
             env={**os.environ, "NPUSAN_SIM_MODE": "noop", **env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
+        read_until(self.process.stdout, "ready")
+        self.pid = self.process.pid
 
-    def time(self, workload: str, steps: int) -> float:
-        print(workload, steps, file=self.process.stdin, flush=True)
+    def tell(self, line: str) -> None:
+        print(line, file=self.process.stdin, flush=True)
         self.process.send_signal(signal.SIGCONT)
-        took = read_until(self.process.stdout, "took")
+
+    def wait(self) -> None:
+        read_until(self.process.stdout, "done")
         self.process.send_signal(signal.SIGSTOP)
-        return float(took.split()[1])
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+
+    def clocks(self) -> Times:
+        tasks = Path(f"/proc/{self.pid}/task")
+        queues = [it for it in tasks.iterdir() if (it / "comm").read_text() == "acl_thread\n"]
+        return Times(cpu_s(tasks / str(self.pid)), sum(map(cpu_s, queues)), time.perf_counter())
+
+    def obey(self, line: str) -> Times:
+        before = self.clocks()
+        self.tell(line)
+        self.wait()
+        return self.clocks().minus(before)
+
+    def time(self, workload: str, steps: int) -> Times:
+        return self.obey(f"{workload} {steps}")
 
     def steps_for(self, workload: str, seconds: float) -> int:
         self.time(workload, 3)
-        return max(1, round(seconds * 5 / self.time(workload, 5)))
+        return max(1, round(seconds * 5 / self.time(workload, 5).wall))
 
     def __enter__(self) -> "Worker":
         return self
@@ -61,6 +98,12 @@ class Worker:
         self.process.wait()
 
 
+def engine(mode: str) -> Worker:
+    """vLLM's engine with a small dense model. Its workload `work` is steps of one batch."""
+    folder = HERE.parent / "vllm"
+    return Worker(folder / "enter", "python", folder / "engine.py", "dense", mode)
+
+
 @dataclass
 class Cost:
     report: dict[str, Any]
@@ -68,12 +111,13 @@ class Cost:
     #: After attaching.
     cpu_s: float
     peak_mb: float
+    exit_s: float
 
 
 class Tracer:
     """`npusan attach`, from the moment that its probes are live."""
 
-    def __init__(self, pid: int, *options: str) -> None:
+    def __init__(self, pid: int | str, *options: str) -> None:
         self.report = tempfile.NamedTemporaryFile("r")
         start = time.perf_counter()
         self.process = subprocess.Popen(
@@ -87,18 +131,26 @@ class Tracer:
         self.cpu_at_start = self.cpu_s()
 
     def cpu_s(self) -> float:
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+        return sum(map(cpu_s, Path(f"/proc/{self.process.pid}/task").iterdir()))
+
+    def catch_up(self) -> None:
+        """Waits until it has read all that is in the ring."""
+        last = -1.0
+        while (now := self.cpu_s()) - last > 0.05:
+            last = now
+            time.sleep(0.15)
 
     def stop(self) -> Cost:
-        time.sleep(0.15)
+        self.catch_up()
         cpu_s = self.cpu_s() - self.cpu_at_start
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         peak_mb = int(status.split("VmHWM:")[1].split()[0]) / 1024
+        start = time.perf_counter()
         self.process.send_signal(signal.SIGINT)
         text = self.process.communicate()[1]
+        exit_s = time.perf_counter() - start
         hits = sum(map(int, re.findall(r"fired (\d+) times", text)))
-        return Cost(json.load(self.report), hits, cpu_s, peak_mb)
+        return Cost(json.load(self.report), hits, cpu_s, peak_mb, exit_s)
 
 
 def spread(values: Iterable[float], digits: int = 1) -> str:

@@ -1,7 +1,6 @@
 """The target of the benchmarks: runs one workload a number of times for each line it is given."""
 
 import sys
-import time
 from collections.abc import Callable
 
 import torch
@@ -112,6 +111,7 @@ WORKLOADS: dict[str, Callable[..., Step]] = {
 def serve() -> None:
     """A line is a workload, such as `add` or `crowd:1000:4`, and a number of steps."""
     steps: dict[str, Step] = {}
+    print("ready", flush=True)
     for line in sys.stdin:
         name, count = line.split()
         if name not in steps:
@@ -119,12 +119,10 @@ def serve() -> None:
             steps[name] = WORKLOADS[kind](*map(int, sizes))
             steps[name]()
         step = steps[name]
-        npu.synchronize()
-        start = time.perf_counter()
         for _ in range(int(count)):
             step()
         npu.synchronize()
-        print("took", time.perf_counter() - start, flush=True)
+        print("done", flush=True)
 
 
 serve()

@@ -16,18 +16,24 @@ def mebibytes(count):
     return round(count / MIB)
 
 
+def allocators_own(result):
+    """What torch_npu says is allocated, was allocated at the peak, and is reserved."""
+    return list(map(int, result.output.split()[:3]))
+
+
 def test_a_leak_heads_the_table(npusan, start_torch):
     result = npusan.attach(start_torch(LEAK))
     leak, *others = result.report["memory"]
     assert (line_in(leak), leak["live_blocks"]) == (at("leak"), 40)
-    assert (mebibytes(leak["live_bytes"]), mebibytes(leak["growth_per_step_bytes"])) == (40, 1)
+    assert mebibytes(leak["growth_per_step_bytes"]) == 1
     [scratch] = [row for row in others if line_in(row) == at("scratch")]
     assert (scratch["live_bytes"], mebibytes(scratch["peak_bytes"])) == (0, 8)
     assert not any(row["growth_per_step_bytes"] for row in others)
     [process] = result.report["processes"]
-    figures = {name: mebibytes(count) for name, count in process["memory"].items()}
-    assert (figures["older_bytes"], figures["allocated_bytes"], figures["peak_bytes"]) == (16, 56, 64)
-    assert figures["reserved_bytes"] >= 64 and result.report["out_of_memory"] == []
+    figures = [process["memory"][f"{name}_bytes"] for name in ("allocated", "peak", "reserved")]
+    assert figures == allocators_own(result) and result.report["out_of_memory"] == []
+    older = process["memory"]["older_bytes"]
+    assert mebibytes(older) == 16 and older + leak["live_bytes"] == figures[0]
 
 
 def test_a_leak_heads_the_report_of_running_out(npusan, start_torch):
@@ -39,6 +45,6 @@ def test_a_leak_heads_the_report_of_running_out(npusan, start_torch):
     assert [(line_in(it), mebibytes(it["live_bytes"])) for it in shortage["delayed"]] == [
         (at("delayed"), 12)
     ]
-    assert mebibytes(shortage["allocated_bytes"]) == 56 < mebibytes(shortage["reserved_bytes"])
+    assert shortage["allocated_bytes"] == allocators_own(result)[0] < shortage["reserved_bytes"]
     assert "out of memory: the device could not give" in result.text
     assert "is older than the attach" in result.text

@@ -130,7 +130,7 @@ def test_without_multi_attach(npusan, tmp_path, start, start_worker):
     # A newcomer gets the shared probes too, until npusan has gone over to the worker's own.
     outsider = start_worker("racy", env=own)
     ask(outsider, "steps=8")
-    assert str(outsider.pid) in tracer.expect("npusan: pausing")
+    assert str(outsider.pid) in tracer.expect("npusan: probing")
     until(lambda: patched(outsider.pid) == 0)
     worker.tell("racy busy=20000")
     tracer.expect("error")

@@ -3,7 +3,7 @@
 The program prints `ready PID`. Each line of its input is then a command, which it answers with
 `done` and any result, and it ends when its input does.
 
-    work            Answer a few more requests.
+    work [STEPS]    Answer a few more requests. Only the engine takes a number of steps.
     edit [NAME...]  Undo the earlier edits, and make these from `edits.py`.
 
 Only the server has these:

@@ -26,11 +26,11 @@ def main() -> None:
     if options.profile:
         arguments["profiler_config"] = {"profiler": "torch", "torch_profiler_dir": options.profile}
     llm = LLM(**arguments, skip_tokenizer_init=True)
-    sampling = SamplingParams(max_tokens=TOKENS, ignore_eos=True, detokenize=False)
 
-    def generate() -> None:
+    def generate(tokens: int | str = TOKENS) -> None:
+        sampling = SamplingParams(max_tokens=int(tokens), ignore_eos=True, detokenize=False)
         for request in llm.generate(PROMPTS, sampling, use_tqdm=False):
-            assert len(request.outputs[0].token_ids) == TOKENS, request
+            assert len(request.outputs[0].token_ids) == int(tokens), request
 
     edits.apply(options.edit)
     if options.profile:

@@ -4,7 +4,6 @@
 //! that has none yet, the probe sends a copy of the stack. User space unwinds that, and leaves the
 //! rules that it used for the next time.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
@@ -17,7 +16,7 @@ use npusan_common::stack::{
 use super::memory::{Reach, read_into};
 use super::{Record, ThreadState, address_reserved, mix, reload, store};
 use crate::registers::Registers;
-use crate::ring::{NO_WAKEUP, RING};
+use crate::ring::{self, NO_WAKEUP, RING};
 
 const WORD: Reach = Reach { size: 8, below: PAGE as u16 - 1, at_least: PAGE as u16 };
 
@@ -74,7 +73,7 @@ fn unwind(state: &mut ThreadState, config: &Config) -> bool {
 #[inline(never)]
 fn send_copy(state: &mut ThreadState) -> u64 {
     // Copies are large, and must not crowd out what the checker needs.
-    if RING.query(BPF_RB_AVAIL_DATA.into()) > RING.query(BPF_RB_RING_SIZE.into()) / 4 {
+    if ring::is_fuller_than(1) {
         return 0;
     }
     let Some(mut entry) = RING.reserve::<Record<StackCopy>>(0) else { return 0 };

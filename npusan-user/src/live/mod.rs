@@ -8,6 +8,7 @@ mod heartbeat;
 mod leak_checker;
 mod libraries;
 mod prices;
+mod relay;
 mod session;
 mod sharing;
 mod signals;
@@ -121,8 +122,12 @@ impl Ready {
 
     /// Feeds `sink` until the duration is up, a signal comes, the targets exit or it has enough.
     pub fn observe(self, needs: Needs, sink: &mut dyn Sink) -> Result<Ending> {
-        let Self { mut source, probes, options, heartbeat } = self;
         spool::never_wait();
+        relay::run(sink, |sink| self.capture(needs, sink))?
+    }
+
+    fn capture(self, needs: Needs, sink: &mut dyn Sink) -> Result<Ending> {
+        let Self { mut source, probes, options, heartbeat } = self;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut signals = runtime.block_on(async { Signals::catch() })?;
         let (duration, one_at_a_time) = (options.duration, !probes.multi_attach());

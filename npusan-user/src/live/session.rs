@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 use nix::sys::utsname::uname;
-use npusan_activity::{self as activity, Blindness, Check, Kind, Needs, Sink, UnwatchedCause};
+use npusan_activity::{self as activity, Kind, Needs, Sink, UnwatchedCause};
 use npusan_ascend::{Decoder, SETTLING_TIME, Table};
-use npusan_trace::capture::{Probes, Reaper, Removals};
+use npusan_trace::capture::{Link, Probes, Reaper, Removals};
 use npusan_trace::target::{Change, Follower, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
@@ -60,11 +60,11 @@ impl Session {
         let prices = if share.is_some() { Some(prices?) } else { prices.ok() };
         let allowance = share.zip(prices).map(|(share, prices)| Allowance { share, prices });
         // Windows need probes for each process, and a sidecar cannot see who else maps a file.
-        let may_share =
-            !probes.multi_attach() && allowance.is_none() && !launched && probes.sees_whole_node();
+        let may_share = allowance.is_none() && !launched && probes.sees_whole_node();
+        let sharing = Sharing::new(may_share, probes.multi_attach());
         Ok(Self {
             tracer,
-            sharing: Sharing::new(may_share),
+            sharing,
             reaper,
             libraries: Libraries::new(needs, launched),
             watched: BTreeMap::new(),
@@ -95,7 +95,10 @@ impl Session {
             self.tracer.read(sink);
             let pid = process.pid();
             if self.watched.get(&pid).is_some_and(|watched| watched.maps_twin(&self.sharing)) {
-                self.stop_sharing(format_args!("process {pid} has them through another mount"));
+                self.stop_sharing(
+                    format_args!("process {pid} has them through another mount"),
+                    sink,
+                );
             }
             if let Some(watched) = self.watched.get_mut(&pid)
                 && let Err(error) = watched.arm(&mut self.tracer, &mut self.sharing, || false, sink)
@@ -231,15 +234,17 @@ impl Session {
         }
     }
 
-    /// Reads on until no operator can be left that began before the attach. From then on, whatever
+    /// Announces the attach once no operator can be left that began before it. From then on, whatever
     /// is seen only in part is a doubt.
-    pub fn settle(&mut self, sink: &mut dyn Sink) {
-        let start = Instant::now();
+    pub fn settle_and_announce(&mut self, sink: &mut dyn Sink) {
+        let (start, mut meanwhile) = (Instant::now(), Vec::new());
         while start.elapsed() < SETTLING_TIME {
-            if !self.read(sink) {
+            if !self.read(&mut meanwhile) {
                 std::thread::sleep(NAP);
             }
         }
+        self.announce_attached();
+        meanwhile.iter().for_each(|activity| sink.activity(activity));
     }
 
     pub fn announce_attached(&mut self) {
@@ -265,10 +270,10 @@ impl Session {
         let more = self.tracer.read(sink);
         let now = Instant::now();
         let turn = self.whose_turn(now);
-        let mut failures = Vec::new();
+        let (fair_hits, mut failures) = (self.fair_hits(more), Vec::new());
         for (pid, watched) in &mut self.watched {
             let its_turn = self.tracer.multi_attach() || turn == Some(*pid);
-            let moment = Moment { now, behind: more, its_turn };
+            let moment = Moment { now, behind: more, its_turn, fair_hits };
             if let Err(error) =
                 watched.attend(&mut self.tracer, &mut self.sharing, &self.reaper, moment, sink)
             {
@@ -279,6 +284,14 @@ impl Session {
             self.abandon(&process, error, sink);
         }
         more
+    }
+
+    /// While npusan is `behind`, a process that has had more hits than this since the last batch must
+    /// leave room in the ring. Then a flood costs the other processes no records.
+    fn fair_hits(&mut self, behind: bool) -> Option<u64> {
+        let (count, decoder) = (self.watched.len() as u64, self.tracer.decoder());
+        let total = || self.watched.values().map(|it| decoder.recent_hits(it.id())).sum::<u64>();
+        (behind && count > 1).then(|| total() / count)
     }
 
     pub fn read_all(&mut self, sink: &mut dyn Sink) {
@@ -310,7 +323,10 @@ impl Session {
         }
         self.tracer.decoder().deliver(sink);
         if let Some(pid) = self.sharing.find_outsider() {
-            self.stop_sharing(format_args!("process {pid}, which is not watched, has loaded them"));
+            self.stop_sharing(
+                format_args!("process {pid}, which is not watched, has loaded them"),
+                sink,
+            );
         }
     }
 
@@ -319,26 +335,25 @@ impl Session {
         self.debuggers.look_at(watched.map(|watched| watched.process()));
     }
 
-    /// Goes back to probes for each process, once the shared ones are gone.
-    fn stop_sharing(&mut self, why: impl Display) {
-        notice(format_args!("pausing to probe the libraries in each process apart: {why}"));
-        for watched in self.watched.values_mut().filter(|watched| watched.has_cann()) {
-            let why = "nothing was seen while shared probes were replaced by its own".into();
-            watched.report_blind(
-                self.tracer.decoder(),
-                Blindness { check: Check::Races, off: false, why },
-            );
+    /// Goes back to probes for each process. The shared ones serve until those are in place.
+    fn stop_sharing(&mut self, why: impl Display, sink: &mut dyn Sink) {
+        notice(format_args!("probing the libraries in each process apart from now on: {why}"));
+        let (shared, mut failures) = (self.take_shared_probes(), Vec::new());
+        for watched in self.watched.values_mut() {
+            if let Err(error) = watched.take_over_probes(&mut self.tracer, &mut self.sharing) {
+                failures.push((watched.process().clone(), error));
+            }
+            self.tracer.read_all(sink);
         }
-        self.disarm_all();
+        self.reaper.remove(shared, &Removals::default());
+        for (process, error) in failures {
+            self.abandon(&process, error, sink);
+        }
     }
 
-    fn disarm_all(&mut self) {
-        for watched in self.watched.values_mut() {
-            watched.disarm(self.tracer.probes());
-        }
+    fn take_shared_probes(&mut self) -> Vec<Link> {
         let decoder = self.tracer.decoder();
-        let fired = |site| self.watched.values().map(|it| decoder.fired(it.id(), site)).sum();
-        self.sharing.stop(&self.reaper, fired);
+        self.sharing.stop(|site| self.watched.values().map(|it| decoder.fired(it.id(), site)).sum())
     }
 
     pub fn release_all(&mut self, sink: &mut dyn Sink) {
@@ -347,7 +362,9 @@ impl Session {
             self.tracer.decoder().tick();
             self.tracer.decoder().find_stalls(self.stall_after, true);
         }
-        self.disarm_all();
+        self.watched.values_mut().for_each(|watched| watched.disarm(self.tracer.probes()));
+        let shared = self.take_shared_probes();
+        self.reaper.remove(shared, &Removals::default());
         // No process should pay for its busy probes while another's idle ones are removed.
         for watched in self.watched.values_mut() {
             watched.remove_windowed(&mut self.tracer, &self.reaper);

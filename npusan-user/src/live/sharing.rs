@@ -1,12 +1,14 @@
 //! Probes that are attached once for a file, and not once for each worker.
 //!
-//! Without multi-attach, removing every worker's probes would take minutes. A file's probes trap in
-//! every process that maps it, though, so they are shared only while all of those are watched.
+//! At each hit the kernel goes through every probe on that instruction, and to remove a probe it goes
+//! through every process. So probes for each worker make a hit dearer, and their removal can take
+//! minutes. A file's probes trap in every process that maps it, though, so they are shared only
+//! while all of those are watched.
 
 use std::time::{Duration, Instant};
 
 use npusan_activity::limit;
-use npusan_trace::capture::{Reaper, Removals};
+use npusan_trace::capture::Link;
 use npusan_trace::target::{self, FileId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -23,8 +25,8 @@ limit!(FILES = "shared files": 4096, "files whose probes may be shared",
 
 pub struct Sharing {
     attachment: Attachment,
-    /// No process may have probes of its own until these are gone, or every hit would count twice.
-    removals: Removals,
+    /// A file's probes are shared if this many processes map it.
+    least_workers: usize,
     /// The watched processes; `None` if nothing is shared any more.
     insiders: Option<FxHashSet<u32>>,
     shared: FxHashMap<FileId, bool>,
@@ -34,10 +36,11 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    pub fn new(allowed: bool) -> Self {
+    /// Without multi-attach each probe is slow to remove, so sharing pays with fewer workers.
+    pub fn new(allowed: bool, multi_attach: bool) -> Self {
         Self {
             attachment: Attachment::default(),
-            removals: Removals::default(),
+            least_workers: if multi_attach { 8 } else { 2 },
             insiders: allowed.then(FxHashSet::default),
             shared: FxHashMap::default(),
             outsiders: FxHashSet::default(),
@@ -47,11 +50,6 @@ impl Sharing {
 
     pub fn attachment(&mut self) -> &mut Attachment {
         &mut self.attachment
-    }
-
-    /// Whether shared probes are still on their way out.
-    pub fn is_removing(&self) -> bool {
-        self.removals.pending() > 0
     }
 
     pub fn join(&mut self, pid: u32) {
@@ -70,9 +68,12 @@ impl Sharing {
         }
         let has_twin = self.shared.keys().any(|other| other.is_twin_of(file));
         *self.shared.entry(file).or_insert_with(|| {
+            if insiders.len() < self.least_workers {
+                return false;
+            }
             let mappers = target::mappers(&[file]);
             let inside = |(pid, id): &(u32, FileId)| insiders.contains(pid) && *id == file;
-            !has_twin && mappers.len() > 1 && mappers.iter().all(inside)
+            !has_twin && mappers.len() >= self.least_workers && mappers.iter().all(inside)
         })
     }
 
@@ -99,10 +100,10 @@ impl Sharing {
         stayed
     }
 
-    /// Shares nothing from now on, and removes the shared probes, busiest first.
-    pub fn stop(&mut self, reaper: &Reaper, fired: impl Fn(u16) -> u64) {
+    /// Shares nothing from now on, and gives the shared probes, busiest first.
+    pub fn stop(&mut self, fired: impl Fn(u16) -> u64) -> Vec<Link> {
         self.insiders = None;
         self.shared.clear();
-        reaper.remove(self.attachment.take_all(fired), &self.removals);
+        self.attachment.take_all(fired)
     }
 }

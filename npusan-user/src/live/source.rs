@@ -122,8 +122,7 @@ impl Source {
                     }
                     notice(format_args!("{failure:#}"));
                 }
-                session.settle(sink);
-                session.announce_attached();
+                session.settle_and_announce(sink);
             }
             Self::Launched { stage, .. } => *stage = Stage::Watched,
         }

@@ -33,6 +33,8 @@ print("ready", flush=True)
 sys.stdin.readline()
 for _ in range(40):
     step()
+npu = torch.npu
+print(npu.memory_allocated(), npu.max_memory_allocated(), npu.memory_reserved())
 if "to_the_end" in sys.argv:
     delay_a_block()
     try:

@@ -9,6 +9,8 @@
  *   busy=MICROS     makes steps, with that pause after each batch, until more input comes
  *   capture=G       captures one step as graph G (0 or 1)
  *   replay=G        each batch also replays graph G
+ *   large_graphs=N  captures N more graphs of 2,000 nodes, over 500 weights, each for another size
+ *   replay_large    replays each of those once
  *   careless        after each replay, the reader clears the sum without waiting for it
  *   recapture       each batch also captures a step anew, slowly
  *   confine         has seccomp kill it at any system call from 335 to 423
@@ -45,13 +47,16 @@ static aclTensor *tensor(float *data) {
     return aclCreateTensor(&count, 1, ACL_FLOAT, &stride, 0, ACL_FORMAT_ND, &count, 1, data);
 }
 
-static void add(float *to, float *from, aclrtStream stream) {
-    aclTensor *tensors[] = {tensor(to), tensor(from), tensor(to)};
+static void launch(aclTensor *tensors[3], aclrtStream stream) {
     uint64_t size = 0;
     aclOpExecutor *executor = NULL;
     CHECK(aclnnAddGetWorkspaceSize(tensors[0], tensors[1], alpha, tensors[2], &size, &executor));
     CHECK(aclnnAdd(NULL, size, executor, stream));
     for (int index = 0; index < 3; index++) CHECK(aclDestroyTensor(tensors[index]));
+}
+
+static void add(float *to, float *from, aclrtStream stream) {
+    launch((aclTensor *[]){tensor(to), tensor(from), tensor(to)}, stream);
 }
 
 static float *allocate(void) {
@@ -139,6 +144,35 @@ static void flood(long count) {
     }
 }
 
+static aclmdlRI large_graphs[1024];
+static int large_count;
+static float *large_memory;
+
+static void capture_large(void) {
+    enum { NODES = 2000, WEIGHTS = 500, STRIDE = 2048 };
+    if (!large_memory) CHECK(aclrtMalloc((void **)&large_memory, (WEIGHTS + 8) * STRIDE * sizeof(float), 0));
+    int64_t count = large_count + 1, stride = 1;
+    CHECK(aclmdlRICaptureBegin(writer, ACL_MODEL_RI_CAPTURE_MODE_GLOBAL));
+    for (int node = 0; node < NODES; node++) {
+        int places[] = {WEIGHTS + node % 8, node % WEIGHTS, WEIGHTS + (node + 1) % 8};
+        aclTensor *tensors[3];
+        for (int index = 0; index < 3; index++) {
+            float *data = large_memory + places[index] * STRIDE;
+            tensors[index] = aclCreateTensor(&count, 1, ACL_FLOAT, &stride, 0, ACL_FORMAT_ND, &count, 1, data);
+        }
+        launch(tensors, writer);
+    }
+    CHECK(aclmdlRICaptureEnd(writer, &large_graphs[large_count++]));
+}
+
+static void replay_large(void) {
+    for (int index = 0; index < large_count; index++) {
+        CHECK(aclmdlRIExecuteAsync(large_graphs[index], writer));
+        if (careless) CHECK(aclrtMemsetAsync(large_memory, BYTES, 0, BYTES, reader));
+        CHECK(aclrtSynchronizeDevice());
+    }
+}
+
 static void busy(long pause) {
     struct pollfd input = {.fd = 0, .events = POLLIN};
     struct timespec timeout = {.tv_nsec = pause * 1000};
@@ -193,6 +227,8 @@ static void obey(const char *word) {
     else if (sscanf(word, "busy=%ld", &number)) busy(number);
     else if (sscanf(word, "capture=%ld", &number)) graphs[number] = capture(0);
     else if (sscanf(word, "replay=%ld", &number)) replayed = graphs[number];
+    else if (sscanf(word, "large_graphs=%ld", &number)) while (number--) capture_large();
+    else if (!strcmp(word, "replay_large")) replay_large();
     else if (!strcmp(word, "careless")) careless = true;
     else if (!strcmp(word, "recapture")) recapturing = true;
     else if (!strcmp(word, "confine")) confine();

@@ -26,3 +26,13 @@ pub trait Sink {
     /// The user asks how things stand. The run goes on.
     fn report_so_far(&mut self) {}
 }
+
+impl Sink for Vec<Activity> {
+    fn activity(&mut self, activity: &Activity) {
+        self.push(activity.clone());
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}

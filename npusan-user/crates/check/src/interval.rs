@@ -308,8 +308,7 @@ impl Interval {
     ) {
         let lane = self.schedule.lane(stream);
         let Some(word) = self.memory.word(results.overflows()) else { return };
-        let Some(node) =
-            new.nodes().first().filter(|_| !old.is_unseen() && !self.lanes().is_held(lane))
+        let Some(node) = new.node(0).filter(|_| !old.is_unseen() && !self.lanes().is_held(lane))
         else {
             return;
         };

@@ -343,17 +343,12 @@ impl ProcessChecker {
         if !memory.checks_lifetimes() {
             return;
         }
-        let borrowers = self.graphs.borrowers(freed.allocation.span);
-        for (part, index) in &borrowers {
-            memory.history_mut().restore_access(
-                part,
-                *index,
-                lanes.finished(),
-                results.overflows(),
-            );
+        let (span, history) = (freed.allocation.span, memory.history_mut());
+        for (part, address) in self.graphs.borrowers(span) {
+            history.restore_borrowings(part, address, lanes.finished(), results.overflows());
         }
         if for_good {
-            self.graphs.note_freed(&borrowers, freed.seq, &freed.allocation);
+            self.graphs.note_freed(span, || (freed.seq, freed.allocation.clone()));
             self.captures.free_borrowed(freed);
         }
     }

@@ -172,8 +172,7 @@ fn issue_copies(
     results: &mut Results,
 ) {
     let (launch, accesses) = call;
-    let Some(kind) = run.part.nodes().get(node).filter(|own| own.id == *launch).map(|own| own.kind)
-    else {
+    let Some(kind) = run.part.node(node).filter(|own| own.id == *launch).map(|own| own.kind) else {
         return;
     };
     for access in accesses {

@@ -56,6 +56,8 @@ pub struct Moment {
     pub behind: bool,
     /// The process may open a window.
     pub its_turn: bool,
+    /// A process with more hits than this must leave room in the ring.
+    pub fair_hits: Option<u64>,
 }
 
 impl Watched {
@@ -190,11 +192,11 @@ impl Watched {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         // Before CANN is loaded it has only the loader's probe, which may safely fire twice.
-        while self.has_cann() && self.is_removing(sharing) && held() {
+        while self.has_cann() && self.probes.is_removing() && held() {
             tracer.read_all(sink);
             std::thread::sleep(NAP);
         }
-        self.deferred = self.has_cann() && self.is_removing(sharing);
+        self.deferred = self.has_cann() && self.probes.is_removing();
         if self.deferred {
             return Ok(());
         }
@@ -213,11 +215,15 @@ impl Watched {
         self.probes.arm(tracer.probes())
     }
 
-    /// Stops recording, until the probes that are on their way out have gone.
+    /// Gives it probes of its own in place of the shared ones. One that is not armed yet gets them then.
+    pub fn take_over_probes(&mut self, tracer: &mut Tracer, sharing: &mut Sharing) -> Result<()> {
+        if self.probes.is_disarmed() { Ok(()) } else { self.attach(tracer, sharing) }
+    }
+
+    /// Stops recording for good.
     pub fn disarm(&mut self, probes: &mut Probes) {
         // Writing to a slot that exists cannot fail.
         let _ = self.probes.disarm(probes);
-        self.deferred = true;
     }
 
     /// Does whatever has become due since the last batch of records.
@@ -226,7 +232,7 @@ impl Watched {
         tracer: &mut Tracer,
         sharing: &mut Sharing,
         reaper: &Reaper,
-        Moment { now, behind, its_turn }: Moment,
+        Moment { now, behind, its_turn, fair_hits }: Moment,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.deferred {
@@ -243,7 +249,8 @@ impl Watched {
         if hits > 0 {
             self.first_hit.get_or_insert(now);
         }
-        let removing = self.is_removing(sharing);
+        self.probes.set_yielding(tracer.probes(), fair_hits.is_some_and(|fair| hits > fair))?;
+        let removing = self.probes.is_removing();
         let usage = Usage { hits, steps, capturing, captures, replays, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Decision::Stay, |budget| budget.update(usage, now)) {
             Decision::Stay if removing => {}
@@ -346,10 +353,6 @@ impl Watched {
         tracer.decoder().end(self.id, lost, exited);
         tracer.decoder().deliver(sink);
         removals
-    }
-
-    fn is_removing(&self, sharing: &Sharing) -> bool {
-        self.probes.is_removing() || sharing.is_removing()
     }
 
     /// Whether a call that it makes now can go unseen, such that a false finding could follow.

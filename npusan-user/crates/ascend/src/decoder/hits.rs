@@ -51,6 +51,10 @@ impl HitCounts {
         self.calls.get(site).copied().unwrap_or(0)
     }
 
+    pub fn recent(&self) -> Hits {
+        self.recent
+    }
+
     pub fn take_recent(&mut self) -> Hits {
         std::mem::take(&mut self.recent)
     }

@@ -52,9 +52,7 @@ impl Graph {
         let (mut slots, mut callbacks) = (Vec::new(), FxHashMap::default());
         for (slot, Draft { nodes, position, group }) in drafts.into_iter().enumerate() {
             let part = Rc::new(Part::new(name, nodes));
-            for (index, node) in
-                part.nodes().iter().enumerate().filter(|(_, it)| is_callback(it.kind))
-            {
+            for (index, node) in part.nodes().enumerate().filter(|(_, it)| is_callback(it.kind)) {
                 callbacks.insert(node.id, (slot, index));
             }
             slots.push(Slot { part: RefCell::new(part), position, group });
@@ -96,11 +94,11 @@ impl Graph {
     }
 
     /// Puts `nodes` in the slot, and gives the part that was there.
-    pub(super) fn replace(&self, slot: usize, mut nodes: Nodes) -> Rc<Part> {
+    pub(super) fn replace(&self, slot: usize, nodes: Nodes) -> Rc<Part> {
         let Slot { part, position, .. } = &self.slots[slot];
-        let differs = nodes.succeed(&part.borrow(), position);
+        let (new, differs) = part.borrow().successor(nodes, position);
         self.changed.set(self.changed.get() || differs);
-        part.replace(Rc::new(Part::new(self.name, nodes)))
+        part.replace(Rc::new(new))
     }
 
     /// Finds the conflicts between its branches, unless it is as it was at the last call.
@@ -122,11 +120,12 @@ impl Graph {
 
         let indexed = |part| std::iter::repeat(part).zip(0..Part::access_count(part));
         let mut accesses: Vec<_> = parts.iter().map(Rc::as_ref).flat_map(indexed).collect();
-        accesses.sort_by_key(|(part, index)| part.position(*index).epoch.seq);
+        accesses.sort_by_cached_key(|(part, index)| part.position(*index).epoch.seq);
         let mut shadow = Shadow::default();
         for (part, index) in accesses {
             let (new, mut found) = (part.use_at(index, None), Conflicts::default());
-            let view = view_at(part.position(index), &nothing);
+            let position = part.position(index);
+            let view = view_at(&position, &nothing);
             shadow.record(new.clone(), view, &mut found, &mut coverage.overflows);
             for old in found.distinct(&new) {
                 let is_blamed = self.blamed.contains(&(old.private_block(), old.source.stream));

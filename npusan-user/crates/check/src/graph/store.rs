@@ -1,6 +1,7 @@
 //! The graphs whose capture was wholly seen, and the memory that they borrow. Any other is opaque.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use npusan_activity::{GraphId, GroupId, Span, limit};
@@ -10,10 +11,8 @@ use super::capture::{Capture, Captured};
 use super::captures::Update;
 use super::known::Graph;
 use crate::case::Case;
-use crate::clock::Seq;
-use crate::finding::Allocation;
 use crate::limits::size;
-use crate::part::{GraphName, Part};
+use crate::part::{FreedBlock, GraphName, Part};
 
 limit!(ITEMS = "graphs": 1 << 24, "nodes, accesses and steps of a process's graphs",
     Refuses("Further graphs are opaque"));
@@ -22,14 +21,9 @@ limit!(ITEMS = "graphs": 1 << 24, "nodes, accesses and steps of a process's grap
 pub struct Graphs {
     graphs: FxHashMap<GraphId, Rc<Graph>>,
     groups: FxHashMap<GroupId, (GraphId, usize)>,
-    /// The parts that access each address outside private pools, by that address and their serial.
-    borrowed: BTreeMap<(u64, u64), Rc<Part>>,
+    /// The parts that access each address outside private pools, oldest first.
+    borrowed: BTreeMap<u64, Vec<Rc<Part>>>,
     items: usize,
-}
-
-fn borrowed_addresses(part: &Part) -> impl Iterator<Item = (u64, u64)> {
-    let borrowed = (0..part.access_count()).filter(|&index| !part.is_private(index));
-    borrowed.map(|index| (part.footprint(index).start, part.serial()))
 }
 
 impl Graphs {
@@ -54,10 +48,10 @@ impl Graphs {
         self.groups.extend(graph.groups().map(|(group, slot)| (group, (name.0, slot))));
         graph.parts().for_each(|part| self.add_part(&part));
         for (seq, block) in &frees {
-            for (part, index) in self.borrowers(block.span) {
-                if part.graph() == name && part.position(index).epoch.seq < *seq {
-                    part.note_freed(index, *seq, block);
-                }
+            for (part, address) in self.borrowers(block.span).filter(|it| it.0.graph() == name) {
+                let earlier = |index: &usize| part.position(*index).epoch.seq < *seq;
+                let earlier = part.borrowings(address).into_iter().filter(earlier);
+                earlier.for_each(|index| part.note_freed(index, *seq, block));
             }
         }
         for used in unprotected.iter_mut().filter_map(|case| case.used.graph.as_mut()) {
@@ -94,33 +88,37 @@ impl Graphs {
 
     fn add_part(&mut self, part: &Rc<Part>) {
         self.items += part.size();
-        self.borrowed.extend(borrowed_addresses(part).map(|key| (key, part.clone())));
-    }
-
-    fn remove_part(&mut self, part: &Part) {
-        self.items -= part.size();
-        borrowed_addresses(part).for_each(|key| _ = self.borrowed.remove(&key));
-    }
-
-    /// The accesses outside private pools that start in `span`, and whose memory is not yet freed.
-    #[inline]
-    pub fn borrowers(&self, span: Span) -> Vec<(Rc<Part>, usize)> {
-        let mut found = Vec::new();
-        for (&(start, _), part) in self.borrowed.range((span.start, 0)..(span.end(), 0)) {
-            part.each_access(Span { start, len: 1 }, &mut |index| {
-                if part.footprint(index).start == start && !part.is_private(index) {
-                    found.push((part.clone(), index));
-                }
-            });
+        for address in part.borrowed_addresses() {
+            let parts = self.borrowed.entry(address).or_insert_with(|| Vec::with_capacity(1));
+            parts.push(part.clone());
         }
-        found
     }
 
-    /// The graphs that borrow `block` may not be replayed again.
-    pub fn note_freed(&mut self, borrowers: &[(Rc<Part>, usize)], seq: Seq, block: &Allocation) {
-        for (part, index) in borrowers {
-            part.note_freed(*index, seq, block);
-            self.borrowed.remove(&(part.footprint(*index).start, part.serial()));
+    fn remove_part(&mut self, part: &Rc<Part>) {
+        self.items -= part.size();
+        for address in part.borrowed_addresses() {
+            if let Entry::Occupied(mut parts) = self.borrowed.entry(address) {
+                parts.get_mut().retain(|other| !Rc::ptr_eq(other, part));
+                if parts.get().is_empty() {
+                    parts.remove();
+                }
+            }
+        }
+    }
+
+    /// The parts with accesses outside private pools that start in `span`, each with that address.
+    #[inline]
+    pub fn borrowers(&self, span: Span) -> impl Iterator<Item = (&Part, u64)> {
+        let addresses = self.borrowed.range(span.start..span.end());
+        addresses.flat_map(|(&address, parts)| parts.iter().map(move |part| (&**part, address)))
+    }
+
+    /// The graphs that borrow the block may not be replayed again.
+    #[inline]
+    pub fn note_freed(&mut self, span: Span, block: impl Fn() -> FreedBlock) {
+        for (address, parts) in self.borrowed.extract_if(span.start..span.end(), |_, _| true) {
+            let block = Rc::new(block());
+            parts.iter().for_each(|part| part.note_block_freed(address, block.clone()));
         }
     }
 }

@@ -145,17 +145,17 @@ impl History {
         self.runs.drop_finished(finished);
     }
 
-    /// Makes the part's access at `index` ordinary history wherever it may still be running, so that
-    /// the rules of a free see it.
-    pub fn restore_access(
+    /// Makes the part's accesses at `address` ordinary history wherever they may still be running, so
+    /// that the rules of a free see them.
+    pub fn restore_borrowings(
         &mut self,
         part: &Part,
-        index: usize,
+        address: u64,
         finished: &Clock,
         overflows: &mut Overflows,
     ) {
         for run in self.runs.of(part) {
-            self.restore(&run, [index], finished, overflows);
+            self.restore(&run, part.borrowings(address), finished, overflows);
         }
     }
 

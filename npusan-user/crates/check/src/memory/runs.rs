@@ -166,7 +166,7 @@ fn first_conflicts(part: &Part, other: &Part, overflows: &mut Overflows) -> Firs
     let (small, large) = if ours_is_small { (part, other) } else { (other, part) };
     let (mut first, mut reuse, mut pairs) = (FirstConflicts::default(), None, 0);
     for index in (0..small.access_count()).filter(|&index| small.freed_at(index).is_none()) {
-        pairs += large.each_conflict(small.footprint(index), overflows, |hit, proved| {
+        pairs += large.each_conflict(&small.footprint(index), overflows, |hit, proved| {
             let ours = if ours_is_small { index } else { hit };
             match small.private_block(index).zip(large.private_block(hit)) {
                 Some((one, other)) if proved && one != other => {

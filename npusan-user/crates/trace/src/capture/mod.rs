@@ -17,5 +17,11 @@ pub use reads::{Chunk, Number, Read, Reads, Spread, arg};
 pub mod program {
     pub const ENTER: &str = "enter";
     pub const LEAVE_AT_RET: &str = "leave_at_ret";
-    pub const ALL: [&str; 3] = [ENTER, LEAVE_AT_RET, "code_freed"];
+    pub const ALL: [&str; 5] =
+        [ENTER, LEAVE_AT_RET, "enter_shared", "leave_at_ret_shared", "code_freed"];
+
+    /// The form of a program that serves every process, and gives way to one for a single process.
+    pub(super) fn shared(program: &'static str) -> &'static str {
+        ALL.into_iter().find(|it| it.strip_suffix("_shared") == Some(program)).unwrap_or(program)
+    }
 }

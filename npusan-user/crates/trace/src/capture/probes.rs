@@ -166,7 +166,11 @@ impl Probes {
         offsets: &[u64],
         pid: Option<u32>,
     ) -> Result<Link> {
-        let program = if self.empty { "empty" } else { program };
+        let program = match pid {
+            _ if self.empty => "empty",
+            Some(_) => program,
+            None => super::program::shared(program),
+        };
         self.prepare(program)?;
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if let Some((_, loaded)) = &self.multi {

@@ -3,102 +3,29 @@
 //! Between two waits or records that reach outside a graph, nothing can tell its nodes apart. So
 //! they form one part, and a plain graph is one part.
 
+mod nodes;
+mod packing;
+mod storage;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use npusan_activity::{Gap, GraphId, LaunchKind, NameId, Overflows, Span, limit};
 
-use crate::clock::{Clock, Epoch, Seq};
+pub use self::nodes::{CapturedLaunch, NodeAccess, Nodes, Position};
+use self::nodes::{Entry, Indexed, merged};
+use self::storage::Storage;
+use crate::clock::Seq;
 use crate::coverage::{Coverage, Unchecked};
 use crate::finding::{Allocation, Node, Place};
 use crate::footprint::Footprint;
-use crate::shape::{between, overlap};
-use crate::usage::{InGraph, PrivateBlock, Source, Use};
+use crate::usage::{InGraph, PrivateBlock, Use};
 
 limit!(DANGLING = "freed blocks of one graph": 64, "blocks in each part of a graph",
     Detail("The rest show once those are fixed"));
-
-/// A place in a capture. Its lanes are the capture's branches.
-#[derive(Clone)]
-pub struct Position {
-    pub epoch: Epoch,
-    /// What comes before it on other branches.
-    pub clock: Rc<Clock>,
-    /// How many launches were captured before it.
-    pub index: u32,
-}
-
-pub struct CapturedLaunch {
-    pub id: u64,
-    pub kind: LaunchKind,
-    pub gap: Option<Gap>,
-    pub source: Source,
-    pub position: Position,
-}
-
-/// One access of a node, as it is handed to `Nodes::push`.
-pub struct NodeAccess {
-    pub footprint: Footprint,
-    pub private: PrivateBlock,
-}
-
-struct Entry {
-    node: u32,
-    access: NodeAccess,
-    /// When its memory was freed, or 0. From then on it conflicts with nothing: the one bug is that
-    /// the graph is replayed at all.
-    freed: Cell<Seq>,
-}
-
-/// Nodes that are being gathered, with their accesses in the same order.
-#[derive(Default)]
-pub struct Nodes {
-    nodes: Vec<CapturedLaunch>,
-    entries: Vec<Entry>,
-}
-
-impl Nodes {
-    /// Nodes and accesses together.
-    pub fn size(&self) -> usize {
-        self.nodes.len() + self.entries.len()
-    }
-
-    pub fn push(&mut self, launch: CapturedLaunch, accesses: Vec<NodeAccess>) {
-        let node = self.nodes.len() as u32;
-        self.nodes.push(launch);
-        let entry = |access| Entry { node, access, freed: Cell::new(0) };
-        self.entries.extend(accesses.into_iter().map(entry));
-    }
-
-    pub fn append(&mut self, other: Self) {
-        let base = self.nodes.len() as u32;
-        self.nodes.extend(other.nodes);
-        let moved = other.entries.into_iter().map(|own| Entry { node: base + own.node, ..own });
-        self.entries.extend(moved);
-    }
-
-    /// Makes these the nodes that replace `old`, whose first node is at `position`. Returns whether
-    /// they access anything that it did not.
-    pub fn succeed(&mut self, old: &Part, position: &Position) -> bool {
-        for (index, node) in (position.index..).zip(&mut self.nodes) {
-            node.position = Position { index, ..position.clone() };
-        }
-        let mut changed = self.entries.len() != old.content.entries.len();
-        for (new, old) in self.entries.iter_mut().zip(&old.content.entries) {
-            let (new, old) = (&mut new.access, &old.access);
-            // An update is given weak references, to pool blocks that were freed long ago.
-            if new.footprint.start == old.footprint.start {
-                new.private = old.private;
-            }
-            changed |= !old.footprint.subsumes(&new.footprint);
-        }
-        changed
-    }
-}
 
 /// Which graph: its handle, and its number in the order of capture.
 pub type GraphName = (GraphId, u32);
@@ -125,26 +52,32 @@ impl FirstConflicts {
 pub struct Part {
     serial: u64,
     graph: GraphName,
-    content: Nodes,
+    storage: Rc<Storage>,
+    node_count: usize,
+    access_count: usize,
+    span_count: usize,
     /// How many nodes have no gap, and how many have each.
     whole: u64,
     gaps: BTreeMap<Unchecked, u64>,
     writes_host_unseen: bool,
     filled: Vec<Span>,
-    spans: Vec<Span>,
-    /// An interval tree laid out in a sorted array: each range's middle entry holds an access, and
-    /// the greatest end in the range.
-    tree: Vec<(usize, u64)>,
+    /// When the memory of an access was freed, by its index. From then on it conflicts with nothing:
+    /// the one bug is that the graph is replayed at all.
+    freed: RefCell<BTreeMap<usize, Seq>>,
+    /// The frees whose accesses have not been looked up, since the part may never run again. Each
+    /// has the address at which those accesses start.
+    recent_frees: RefCell<Vec<(u64, Rc<FreedBlock>)>>,
     /// The first access to each block that was freed.
     dangling: RefCell<Vec<(usize, Allocation)>>,
     mapped_at: Cell<Seq>,
 }
 
+pub type FreedBlock = (Seq, Allocation);
+
 impl Part {
-    pub fn new(graph: GraphName, mut content: Nodes) -> Self {
-        content.nodes.shrink_to_fit();
-        content.entries.shrink_to_fit();
-        let Nodes { nodes, entries } = &content;
+    pub fn new(graph: GraphName, content: Nodes) -> Self {
+        let indexed = Indexed::new(content);
+        let Nodes { nodes, entries } = &indexed.content;
         let mut gaps = BTreeMap::new();
         for (node, gap) in nodes.iter().filter_map(|node| Some((node, node.gap?))) {
             *gaps.entry((node.kind, node.source.op, gap)).or_default() += 1;
@@ -153,10 +86,6 @@ impl Part {
             let kind = nodes[own.node as usize].kind;
             matches!(kind, LaunchKind::Copy | LaunchKind::Fill) && own.access.footprint.writes()
         };
-        let hull = |index: usize| entries[index].access.footprint.hull;
-        let mut tree: Vec<_> = (0..entries.len()).map(|index| (index, hull(index).end())).collect();
-        tree.sort_unstable_by_key(|&(index, _)| hull(index).start);
-        raise_ends(&mut tree);
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         Self {
             serial: SERIALS.fetch_add(1, Relaxed),
@@ -165,9 +94,12 @@ impl Part {
             gaps,
             writes_host_unseen: nodes.iter().any(|node| writes_host_unseen(node.kind, node.gap)),
             filled: merged(entries.iter().filter(fills)),
-            spans: merged(entries.iter()),
-            tree,
-            content,
+            node_count: nodes.len(),
+            access_count: entries.len(),
+            span_count: indexed.spans.len(),
+            storage: Storage::new(indexed),
+            freed: RefCell::default(),
+            recent_frees: RefCell::default(),
             dangling: RefCell::default(),
             mapped_at: Cell::new(0),
         }
@@ -183,16 +115,28 @@ impl Part {
     }
 
     pub fn size(&self) -> usize {
-        self.content.size()
+        self.node_count + self.access_count
     }
 
     /// A part with no nodes stands for an update whose nodes were not seen.
     pub fn is_unseen(&self) -> bool {
-        self.content.nodes.is_empty()
+        self.node_count == 0
     }
 
-    pub fn nodes(&self) -> &[CapturedLaunch] {
-        &self.content.nodes
+    pub fn nodes(&self) -> impl Iterator<Item = CapturedLaunch> + use<> {
+        let open = self.storage.open();
+        (0..self.node_count).map(move |index| open.content.nodes[index].clone())
+    }
+
+    pub fn node(&self, index: usize) -> Option<CapturedLaunch> {
+        self.storage.open().content.nodes.get(index).cloned()
+    }
+
+    /// The part that an update puts in its place, whose first node is at `position`. It comes with
+    /// whether it accesses anything that this one did not.
+    pub fn successor(&self, mut nodes: Nodes, position: &Position) -> (Self, bool) {
+        let differs = nodes.succeed(&self.storage.open().content, position);
+        (Self::new(self.graph, nodes), differs)
     }
 
     /// Counts one run of its nodes.
@@ -217,58 +161,65 @@ impl Part {
 
     /// Disjoint spans that together are the hulls of all its accesses.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        self.spans.iter().copied()
+        let open = self.storage.open();
+        (0..self.span_count).map(move |index| open.spans[index])
     }
 
     pub fn span_count(&self) -> usize {
-        self.spans.len()
+        self.span_count
     }
 
     pub fn access_count(&self) -> usize {
-        self.content.entries.len()
+        self.access_count
     }
 
-    pub fn footprint(&self, index: usize) -> &Footprint {
-        &self.content.entries[index].access.footprint
+    pub fn footprint(&self, index: usize) -> Footprint {
+        self.storage.open().access(index).footprint.clone()
     }
 
     pub fn private_block(&self, index: usize) -> PrivateBlock {
-        self.content.entries[index].access.private
-    }
-
-    pub fn is_private(&self, index: usize) -> bool {
-        self.private_block(index).is_some()
+        self.storage.open().access(index).private
     }
 
     /// Where the node that makes the access at `index` was captured.
-    pub fn position(&self, index: usize) -> &Position {
-        &self.content.nodes[self.content.entries[index].node as usize].position
+    pub fn position(&self, index: usize) -> Position {
+        let Nodes { nodes, entries } = &self.storage.open().content;
+        nodes[entries[index].node as usize].position.clone()
+    }
+
+    /// The addresses at which its accesses outside private pools start.
+    pub fn borrowed_addresses(&self) -> Vec<u64> {
+        let open = self.storage.open();
+        let borrowed = open.content.entries.iter().filter(|it| it.access.private.is_none());
+        let mut addresses: Vec<_> = borrowed.map(|it| it.access.footprint.start).collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+        addresses
+    }
+
+    /// Its accesses outside private pools that start at `address`, and whose memory is not freed.
+    pub fn borrowings(&self, address: u64) -> Vec<usize> {
+        let (open, mut found) = (self.storage.open(), Vec::new());
+        self.each_access(Span { start: address, len: 1 }, &mut |index| {
+            let NodeAccess { footprint, private } = open.access(index);
+            found.extend((footprint.start == address && private.is_none()).then_some(index));
+        });
+        found
     }
 
     /// When the memory of the access at `index` was freed.
     pub fn freed_at(&self, index: usize) -> Option<Seq> {
-        Some(self.content.entries[index].freed.get()).filter(|&seq| seq != 0)
+        self.apply_recent_frees();
+        self.freed.borrow().get(&index).copied()
     }
 
     /// Calls `visit` with each access whose hull overlaps `span`, and whose memory is not freed.
     pub fn each_access(&self, span: Span, visit: &mut impl FnMut(usize)) {
-        self.descend(0..self.tree.len(), span, visit);
-    }
-
-    fn descend(&self, range: Range<usize>, span: Span, visit: &mut impl FnMut(usize)) {
-        let middle = range.start + range.len() / 2;
-        if range.is_empty() || self.tree[middle].1 <= span.start {
-            return;
-        }
-        self.descend(range.start..middle, span, visit);
-        let index = self.tree[middle].0;
-        let hull = self.footprint(index).hull;
-        if overlap(hull, span) && self.freed_at(index).is_none() {
-            visit(index);
-        }
-        if hull.start < span.end() {
-            self.descend(middle + 1..range.end, span, visit);
-        }
+        self.storage.open().each_access(span, &mut |index| {
+            if self.freed_at(index).is_none() {
+                visit(index);
+            }
+        });
     }
 
     /// Calls `found` with each access that conflicts with `other`, and with whether that is proved.
@@ -279,10 +230,10 @@ impl Part {
         overflows: &mut Overflows,
         mut found: impl FnMut(usize, bool),
     ) -> usize {
-        let mut visited = 0;
+        let (open, mut visited) = (self.storage.open(), 0);
         self.each_access(other.hull, &mut |index| {
             visited += 1;
-            let own = self.footprint(index);
+            let own = &open.access(index).footprint;
             if own.conflicts(other, overflows) {
                 found(index, own.uncertainty_against(other).is_none());
             }
@@ -290,10 +241,28 @@ impl Part {
         visited
     }
 
+    /// The memory of its borrowings at `address` has been freed.
+    pub fn note_block_freed(&self, address: u64, block: Rc<FreedBlock>) {
+        self.recent_frees.borrow_mut().push((address, block));
+    }
+
+    #[inline]
+    fn apply_recent_frees(&self) {
+        if self.recent_frees.borrow().is_empty() {
+            return;
+        }
+        for (address, freed) in self.recent_frees.take() {
+            let (seq, block) = &*freed;
+            self.borrowings(address)
+                .into_iter()
+                .for_each(|index| self.note_freed(index, *seq, block));
+        }
+    }
+
     pub fn note_freed(&self, index: usize, seq: Seq, block: &Allocation) {
-        self.content.entries[index].freed.set(seq);
-        let mut dangling = self.dangling.borrow_mut();
-        let same_free = |(own, _): &&mut (usize, _)| self.freed_at(*own) == Some(seq);
+        self.freed.borrow_mut().insert(index, seq);
+        let (freed, mut dangling) = (self.freed.borrow(), self.dangling.borrow_mut());
+        let same_free = |(own, _): &&mut (usize, _)| freed.get(own) == Some(&seq);
         if let Some((first, _)) = dangling.last_mut().filter(same_free) {
             *first = index.min(*first);
         } else if !DANGLING.is_reached(dangling.len()) {
@@ -303,6 +272,7 @@ impl Part {
 
     /// The first access to each block that was freed, with that block.
     pub fn dangling(&self) -> Vec<(usize, Allocation)> {
+        self.apply_recent_frees();
         self.dangling.borrow().clone()
     }
 
@@ -313,7 +283,7 @@ impl Part {
 
     /// The access at `index` as it was captured, or as the replay at `replay` names it.
     pub fn use_at(&self, index: usize, replay: Option<Place>) -> Use {
-        let Entry { node, access, .. } = &self.content.entries[index];
+        let Entry { node, access } = &self.storage.open().content.entries[index];
         self.use_by(*node as usize, access.footprint.clone(), access.private, replay)
     }
 
@@ -324,7 +294,7 @@ impl Part {
         private: PrivateBlock,
         replay: Option<Place>,
     ) -> Use {
-        let CapturedLaunch { source, position, .. } = &self.content.nodes[node];
+        let CapturedLaunch { source, position, .. } = &self.storage.open().content.nodes[node];
         let (graph, graph_number) = self.graph;
         let node = Node { graph, graph_number, index: position.index, replay };
         let mut used = Use::new(position.epoch, footprint, *source);
@@ -341,26 +311,4 @@ pub fn is_callback(kind: LaunchKind) -> bool {
 /// Whether such a launch may change host memory that its accesses do not name.
 pub fn writes_host_unseen(kind: LaunchKind, gap: Option<Gap>) -> bool {
     is_callback(kind) || (kind == LaunchKind::Copy && gap.is_some())
-}
-
-/// Sets each middle entry's end to the greatest in its range, and returns the greatest of all.
-fn raise_ends(tree: &mut [(usize, u64)]) -> u64 {
-    let (before, rest) = tree.split_at_mut(tree.len() / 2);
-    let Some(((_, end), after)) = rest.split_first_mut() else { return 0 };
-    *end = raise_ends(before).max(raise_ends(after)).max(*end);
-    *end
-}
-
-fn merged<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Span> {
-    let mut spans: Vec<Span> = entries.map(|own| own.access.footprint.hull).collect();
-    spans.sort_unstable_by_key(|span| span.start);
-    spans.dedup_by(|next, kept| {
-        let joins = next.start <= kept.end();
-        if joins {
-            *kept = between(kept.start, kept.end().max(next.end()));
-        }
-        joins
-    });
-    spans.shrink_to_fit();
-    spans
 }

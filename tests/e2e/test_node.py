@@ -1,0 +1,58 @@
+"""Many workers at once: shared probes, a flood beside a quiet worker, and more graphs than stay unpacked."""
+
+import signal
+import time
+
+from service import ask, copy_libraries, launches, patched, rest, until
+
+
+def attach(npusan, workers, *options):
+    return npusan.tracer("--pid", ",".join(str(worker.pid) for worker in workers), *options)
+
+
+def test_shared_probes_give_way_without_a_gap(npusan, tmp_path, start_worker):
+    own = copy_libraries(tmp_path / "cann")
+    workers = [start_worker(env=own) for _ in range(8)]
+    tracer = attach(npusan, workers)
+    workers[0].tell("busy=200")
+
+    outsider = start_worker("racy", env=own)
+    assert patched(outsider.pid) > 0, "the probes are not shared"
+    ask(outsider, "steps=8")
+    assert str(outsider.pid) in tracer.process.expect("npusan: probing")
+    until(lambda: patched(outsider.pid) == 0)
+
+    steps = rest(workers[0])[0] + ask(workers[7], "steps=80")[0]
+    result = tracer.stop()
+    assert (result.status, result.report["coverage"]["checked"]) == (0, launches(steps)), result.text
+    assert patched(workers[0].pid) == 0
+
+
+def test_a_flood_costs_a_quiet_worker_nothing(npusan, start_worker):
+    """npusan gets a small part of the time, so the ring stays as full as the flood can make it."""
+    flooder, quiet = start_worker(env={"NPUSAN_SIM_MODE": "noop"}), start_worker("racy")
+    tracer = attach(npusan, [flooder, quiet], "--buffer-size", "4M", "--latency-by", "process")
+    flooder.tell("flood=100000000")
+    for turn in range(12):
+        tracer.process.kill(signal.SIGSTOP)
+        time.sleep(0.2)
+        # In the first turns npusan has yet to see who floods.
+        steps = ask(quiet, "steps=8")[0] if turn >= 2 else 0
+        tracer.process.kill(signal.SIGCONT)
+        time.sleep(0.01)
+    flooder.kill()
+    result = tracer.stop()
+    assert result.report["coverage"]["lost_records"] > 0, "there was no flood"
+    rows = [row for row in result.report["latency"] if row["pid"] == quiet.pid]
+    assert [row["count"] for row in rows if row["name"] == "aclnnAdd"] == [2 * steps]
+    assert [finding["pids"] for finding in result.report["findings"]] == [[quiet.pid]]
+
+
+def test_a_race_with_each_of_many_graphs_is_found(npusan, start_worker):
+    worker = start_worker(env={"NPUSAN_SIM_MODE": "noop"})
+    tracer = attach(npusan, [worker], "--buffer-size", "512M", "--no-stacks")
+    ask(worker, "large_graphs=150 careless replay_large")
+    result = tracer.stop()
+    coverage = result.report["coverage"]
+    assert (coverage["seen_replays"], coverage["lost_records"]) == (150, 0)
+    assert [(it["kind"], it["count"]) for it in result.report["findings"]] == [("data_race", 150)]
