@@ -92,4 +92,5 @@ def test_replaying_a_large_graph_loses_nothing_and_takes_no_memory(npusan, start
     print("KiB:", memory)
     assert (result.status, coverage["lost_records"], coverage["dropped"]) == (0, 0, {})
     assert coverage["checked"] == coverage["launches"] == 10_000 * (2_000 + 2)
-    assert memory[1] - memory[0] < 1024
+    # The calls that await their step take about a mebibyte. A byte for each node would take 17.
+    assert memory[1] - memory[0] < 4096

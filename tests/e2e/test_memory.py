@@ -47,4 +47,4 @@ def test_a_leak_heads_the_report_of_running_out(npusan, start_torch):
     ]
     assert shortage["allocated_bytes"] == allocators_own(result)[0] < shortage["reserved_bytes"]
     assert "out of memory: the device could not give" in result.text
-    assert "is older than the attach" in result.text
+    assert "16.0 MiB is older than the attach" in " ".join(result.text.split())

@@ -141,7 +141,7 @@ def test_a_late_attach_counts_the_steps_that_it_cannot_see_inside(attach, model,
 )
 def test_a_late_attach_finds_an_early_read_of_a_graph_s_output(attach, arguments, kind, status):
     result = attach(arguments, "fix_sampler", "read_graph_output_early")
-    assert_finds(result, bug(kind, "acl_graph.py:257 writes", "planted.py:12 reads"))
+    assert_finds(result, bug(kind, "acl_graph.py:257 writes", "planted.py:16 reads"))
     assert (result.status, doubts(result)["opaque_graph"]) == (status, DECODE_STEPS)
 
 

@@ -38,10 +38,10 @@ class Server:
         self.pid = self.driver.expect()
 
     def watch(self, *commands, options=()):
-        """Gives npusan's result, and that of the last command."""
+        """Gives npusan's result, and that of the first command."""
         tracer = self._npusan.tracer("--pid", self.pid, "--children", *options)
         answers = [ask(self.driver, command) for command in commands]
-        return tracer.stop(), answers[-1]
+        return tracer.stop(), answers[0]
 
     def watch_under_load(self):
         ask(self.driver, "load")
@@ -79,7 +79,8 @@ def test_attach_under_load(server):
 
 
 def test_steps_are_counted_as_the_engine_counts_them(server):
-    result, engine = server.watch("queue")
+    # The engine waits only for rank 0's tokens, but an edit waits for both ranks.
+    result, engine = server.watch("queue", "edit")
     for rank in (0, 1):
         rows = [row for row in result.report["steps"] if row["rank"] == rank]
         assert {row["title"] for row in rows} == {f"VLLM::Worker_TP{rank}"}, result.text

@@ -240,6 +240,7 @@ impl Session {
         let (start, mut meanwhile) = (Instant::now(), Vec::new());
         while start.elapsed() < SETTLING_TIME {
             if !self.read(&mut meanwhile) {
+                self.tracer.decoder().tick();
                 std::thread::sleep(NAP);
             }
         }

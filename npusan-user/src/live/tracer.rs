@@ -62,7 +62,9 @@ impl Tracer {
     pub fn read(&mut self, sink: &mut dyn Sink) -> bool {
         let count = self.probes.drain(BATCH, |record| {
             self.decoder.record(record);
-            self.decoder.deliver(sink);
+            if self.decoder.has_ready() {
+                self.decoder.deliver(sink);
+            }
         });
         self.decoder.deliver(sink);
         self.heartbeat.beat();

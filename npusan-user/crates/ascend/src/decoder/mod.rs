@@ -66,6 +66,10 @@ impl Decoder {
         self.catalog.stacks()
     }
 
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// Gives the sink the activities that are ready.
     pub fn deliver(&mut self, sink: &mut dyn Sink) {
         self.catalog.stacks().deliver(&mut self.ready, sink);

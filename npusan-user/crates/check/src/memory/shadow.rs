@@ -3,10 +3,14 @@
 //! Memory is divided into cells, and a use lies within one. A block is a cell; where no block is
 //! known, uses whose hulls overlap share one. Cells outlive their blocks, and so does history.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use npusan_activity::{Overflows, Span, SpanMap, limit};
 
 use super::cell::Cell;
-use crate::clock::{Clock, Seq, View};
+use crate::clock::{Clock, Lane, Seq, View};
+use crate::footprint::Footprint;
 use crate::limits::size;
 use crate::shape::{between, encloses, intersection, overlap};
 use crate::usage::{Conflicts, Use};
@@ -15,6 +19,8 @@ limit!(HISTORY = "access history": 1 << 19, "accesses and blocks of a process",
     Hides("Finished work goes first, at no cost; then the oldest"));
 /// This many uses stay in the processor's cache.
 const CACHED_USES: usize = 4096;
+/// A cell that is cut up keeps this many uses without a search for those that it no longer needs.
+const FEW: usize = 4;
 
 #[derive(Default)]
 pub struct Shadow {
@@ -137,7 +143,7 @@ impl Shadow {
         for (own, cell) in self.cells.take(span) {
             self.uses -= cell.len();
             for side in [between(own.start, span.start), between(span.end(), own.end())] {
-                let outside: Vec<Use> = clipped(&cell, side).collect();
+                let outside = without_overwritten(clipped(&cell, side).collect());
                 if !outside.is_empty() {
                     self.uses += outside.len();
                     self.cells.insert(side, Cell::new(outside));
@@ -145,6 +151,7 @@ impl Shadow {
             }
             inside.extend(clipped(&cell, span));
         }
+        let inside = without_overwritten(inside);
         self.uses += inside.len();
         self.cells.insert(span, Cell::new(inside));
     }
@@ -199,6 +206,55 @@ fn enclosing(cells: &mut SpanMap<Cell>, hull: Span) -> Option<&mut Cell> {
         cells.insert(span, merged);
     }
     cells.exact_mut(span)
+}
+
+/// Drops each use whose bytes its lane has used again since, as much as it did. An allocator cuts the
+/// same memory up anew at each step, so it often takes several later uses to cover an older one. If
+/// those stayed, a program that never syncs would get slower at every step.
+fn without_overwritten(mut uses: Vec<Use>) -> Vec<Use> {
+    if uses.len() <= FEW {
+        return uses;
+    }
+    uses.sort_by_key(|used| (used.epoch.lane, Reverse(used.position())));
+    let (mut lane, mut written, mut touched) = (Lane::HOST, Spans::default(), Spans::default());
+    uses.retain(|used| {
+        if std::mem::replace(&mut lane, used.epoch.lane) != used.epoch.lane {
+            (written, touched) = Default::default();
+        }
+        let Footprint { hull, ref shape, .. } = used.footprint;
+        let later = if used.footprint.writes() { &written } else { &touched };
+        if later.encloses(hull) {
+            return false;
+        }
+        if shape.is_dense() && used.footprint.uncertainty().is_none() && !used.superseded {
+            touched.add(hull);
+            if used.footprint.writes() {
+                written.add(hull);
+            }
+        }
+        true
+    });
+    uses.reverse();
+    uses
+}
+
+/// A set of bytes, as the end of each run by its start.
+#[derive(Default)]
+struct Spans(BTreeMap<u64, u64>);
+
+impl Spans {
+    fn encloses(&self, span: Span) -> bool {
+        self.0.range(..=span.start).next_back().is_some_and(|(_, &end)| end >= span.end())
+    }
+
+    fn add(&mut self, span: Span) {
+        let (mut start, mut end) = (span.start, span.end());
+        while let Some((&first, &last)) = self.0.range(..=end).next_back().filter(|it| *it.1 >= start) {
+            self.0.remove(&first);
+            (start, end) = (start.min(first), end.max(last));
+        }
+        self.0.insert(start, end);
+    }
 }
 
 fn clipped(cell: &Cell, span: Span) -> impl Iterator<Item = Use> {

@@ -224,7 +224,16 @@ impl Heap {
             self.insert(span.start, span.len, OLDER, time);
         }
         let reserved = live.iter().map(|span| span.len).fold(*cached, u64::saturating_add);
-        self.older_reserved = reserved.saturating_sub(self.live[Source::Runtime as usize]);
+        // A segment that was taken after the cut is counted already. The read may have missed it.
+        let mut starts: Vec<_> = live.iter().map(|span| span.start).collect();
+        starts.sort_unstable();
+        let holds_a_block = |start: u64, len: u64| {
+            let next = starts.get(starts.partition_point(|&block| block < start));
+            next.is_some_and(|&block| block - start < len)
+        };
+        let segments = self.blocks.iter().filter(|((_, source), _)| *source == Source::Runtime);
+        let read = segments.filter(|&(&(start, _), &(_, len))| holds_a_block(start, len));
+        self.older_reserved = read.map(|(_, &(_, len))| len).fold(reserved, u64::saturating_sub);
     }
 
     /// Before it asks again, the allocator gives back its cache and waits for its delayed blocks. So

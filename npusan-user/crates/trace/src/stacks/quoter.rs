@@ -69,7 +69,9 @@ impl Quoter {
                 }
             }
         }
-        self.waiting.extend(new.drain(passed..));
+        if passed < new.len() {
+            self.waiting.extend(new.drain(passed..));
+        }
         new.clear();
         if self.waiting.is_empty() && !self.ended.is_empty() {
             self.by_process.retain(|(process, _), _| !self.ended.contains(process));
