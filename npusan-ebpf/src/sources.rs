@@ -22,9 +22,7 @@ pub struct Cursor {
 #[inline(never)]
 pub fn send(chunks: &Chunks, cursor: &mut Cursor, sources: &Sources) -> u64 {
     // Sources can be large, and must not crowd out the records whose loss would make a cut.
-    if !chunks.applies(&sources.first)
-        || ring::is_fuller_than(1)
-    {
+    if !chunks.applies(&sources.first) || ring::is_fuller_than(1) {
         return 0;
     }
     let count = chunks.field(&sources.count) + u64::from(sources.count.bytes == 0);

@@ -44,6 +44,7 @@ def run(rounds: int) -> None:
         launches(node, rounds)
         reading(node, rounds)
         graphs(node)
+        exit_one_by_one(node)
 
 
 def launches(node: Node, rounds: int) -> None:
@@ -57,7 +58,9 @@ def launches(node: Node, rounds: int) -> None:
             with node.workers(count) as workers:
                 tracer = attach(workers)
                 for _ in range(5):
-                    costs[count].append(workers[0].obey(f"flood={LAUNCHES}").program * 1e6 / LAUNCHES)
+                    costs[count].append(
+                        workers[0].obey(f"flood={LAUNCHES}").program * 1e6 / LAUNCHES
+                    )
                     tracer.catch_up()
                 attaches[count].append(tracer.attach_s)
                 exits[count].append(tracer.stop().exit_s)
@@ -66,7 +69,7 @@ def launches(node: Node, rounds: int) -> None:
 
 
 def reading(node: Node, rounds: int) -> None:
-    """npusan is stopped while four workers fill a large ring, so that it then has the cores to itself."""
+    """Four workers fill a large ring while npusan is stopped. Then it has the cores to itself."""
     cores = sorted(os.sched_getaffinity(0))
     speeds: dict[int, list[float]] = {count: [] for count in sorted({1, len(cores)})}
     with node.workers(4) as workers:
@@ -107,3 +110,13 @@ def graphs(node: Node) -> None:
         ["records lost", coverage["lost_records"]],
     ]
     table(f"{GRAPH_WORKERS} workers with {GRAPHS} graphs of 2,000 nodes each", ["", ""], rows)
+
+
+def exit_one_by_one(node: Node) -> None:
+    """Kernels before 6.6 remove probes one at a time, and so does any kernel with this option."""
+    rows = []
+    for count in 1, GRAPH_WORKERS:
+        with node.workers(count) as workers:
+            tracer = attach(workers, "--no-multi-attach")
+            rows.append([count, f"{tracer.attach_s:.2f}", f"{tracer.stop().exit_s:.2f}"])
+    table("Workers attached with --no-multi-attach", ["", "attach, s", "exit, s"], rows)

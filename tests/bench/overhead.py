@@ -41,11 +41,36 @@ def run_vllm(rounds: int) -> None:
         with engine(mode) as plain, engine(mode) as traced:
             steps = min(plain.steps_for("work", 3 * BATCH_S), DECODE_STEPS)
             Comparison("work", steps, plain).run(traced, None, rounds).show(f"vLLM, {mode}", "step")
+            host_checks(plain, traced, steps, rounds)
+
+
+def host_checks(first: Worker, second: Worker, steps: int, rounds: int) -> None:
+    """Both engines are traced, one without the checks of host memory, and they take turns.
+
+    One process can be steadily quicker than another, so each round is run both ways.
+    """
+    added, whole = [], []
+    for _ in range(rounds):
+        ways = []
+        for full, bare in (first, second), (second, first):
+            tracers = [Tracer(full.pid), Tracer(bare.pid, "--no-host-checks")]
+            # Watchpoints begin once a buffer has been seen to recur.
+            _, *pairs = [
+                (full.time("work", steps), bare.time("work", steps)) for _ in range(2 * BATCHES)
+            ]
+            ways.append(statistics.median(one.program - other.program for one, other in pairs))
+            whole += [other.program for _, other in pairs]
+            for tracer in tracers:
+                tracer.stop()
+        added.append(statistics.mean(ways))
+    step = statistics.median(whole)
+    print(f"The checks of host memory add {spread(it * 1e6 / steps for it in added)} µs:", end="")
+    print(f" {spread(100 * it / step for it in added)}% of a step traced without them.", flush=True)
 
 
 class Comparison:
-    """The machine's speed changes from second to second, so each batch is compared with the batch of
-    the `plain` process just before it. All times are those of one step."""
+    """The machine's speed changes from second to second, so each batch is compared with the batch
+    of the `plain` process just before it. All times are those of one step."""
 
     def __init__(self, workload: str, steps: int, plain: Worker) -> None:
         self.workload, self.steps, self.plain = workload, steps, plain
@@ -96,7 +121,9 @@ class Comparison:
         table(f"{title}: µs for each {unit}, with quartiles", head, rows)
 
         own, untraced = middle(self.added[FULL]), middle(self.untraced)
-        print(f"\nnpusan adds {own.program / untraced.program:.1%} to the program's CPU time", end="")
+        print(
+            f"\nnpusan adds {own.program / untraced.program:.1%} to the program's CPU time", end=""
+        )
         print(f" and {own.wall / untraced.wall:.1%} to the wall time.", end="")
         if SANITIZER in self.added:
             ratio = middle(self.added[SANITIZER]).program / own.program

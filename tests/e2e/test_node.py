@@ -1,4 +1,4 @@
-"""Many workers at once: shared probes, a flood beside a quiet worker, and more graphs than stay unpacked."""
+"""Many workers at once: shared probes, a flood beside a quiet worker, and very many graphs."""
 
 import signal
 import time
@@ -24,7 +24,9 @@ def test_shared_probes_give_way_without_a_gap(npusan, tmp_path, start_worker):
 
     steps = rest(workers[0])[0] + ask(workers[7], "steps=80")[0]
     result = tracer.stop()
-    assert (result.status, result.report["coverage"]["checked"]) == (0, launches(steps)), result.text
+    assert (result.status, result.report["coverage"]["checked"]) == (0, launches(steps)), (
+        result.text
+    )
     assert patched(workers[0].pid) == 0
 
 

@@ -94,7 +94,9 @@ def test_sarif_marks_each_finding_at_its_line(tmp_path):
     assert [(it["ruleId"], it["level"]) for it in run["results"]] == [
         (it["kind"], it["severity"]) for it in findings
     ]
-    assert {it["ruleId"] for it in run["results"]} <= {it["id"] for it in run["tool"]["driver"]["rules"]}
+    assert {it["ruleId"] for it in run["results"]} <= {
+        it["id"] for it in run["tool"]["driver"]["rules"]
+    }
     place = run["results"][1]["locations"][0]["physicalLocation"]
     assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == ("app/serve.py", 13)
     notified = run["invocations"][0]["toolExecutionNotifications"]

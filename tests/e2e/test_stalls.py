@@ -38,7 +38,9 @@ def test_a_sync_behind_a_wait_that_is_never_recorded(npusan, start_torch):
     assert (stall["call"], line_in(stall)) == ("aclrtSynchronizeStream", at("sync"))
     assert stall["ongoing"] and not stall["began_unseen"] and stall["waited_ns"] >= 10e9
     assert [line_in(wait) for wait in stall["unmet_waits"]] == [at("wait")]
-    assert ("aclnnInplaceAdds", at("pending")) in [(it["op"], line_in(it)) for it in stall["pending"]]
+    assert ("aclnnInplaceAdds", at("pending")) in [
+        (it["op"], line_in(it)) for it in stall["pending"]
+    ]
     assert "waits here for a record that has not come" in result.text and "1 stall" in result.text
 
 

@@ -1,4 +1,4 @@
-"""Steps are found with no help, counted exactly, and timed as the program's own clock times them."""
+"""Steps are found with no help, counted exactly, and timed as by the program's own clock."""
 
 import json
 from statistics import median
@@ -45,7 +45,7 @@ def test_the_straggler_is_named(npusan, start_torch):
     """The fast ranks wait in their collective, so all three take equally long."""
     places = ["kernels", "python", "kernels"]
     ranks = [
-        start_torch(STEPS, place, 20, rank, env={"RANK": str(rank)})
+        start_torch(STEPS, place, 20, "group", env={"RANK": str(rank)})
         for rank, place in enumerate(places)
     ]
     for rank in ranks:

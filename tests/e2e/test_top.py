@@ -134,4 +134,6 @@ def test_a_stall_is_shown_while_it_lasts(npusan, terminal, start_torch):
     target.tell()
     terminal.run(f"{npusan.path} top --pid {target.pid} --stall-after 1s", width=160)
     screen = terminal.shows("stall: ")
-    assert "aclrtSynchronizeStream" in screen and f"hangs.py:{line_of('hangs.py', 'sync')}" in screen
+    assert (
+        "aclrtSynchronizeStream" in screen and f"hangs.py:{line_of('hangs.py', 'sync')}" in screen
+    )

@@ -55,6 +55,9 @@ pub struct Capture {
     /// Attach probes that do nothing: the benchmark's floor
     #[arg(long, hide = true)]
     pub empty_probes: bool,
+    /// Leave out the checks of host memory: the benchmark's baseline for them
+    #[arg(long, hide = true)]
+    pub no_host_checks: bool,
     /// Changes nothing: returns are always seen at `ret` instructions
     #[arg(long, hide = true)]
     pub no_return_probes: bool,
@@ -85,6 +88,7 @@ pub fn prepare(command: &'static str, selection: Selection, capture: &Capture) -
         ring_bytes: capture.buffer_size,
         multi_attach: !capture.no_multi_attach,
         empty_probes: capture.empty_probes,
+        no_host_checks: capture.no_host_checks,
     };
     live::prepare(&selection, options)
 }

@@ -63,6 +63,7 @@ pub struct Options {
     pub ring_bytes: Option<u32>,
     pub multi_attach: bool,
     pub empty_probes: bool,
+    pub no_host_checks: bool,
 }
 
 /// Recording has stopped. Dropping this waits until the probes are gone, which can take a while

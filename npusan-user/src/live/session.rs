@@ -46,7 +46,11 @@ impl Session {
         launched: bool,
         heartbeat: Heartbeat,
     ) -> Result<Self> {
-        let needs = Needs { stacks: needs.stacks && options.stacks, ..needs };
+        let needs = Needs {
+            stacks: needs.stacks && options.stacks,
+            no_host_checks: options.no_host_checks,
+            ..needs
+        };
         let decoder = Decoder::new(Table::new(needs, launched), options.operators);
         let mut tracer = Tracer::new(probes, decoder, heartbeat)?;
         let host = uname()?.nodename().to_string_lossy().into_owned();

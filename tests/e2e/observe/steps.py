@@ -1,6 +1,6 @@
 """Takes steps with known delays, and prints each one's name and time by its own clock.
 
-The arguments are where the delay lies (`kernels` or `python`), its milliseconds, and a rank.
+The arguments are where the delay lies (`kernels` or `python`), its milliseconds, and options.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from torch.profiler import record_function
 PLACE, DELAY_S = sys.argv[1], int(sys.argv[2]) / 1000
 named = record_function if "annotated" in sys.argv else lambda _: contextlib.nullcontext()
 x, weight = torch.ones(4, 16, device="npu"), torch.eye(16, device="npu")
-ranks = [int(word) for word in sys.argv[3:] if word.isdigit()]
-for rank in ranks:
+HAS_GROUP = "group" in sys.argv
+if HAS_GROUP:
     dist.init_process_group("hccl", f"file://{tempfile.mktemp()}", rank=0, world_size=1)
 
 
@@ -27,7 +27,7 @@ def finish(state):
     if PLACE == "python":
         time.sleep(DELAY_S)
     state = state.exp()
-    if ranks:
+    if HAS_GROUP:
         dist.all_reduce(state)
     return state.sum().item()  # line: blocks
 
@@ -60,5 +60,5 @@ for number, step in enumerate(5 * [prefill, *8 * [decode]]):
     times[step.__name__].append(now - last)
     last = now
 print(json.dumps(times))
-if ranks:
+if HAS_GROUP:
     dist.destroy_process_group()

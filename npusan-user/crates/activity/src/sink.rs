@@ -15,6 +15,8 @@ pub struct Needs {
     pub downloads: bool,
     /// The streams that `record_stream` names, which a free does not need but a live block does.
     pub live_blocks: bool,
+    /// Leaves out watchpoints, whole upload sources and the pinned pool, to measure what they cost.
+    pub no_host_checks: bool,
 }
 
 pub trait Sink {

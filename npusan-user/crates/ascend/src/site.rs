@@ -223,6 +223,9 @@ impl Table {
             if !self.needs.stacks {
                 entry.flags &= !plan::STACK;
             }
+            if self.needs.no_host_checks {
+                entry.sources = Default::default();
+            }
             [entry, site.at_return.map(|reads| reads.plan()).unwrap_or_default()]
         };
         self.sites.iter().flat_map(plans).collect()

@@ -1,10 +1,8 @@
 //! The decoder on records that no healthy target gives: failed reads, unknown layouts, and noise.
 
-use std::ops::ControlFlow;
-
 use bytemuck::{bytes_of, cast_slice};
 use npusan_activity::limit::Cost;
-use npusan_activity::{Activity, Cut, Dim, Dtype, Kind, Needs, ProcessId, Region, Sink};
+use npusan_activity::{Activity, Cut, Dim, Dtype, Kind, Needs, ProcessId, Region};
 use npusan_common::plan::MAX_STEPS;
 use npusan_common::record::{Call, ENTRY, Header, RETURN, UNREADABLE, word};
 
@@ -16,25 +14,13 @@ const ID: ProcessId = ProcessId(1);
 /// A read that failed.
 const FAILED: Option<&[u8]> = None;
 
-struct Kinds(Vec<Kind>);
-
-impl Sink for Kinds {
-    fn activity(&mut self, activity: &Activity) {
-        self.0.push(activity.kind.clone());
-    }
-
-    fn tick(&mut self) -> ControlFlow<()> {
-        ControlFlow::Continue(())
-    }
-}
-
 /// Stands in for the probes of one process.
 struct Ring(Decoder);
 
 impl Ring {
     fn new() -> Self {
         let [checks, stacks, ranges, downloads, live_blocks] = [true; 5];
-        let needs = Needs { checks, stacks, ranges, downloads, live_blocks };
+        let needs = Needs { checks, stacks, ranges, downloads, live_blocks, ..Needs::default() };
         let mut decoder = Decoder::new(Table::new(needs, false), Operators::load(None).unwrap());
         decoder.start(ID, 1);
         Self(decoder)
@@ -60,10 +46,10 @@ impl Ring {
     }
 
     fn end(mut self) -> Vec<Kind> {
-        let mut kinds = Kinds(Vec::new());
+        let mut activities: Vec<Activity> = Vec::new();
         self.0.end(ID, 0, true);
-        self.0.deliver(&mut kinds);
-        kinds.0
+        self.0.deliver(&mut activities);
+        activities.into_iter().map(|activity| activity.kind).collect()
     }
 }
 
@@ -77,7 +63,7 @@ fn an_ordering_record_that_cannot_be_read_is_a_loss_at_its_place() {
         if at_return.contains(&site) {
             ring.hit(RETURN, site, &[FAILED]);
         }
-        ring.hit(ENTRY, RUN, &[]);
+        ring.call("aclrtMemsetAsync", &[0x1000, 8, 0, 8, 1], &[], &[]);
         let kinds = ring.end();
         let loss = kinds.iter().position(|kind| *kind == Kind::Cut(Cut::Loss(1)));
         let launch = kinds.iter().position(|kind| matches!(kind, Kind::Launch(_)));

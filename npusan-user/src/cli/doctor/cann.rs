@@ -8,6 +8,7 @@ use std::{env, fmt};
 use npusan_activity::{Needs, limit};
 use npusan_ascend::{Inspection, Library, Table};
 use npusan_elf::Elf;
+use npusan_observe::units::counted;
 use npusan_report::safe;
 use serde::Serialize;
 
@@ -107,7 +108,7 @@ impl fmt::Display for CannReport {
         let build_id = self.build_id.as_deref().unwrap_or("none");
         writeln!(out, "CANN for {}, build id {build_id}", self.arch)?;
         for (name, count) in &self.libraries {
-            writeln!(out, "  {}: {count} probe sites", safe::text(name))?;
+            writeln!(out, "  {}: {}", safe::text(name), counted(*count as u64, "probe site"))?;
         }
         for (name, why) in &self.missing {
             writeln!(out, "  {name}: its return can be MISSED: {}", safe::text(why))?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use npusan_activity::{Needs, ProcessId};
 use npusan_ascend::{Inspection, Library, Survey, Table};
+use npusan_observe::units::counted;
 use npusan_report::safe;
 use npusan_trace::capture::{self, Probes, Sizes, program};
 use npusan_trace::stacks::Stacks;
@@ -155,7 +156,8 @@ impl HostReport {
 
     fn note_sites(&mut self, survey: &Survey, modules: &[(&Module, &Library)]) {
         for (module, library) in modules.iter().filter(|(_, library)| library.site_count() > 0) {
-            let detail = format!("{}: {} probe sites", module.path.display(), library.site_count());
+            let sites = counted(library.site_count() as u64, "probe site");
+            let detail = format!("{}: {sites}", module.path.display());
             self.note(
                 if library.is_torch_npu() { "torch_npu" } else { "library" },
                 Status::Ok,

@@ -268,7 +268,7 @@ impl Watched {
         }
         if self.probes.is_disarmed() || self.probes.is_between_windows() {
             self.rotation.stop(tracer, self.id);
-        } else if !behind {
+        } else if !behind && !tracer.decoder().table().needs().no_host_checks {
             self.rotation.advance(tracer, self.id, &self.process, self.probes.stacks());
         }
         Ok(())

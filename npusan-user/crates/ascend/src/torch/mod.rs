@@ -18,7 +18,9 @@ pub fn sites(table: &mut Table) {
     captures::sites(table);
     crate::transfers::downloads::sites(table);
     groups::sites(table);
-    pinned::sites(table);
+    if !table.needs().no_host_checks {
+        pinned::sites(table);
+    }
     queue::sites(table);
     ranges::sites(table);
     tensors::sites(table);

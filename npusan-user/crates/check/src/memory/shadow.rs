@@ -249,7 +249,9 @@ impl Spans {
 
     fn add(&mut self, span: Span) {
         let (mut start, mut end) = (span.start, span.end());
-        while let Some((&first, &last)) = self.0.range(..=end).next_back().filter(|it| *it.1 >= start) {
+        while let Some((&first, &last)) =
+            self.0.range(..=end).next_back().filter(|it| *it.1 >= start)
+        {
             self.0.remove(&first);
             (start, end) = (start.min(first), end.max(last));
         }

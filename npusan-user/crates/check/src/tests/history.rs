@@ -79,3 +79,20 @@ fn the_index_finds_what_a_comparison_of_bytes_does() {
     }
     assert!(outcomes.iter().all(|&count| count > 200), "{outcomes:?}");
 }
+
+#[test]
+fn memory_that_is_cut_up_anew_and_overwritten_takes_no_more_room() {
+    let mut p = Program::default();
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..2000 {
+        let cut = 512 * rng.u64(1..8);
+        for (start, len) in [(0, cut), (cut, 4096 - cut)] {
+            let span = Span { start: (1 << 30) + start, len };
+            let x = p.reuse(Tensor::of(span, Origin::Pool { owner: M }));
+            p.write(M, x);
+            p.free(x);
+        }
+    }
+    let checker = with_limits_of(64, || p.ended(true));
+    assert_eq!((checker.findings().len(), checker.coverage().blindspots()), (0, vec![]));
+}

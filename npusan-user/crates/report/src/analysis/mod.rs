@@ -74,6 +74,7 @@ impl Analysis {
             ranges: !latency_only || shows_ranges,
             downloads: values.is_some(),
             live_blocks: check_live,
+            ..Needs::default()
         };
         Ok(Self {
             needs,
