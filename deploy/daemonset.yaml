@@ -30,8 +30,8 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # Detaching takes about 100 ms a probe on kernels before 6.6: over 5 minutes for 16 workers.
-      terminationGracePeriodSeconds: 480
+      # Detaching takes about 100 ms a probe on kernels before 6.6: about 11 minutes for 16 workers.
+      terminationGracePeriodSeconds: 720
       # Change these two to whatever marks the cluster's NPU nodes.
       nodeSelector:
         accelerator: huawei-Ascend910

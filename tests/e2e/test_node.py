@@ -1,6 +1,9 @@
 """Many workers at once: shared probes, a flood beside a quiet worker, and very many graphs."""
 
+import json
+import shutil
 import signal
+import sys
 import time
 
 from service import ask, copy_libraries, launches, patched, rest, until
@@ -28,6 +31,32 @@ def test_shared_probes_give_way_without_a_gap(npusan, tmp_path, start_worker):
         result.text
     )
     assert patched(workers[0].pid) == 0
+
+
+def test_a_library_that_is_loaded_under_shared_probes_makes_a_cut(npusan, tmp_path, start):
+    """Its probes fire at once, but their hits are dropped until npusan has noticed the library."""
+    own, timeline = copy_libraries(tmp_path / "cann"), tmp_path / "timeline.json"
+    second = shutil.copy(tmp_path / "cann/libascendcl.so", tmp_path / "libsecond.so")
+    loads = "for name in sys.stdin: ctypes.CDLL(name.strip()); print('ready', flush=True)"
+
+    def load(process, library):
+        process.tell(library)
+        process.expect()
+
+    workers = [start([sys.executable, "-c", f"import ctypes, sys\n{loads}"], own) for _ in range(9)]
+    for worker in workers:
+        load(worker, "libascendcl.so")
+    for worker in workers[1:]:
+        load(worker, second)
+    tracer = attach(npusan, workers, "--timeline", timeline)
+    tracer.process.kill(signal.SIGSTOP)
+    load(workers[0], second)
+    assert patched(workers[0].pid, [second.name]) > 0, "the probes are not shared"
+    tracer.process.kill(signal.SIGCONT)
+    time.sleep(2)
+    tracer.stop()
+    cuts = [it["pid"] for it in json.loads(timeline.read_text()) if it["name"] == "npusan attached"]
+    assert [cuts.count(worker.pid) for worker in workers[:2]] == [2, 1]
 
 
 def test_a_flood_costs_a_quiet_worker_nothing(npusan, start_worker):

@@ -42,6 +42,9 @@ struct Sites {
     pool_layout: BTreeMap<String, u64>,
     #[serde(default)]
     missing: BTreeMap<String, String>,
+    /// These are shown, and not compared.
+    #[serde(default)]
+    single_stepped: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -55,6 +58,7 @@ pub fn run(args: Args) -> Result<()> {
         let faults = differences(expected, &found);
         let verdict = if faults.is_empty() { "ok" } else { "WRONG" };
         println!("{torch_npu:<14} {:<8} {:.2} s  {verdict}", expected.arch, time.as_secs_f64());
+        println!("    single-stepped: {}", found.single_stepped.join(", "));
         for fault in &faults {
             println!("    {fault}");
         }

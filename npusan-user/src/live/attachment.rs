@@ -25,6 +25,7 @@ pub struct Attachment {
     groups: Vec<Group>,
     /// This includes the probes that failed, so that they are not tried again.
     keys: FxHashSet<Key>,
+    failed: FxHashSet<Key>,
 }
 
 fn key(point: &Point, modules: &[Loaded]) -> Key {
@@ -32,8 +33,12 @@ fn key(point: &Point, modules: &[Loaded]) -> Key {
 }
 
 impl Attachment {
-    pub fn has(&self, point: &Point, modules: &[Loaded]) -> bool {
+    pub fn has_tried(&self, point: &Point, modules: &[Loaded]) -> bool {
         self.keys.contains(&key(point, modules))
+    }
+
+    pub fn has(&self, point: &Point, modules: &[Loaded]) -> bool {
+        self.has_tried(point, modules) && !self.failed.contains(&key(point, modules))
     }
 
     /// Attaches the points that are new, for one process or for all, and gives those that fail.
@@ -70,6 +75,7 @@ impl Attachment {
                     continue;
                 }
                 Err(error) => {
+                    self.failed.insert(key(&batch[0], modules));
                     failures.push((batch[0], error));
                     None
                 }
@@ -100,6 +106,7 @@ impl Attachment {
         taken.sort_by_cached_key(|group| std::cmp::Reverse(fired(group.site)));
         for key in taken.iter().flat_map(|group| &group.keys) {
             self.keys.remove(key);
+            self.failed.remove(key);
         }
         taken.into_iter().filter_map(|group| group.link).collect()
     }

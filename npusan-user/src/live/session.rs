@@ -327,11 +327,8 @@ impl Session {
             self.tracer.decoder().find_stalls(self.stall_after, false);
         }
         self.tracer.decoder().deliver(sink);
-        if let Some(pid) = self.sharing.find_outsider() {
-            self.stop_sharing(
-                format_args!("process {pid}, which is not watched, has loaded them"),
-                sink,
-            );
+        if let Some(why) = self.sharing.find_outsider() {
+            self.stop_sharing(why, sink);
         }
     }
 

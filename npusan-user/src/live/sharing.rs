@@ -5,10 +5,12 @@
 //! minutes. A file's probes trap in every process that maps it, though, so they are shared only
 //! while all of those are watched.
 
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use npusan_activity::limit;
 use npusan_trace::capture::Link;
+use npusan_trace::target::background::{self, Outcome};
 use npusan_trace::target::{self, FileId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,6 +21,11 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A search reads every process's mappings, so on a crowded node they are this many times as far
 /// apart as they are long.
 const SEARCH_SPACING: u32 = 100;
+/// Any process can make a read of its mappings block, so a search has a thread of its own.
+const LONGEST_SEARCH: Duration = Duration::from_secs(30);
+
+/// The processes that map one of the files, and how long it took to find them.
+type Search = JoinHandle<(Vec<(u32, FileId)>, Duration)>;
 
 limit!(FILES = "shared files": 4096, "files whose probes may be shared",
     Detail("Further ones are probed in each process apart"));
@@ -32,6 +39,8 @@ pub struct Sharing {
     shared: FxHashMap<FileId, bool>,
     /// The outsiders that the last search found.
     outsiders: FxHashSet<u32>,
+    /// The search that is under way began at `next_search`.
+    search: Option<Search>,
     next_search: Instant,
 }
 
@@ -44,6 +53,7 @@ impl Sharing {
             insiders: allowed.then(FxHashSet::default),
             shared: FxHashMap::default(),
             outsiders: FxHashSet::default(),
+            search: None,
             next_search: Instant::now(),
         }
     }
@@ -71,7 +81,11 @@ impl Sharing {
             if insiders.len() < self.least_workers {
                 return false;
             }
-            let mappers = target::mappers(&[file]);
+            let search = background::run(move || target::mappers(&[file]), &mut || {});
+            let Ok(Outcome::Done(mappers)) = search else {
+                self.least_workers = usize::MAX;
+                return false;
+            };
             let inside = |(pid, id): &(u32, FileId)| insiders.contains(pid) && *id == file;
             !has_twin && mappers.len() >= self.least_workers && mappers.iter().all(inside)
         })
@@ -82,22 +96,35 @@ impl Sharing {
         self.shared.iter().any(|(other, shared)| *shared && other.is_twin_of(file))
     }
 
-    /// A process that is not watched, and has mapped a shared file for two searches in a row. A
-    /// worker that had only just started is an insider by the second.
-    pub fn find_outsider(&mut self) -> Option<u32> {
+    /// Gives the reason to stop sharing, if a process that is not watched has mapped a shared file for
+    /// two searches in a row. A worker that had only just started is an insider by the second.
+    pub fn find_outsider(&mut self) -> Option<String> {
+        let now = Instant::now();
+        let insiders = self.insiders.as_ref().filter(|_| now >= self.next_search)?;
+        let Some(search) = self.search.take_if(|search| search.is_finished()) else {
+            self.search = self.search.take().or_else(|| self.start_search());
+            let is_stuck = now.saturating_duration_since(self.next_search) > LONGEST_SEARCH;
+            return is_stuck.then(|| "the search for their other users does not end".into());
+        };
+        let (mappers, took) = search.join().ok()?;
+        let pids = mappers.into_iter().map(|(pid, _)| pid);
+        let outsiders: FxHashSet<u32> = pids.filter(|pid| !insiders.contains(pid)).collect();
+        self.next_search = now + SEARCH_INTERVAL.max(took * SEARCH_SPACING);
+        let stayed = outsiders.intersection(&self.outsiders).min().copied();
+        self.outsiders = outsiders;
+        stayed.map(|pid| format!("process {pid}, which is not watched, has loaded them"))
+    }
+
+    fn start_search(&mut self) -> Option<Search> {
         let start = Instant::now();
-        let insiders = self.insiders.as_ref().filter(|_| start >= self.next_search)?;
+        self.next_search = start;
         let files: Vec<_> =
             self.shared.iter().filter_map(|(file, shared)| shared.then_some(*file)).collect();
         if files.is_empty() {
             return None;
         }
-        let mappers = target::mappers(&files).into_iter().map(|(pid, _)| pid);
-        let outsiders: FxHashSet<u32> = mappers.filter(|pid| !insiders.contains(pid)).collect();
-        self.next_search = Instant::now() + SEARCH_INTERVAL.max(start.elapsed() * SEARCH_SPACING);
-        let stayed = outsiders.intersection(&self.outsiders).min().copied();
-        self.outsiders = outsiders;
-        stayed
+        let search = move || (target::mappers(&files), start.elapsed());
+        thread::Builder::new().name("inspect".into()).spawn(search).ok()
     }
 
     /// Shares nothing from now on, and gives the shared probes, busiest first.

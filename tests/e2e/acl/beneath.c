@@ -46,6 +46,12 @@ CASES(work_of_libruntime_is_checked, 2, RACE, RACE) {
     fill(x, b);
 }
 
+CASES(a_blocking_call_of_libruntime_waits_for_no_stream, 2, RACE, RACE) {
+    fill(x, a);
+    if (fixed) CHECK(aclrtSynchronizeStream(a));
+    CHECK(variant ? rtMemset(x, SIZE, 0, SIZE) : rtMemcpy(y, SIZE, x, SIZE, D2D));
+}
+
 CASES(work_on_a_bound_stream_does_not_run, 2, RACE, RACE) {
     aclmdlRI model;
     CHECK(variant ? aclmdlRIBuildBegin(&model, 0) : rtModelCreate(&model, 0));

@@ -207,6 +207,8 @@ int rtMallocCached(void **pointer, uint64_t size, uint32_t kind, uint16_t module
 int rtsMalloc(void **pointer, uint64_t size, int policy, int advice, void *config);
 int rtFree(void *pointer);
 int rtMemcpyAsync(void *to, uint64_t room, const void *from, uint64_t size, int kind, aclrtStream);
+int rtMemcpy(void *to, uint64_t room, const void *from, uint64_t size, int kind);
+int rtMemset(void *to, uint64_t room, uint32_t value, uint64_t size);
 int rtMemsetAsync(void *to, uint64_t room, uint32_t value, uint64_t size, aclrtStream);
 int rtEventCreateWithFlag(aclrtEvent *event, uint32_t flags);
 int rtEventRecord(aclrtEvent, aclrtStream);

@@ -343,7 +343,8 @@ pub struct PoolContents {
     pub live: Vec<(Span, StreamId)>,
 }
 
-pub type Accesses = SmallVec<[Access; 3]>;
+/// Inline accesses would make every activity three times as large, and slower to pass on.
+pub type Accesses = Vec<Access>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamInfo {

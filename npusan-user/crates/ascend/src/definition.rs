@@ -3,7 +3,8 @@
 use npusan_elf::Elf;
 
 use super::exits::{Exits, Location};
-use super::site::{Place, Site};
+use super::locate::TorchSites;
+use super::site::{Place, Site, Table};
 
 /// One library's function for a site.
 pub struct Definition<'a> {
@@ -16,13 +17,7 @@ pub struct Definition<'a> {
 
 impl Definition<'_> {
     pub fn landing(&self, elf: &Elf) -> Location {
-        let offset = match self.site.place {
-            Place::Torch(which) if !which.is_entry() => self.entry.offset,
-            Place::Torch(_) if self.exits.is_none() => elf.landing(self.entry.offset),
-            // Frames pair a call with its return, and tell which calls are inside which.
-            _ => elf.landing_with_frame(self.entry.offset),
-        };
-        Location { offset, ..self.entry }
+        Location { offset: landing(self.site, elf, self.entry.offset), ..self.entry }
     }
 
     fn can_escape(&self) -> bool {
@@ -34,4 +29,24 @@ impl Definition<'_> {
     pub fn is_wrapper(&self, all: &[Definition]) -> bool {
         self.can_escape() && all.iter().any(|it| it.number == self.number && !it.can_escape())
     }
+}
+
+fn landing(site: &Site, elf: &Elf, entry: u64) -> u64 {
+    match site.place {
+        Place::Torch(which) if !which.is_entry() => entry,
+        Place::Torch(_) if site.on_return.is_none() => elf.landing(entry),
+        // Frames pair a call with its return, and tell which calls are inside which.
+        _ => elf.landing_with_frame(entry),
+    }
+}
+
+/// The sites of torch_npu's library at which the kernel single-steps the probed instruction.
+pub fn single_stepped(table: &Table, elf: &Elf, found: &TorchSites) -> Vec<&'static str> {
+    let is_stepped = |site: &&Site| match site.place {
+        Place::Torch(which) => {
+            found.get(which).is_ok_and(|entry| !elf.is_emulated(landing(site, elf, entry)))
+        }
+        _ => false,
+    };
+    table.numbered().map(|(_, site)| site).filter(is_stepped).map(|site| site.name).collect()
 }

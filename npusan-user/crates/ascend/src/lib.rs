@@ -35,7 +35,8 @@ mod torch;
 mod transfers;
 mod waits;
 
-pub use decoder::{Decoder, Hits};
+pub use decoder::{Decoder, Hits, RecentHits};
+pub use definition::single_stepped;
 pub use inspection::Inspection;
 pub use library::Library;
 pub use site::{Purpose, Table};

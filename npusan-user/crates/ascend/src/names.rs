@@ -11,7 +11,7 @@ limit!(pub NAMES = "names": 1 << 16, "names of operators, kernels and calls",
     Hides("Further ones all read `(other)`, and have no roles"));
 limit!(ANNOTATIONS = "annotations": 1 << 16, "distinct names of ranges",
     Detail("In further ones, each word with a digit reads `*`, as in `request *`"));
-limit!(PATTERNS = "annotation patterns": 1 << 12, "further names of ranges, after that shortening",
+limit!(PATTERNS = "annotation patterns": 1 << 12, "names of ranges in which digits read `*`",
     Detail("Further ones all read `(other)`"));
 limit!(ANNOTATION_BYTES = "annotation length": 256, "bytes of a range's name",
     Detail("The name is cut"));

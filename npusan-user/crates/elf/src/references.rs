@@ -6,8 +6,8 @@ use super::Elf;
 use super::instruction::Reference;
 
 // The busiest target, a tensor hook, has a few thousand references.
-limit!(REFERENCES = "code references": 1 << 18, "references to the clues in libtorch_npu.so",
-    Refuses("Its sites count as missing"));
+limit!(REFERENCES = "code references": 1 << 18, "references to the strings and imports by which sites are found",
+    Refuses("The sites count as missing"));
 limit!(TARGETS = "reference targets": 64, "addresses in one search of libtorch_npu.so",
     Refuses("Its sites count as missing"));
 

@@ -77,7 +77,7 @@ struct Rank {
 
 impl Ranks {
     #[inline]
-    pub fn observe(&mut self, activity: &Activity) {
+    pub fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
         let Activity { process, time, .. } = *activity;
         match activity.kind {
             Kind::Process(_) => {
@@ -90,7 +90,7 @@ impl Ranks {
             }
             Kind::Cut(_) | Kind::Timing(_) | Kind::ThreadStack(_) => {
                 if let Some(rank) = self.processes.get_mut(&process) {
-                    rank.observe(activity);
+                    rank.observe(activity, catalog);
                 }
             }
             _ => {}
@@ -139,15 +139,23 @@ impl Ranks {
 }
 
 impl Rank {
-    fn observe(&mut self, activity: &Activity) {
+    fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
         let Activity { time, stack, .. } = *activity;
+        // The stages of a healthy pipeline differ in what they send and receive.
+        let is_between_two =
+            |name| ["Send", "Recv"].iter().any(|it| catalog.name(name).contains(it));
         match activity.kind {
             Kind::Cut(_) => self.last_cut = time,
-            Kind::Timing(Timing { metric: Metric::Collective, name, bytes, .. }) => {
+            Kind::Timing(Timing { metric: Metric::Collective, name, bytes, .. })
+                if !is_between_two(name) =>
+            {
                 self.collectives.get_or_insert((time, 0)).1 += 1;
                 (self.last, self.last_launch) = (Some(Collective { name, stack, bytes }), time);
             }
-            Kind::Timing(Timing { metric: Metric::Launch | Metric::Replay, .. }) => {
+            Kind::Timing(Timing {
+                metric: Metric::Launch | Metric::Replay | Metric::Collective,
+                ..
+            }) => {
                 self.last_launch = time;
             }
             Kind::ThreadStack(read) => self.add_stack(activity, read),

@@ -96,7 +96,7 @@ impl Stalls {
         glossary: &Glossary,
         checker: &Checker,
     ) -> Option<&Stall> {
-        self.ranks.observe(activity);
+        self.ranks.observe(activity, &glossary.catalog);
         match activity.kind {
             Kind::Stall(stall) => return self.begin(activity, stall, glossary, checker),
             Kind::StallEnd => self.update(activity, Some(activity.thread), false),

@@ -8,8 +8,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use npusan_activity::Needs;
 use npusan_ascend::locate::pools::PoolLayout;
 use npusan_ascend::locate::{self, TorchSite, TorchSites};
+use npusan_ascend::{Table, single_stepped};
 use npusan_elf::Elf;
 use serde::Serialize;
 
@@ -30,6 +32,8 @@ pub struct TorchReport {
     pool_layout: BTreeMap<&'static str, u64>,
     /// Why each site was not found. One that this version simply lacks is in neither map.
     missing: BTreeMap<&'static str, String>,
+    /// The sites whose hits take two traps.
+    single_stepped: Vec<&'static str>,
     arch: &'static str,
     build_id: Option<String>,
 }
@@ -79,7 +83,9 @@ fn inspect_torch(elf: &Elf) -> TorchReport {
         .chain([TorchSite::PageableCopy, TorchSite::PinnedAlloc].map(|site| sites.get(site).err()))
         .flatten()
         .filter(|missing| !missing.is_absent());
+    let table = Table::new(Needs { checks: true, live_blocks: true, ..Needs::default() }, false);
     TorchReport {
+        single_stepped: single_stepped(&table, elf, &sites),
         file_offsets: TorchSite::ALL.into_iter().filter_map(found).collect(),
         pool_layout: sites.pool_layout().into_iter().flat_map(PoolLayout::named_offsets).collect(),
         missing: failures.map(|missing| (missing.name(), missing.reason().to_owned())).collect(),
@@ -133,6 +139,9 @@ impl fmt::Display for TorchReport {
         if !self.pool_layout.is_empty() {
             let fields = self.pool_layout.iter().map(|(name, at)| format!("{name} {at:#x}"));
             writeln!(out, "  {:<15} {}", "pool_layout", Vec::from_iter(fields).join(", "))?;
+        }
+        if !self.single_stepped.is_empty() {
+            writeln!(out, "  {:<15} {}", "single_stepped", self.single_stepped.join(", "))?;
         }
         for (name, reason) in &self.missing {
             writeln!(out, "  {name:<15} MISSING: {reason}")?;

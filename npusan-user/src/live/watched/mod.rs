@@ -11,11 +11,12 @@ use std::time::Instant;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use npusan_activity::{Blindness, Check, Kind, ProcessId, Sink};
-use npusan_ascend::{Decoder, GraphProgress, Hits, Point, Purpose};
+use npusan_ascend::{Decoder, GraphProgress, Hits, Point, Purpose, RecentHits};
 use npusan_common::record::NO_SITE;
 use npusan_report::safe;
 use npusan_trace::capture::{Probes, Reaper, Removals};
 use npusan_trace::target::{Hold, Image, Process};
+use rustc_hash::FxHashSet;
 
 use self::code::Code;
 use self::identity::Identity;
@@ -36,6 +37,9 @@ pub struct Watched {
     meter: Meter,
     code: Code,
     probes: ProcessProbes,
+    /// The addresses of its vital probes when it was last armed. A shared probe is in place from the
+    /// moment that a library is loaded, but its hits count only once their address has been named.
+    vital_addresses: FxHashSet<u64>,
     rotation: Rotation,
     /// It is to be armed as soon as its earlier probes have been removed.
     deferred: bool,
@@ -83,6 +87,7 @@ impl Watched {
             meter: Meter::new(prices),
             code: Code::default(),
             probes,
+            vital_addresses: FxHashSet::default(),
             rotation: Rotation::default(),
             deferred: false,
             walks_stacks: tracer.decoder().table().needs().stacks,
@@ -205,6 +210,7 @@ impl Watched {
             self.probes.disarm(tracer.probes())?;
         }
         self.attach(tracer, sharing)?;
+        self.vital_addresses = self.vital_points(false).map(|(_, address)| address).collect();
         if cuts && !held() {
             // Reading takes long when the workers that were armed before it are busy.
             if self.probes.has_recorded() {
@@ -244,8 +250,8 @@ impl Watched {
             decoder.enter_window(self.id, self.probes.window());
         }
         let GraphProgress { capturing, captures, replays } = decoder.graph_progress(self.id);
-        let taken @ Hits { count: hits, steps } = decoder.take_hits(self.id);
-        self.meter.count(taken);
+        let RecentHits { all: Hits { count: hits, steps }, program } = decoder.take_hits(self.id);
+        self.meter.count(program);
         if hits > 0 {
             self.first_hit.get_or_insert(now);
         }
@@ -347,7 +353,7 @@ impl Watched {
         self.check_libraries(decoder);
         tracer.read_all(sink);
         self.rotation.stop(tracer, self.id);
-        self.meter.count(tracer.decoder().take_hits(self.id));
+        self.meter.count(tracer.decoder().take_hits(self.id).program);
         self.announce_cost(tracer.decoder());
         let (lost, removals) = self.probes.release(tracer.probes());
         tracer.decoder().end(self.id, lost, exited);
@@ -357,11 +363,19 @@ impl Watched {
 
     /// Whether a call that it makes now can go unseen, such that a false finding could follow.
     fn lacks_vital_probe(&self, sharing: &mut Sharing) -> bool {
-        let is_vital =
-            |point: &Point| matches!(point.purpose, Purpose::Ordering | Purpose::Lifetimes);
-        let mut vital =
-            self.code.points(self.probes.is_between_windows()).into_iter().filter(is_vital);
-        vital.any(|point| !self.probes.covers(&point, self.code.modules(), sharing))
+        self.vital_points(self.probes.is_between_windows()).any(|(point, address)| {
+            !self.vital_addresses.contains(&address)
+                || !self.probes.covers(&point, self.code.modules(), sharing)
+        })
+    }
+
+    fn vital_points(&self, between_windows: bool) -> impl Iterator<Item = (Point, u64)> {
+        let points = self.code.points(between_windows).into_iter();
+        let vital =
+            points.filter(|it| matches!(it.purpose, Purpose::Ordering | Purpose::Lifetimes));
+        vital.filter_map(|it| {
+            Some((it, self.code.modules()[it.module].module.address_of(it.offset)?))
+        })
     }
 
     fn attach(&mut self, tracer: &mut Tracer, sharing: &mut Sharing) -> Result<()> {

@@ -93,9 +93,9 @@ impl ProcessProbes {
         self.removals.pending() > 0
     }
 
-    /// Whether a point has a probe, be it the process's own or a shared one.
+    /// Whether a point has a shared probe, or the process has had its turn at one of its own.
     pub fn covers(&self, point: &Point, modules: &[Loaded], sharing: &mut Sharing) -> bool {
-        self.attachment.has(point, modules) || sharing.attachment().has(point, modules)
+        self.attachment.has_tried(point, modules) || sharing.attachment().has(point, modules)
     }
 
     pub fn name_site(&mut self, probes: &mut Probes, address: u64, site: u16) -> Result<()> {
@@ -121,11 +121,12 @@ impl ProcessProbes {
             }
         }
         points.retain(|point| !self.covers(point, modules, sharing));
-        let (shared, own): (Vec<_>, Vec<_>) =
-            points.into_iter().partition(|point| sharing.shares(modules[point.module].module.file));
-        let mut failures = sharing.attachment().add(probes, &shared, modules, None);
-        failures.extend(self.attachment.add(probes, &own, modules, Some(self.pid)));
-        Ok(failures)
+        let is_shared = |point: &&Point| sharing.shares(modules[point.module].module.file);
+        let shared: Vec<_> = points.iter().filter(is_shared).copied().collect();
+        // Where a shared probe fails, each process tries its own, and so learns what it lacks.
+        sharing.attachment().add(probes, &shared, modules, None);
+        points.retain(|point| !self.covers(point, modules, sharing));
+        Ok(self.attachment.add(probes, &points, modules, Some(self.pid)))
     }
 
     /// Removes the probes that cost anything between windows. See [`Attachment::take_windowed`].

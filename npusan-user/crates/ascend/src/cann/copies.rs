@@ -69,6 +69,10 @@ pub fn sites(table: &mut Table) {
 
 /// libruntime's forms. Every ACL copy passes through one, so they are taken at their entry.
 fn direct_sites(table: &mut Table) {
+    let blocking = Site::export("rtMemcpy", 5).purpose(Purpose::Work).with(STACK).direct_only();
+    table.check(blocking.on_entry(|cx, call| {
+        on_host(cx, "rtMemcpy", Copy::linear(call).work(cx.memory()), None);
+    }));
     for name in [
         "rtMemcpyAsync",
         "rtMemcpyAsyncEx",

@@ -25,8 +25,11 @@ pub fn sites(table: &mut Table) {
             cx.time(Metric::Copy, call, exit);
         }));
     }
-    let direct = Site::export("rtMemsetAsync", 5).purpose(Purpose::Work).with(STACK).direct_only();
-    table.check(direct.on_entry(|cx, call| {
+    let direct = |name| Site::export(name, 5).purpose(Purpose::Work).with(STACK).direct_only();
+    table.check(
+        direct("rtMemset").on_entry(|cx, call| on_host(cx, "rtMemset", fill(call, 1), None)),
+    );
+    table.check(direct("rtMemsetAsync").on_entry(|cx, call| {
         on_stream(cx, LaunchKind::Fill, "rtMemsetAsync", call.arg(4), fill(call, 1));
     }));
 

@@ -7,10 +7,27 @@ pub struct Hits {
     pub steps: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct RecentHits {
+    pub all: Hits,
+    /// Those that held up the program's own threads, and not a task queue's.
+    pub program: Hits,
+}
+
+impl RecentHits {
+    fn add(&mut self, Hits { count, steps }: Hits, on_queue: bool) {
+        let program = (!on_queue).then_some(&mut self.program);
+        for hits in program.into_iter().chain([&mut self.all]) {
+            hits.count += count;
+            hits.steps += steps;
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct HitCounts {
     total: u64,
-    recent: Hits,
+    recent: RecentHits,
     /// By site, the calls in this sampling window.
     calls: Vec<u64>,
     /// By site, how many of a call's probes the kernel single-steps.
@@ -26,17 +43,18 @@ impl HitCounts {
         self.steps_per_call = steps_per_call.to_vec();
     }
 
-    pub fn count(&mut self, hits: u64) {
-        self.total += hits;
-        self.recent.count += hits;
+    pub fn count(&mut self, count: u64, on_queue: bool) {
+        self.total += count;
+        self.recent.add(Hits { count, steps: 0 }, on_queue);
     }
 
-    pub fn count_call(&mut self, site: usize) {
+    pub fn count_call(&mut self, site: usize, on_queue: bool) {
         if let Some(calls) = self.calls.get_mut(site) {
             *calls += 1;
         }
         // A watchpoint is no site of the table. Its trap is the same as that of a single step.
-        self.recent.steps += self.steps_per_call.get(site).map_or(1, |&steps| u64::from(steps));
+        let steps = self.steps_per_call.get(site).map_or(1, |&steps| u64::from(steps));
+        self.recent.add(Hits { count: 0, steps }, on_queue);
     }
 
     pub fn begin_window(&mut self) {
@@ -52,10 +70,10 @@ impl HitCounts {
     }
 
     pub fn recent(&self) -> Hits {
-        self.recent
+        self.recent.all
     }
 
-    pub fn take_recent(&mut self) -> Hits {
+    pub fn take_recent(&mut self) -> RecentHits {
         std::mem::take(&mut self.recent)
     }
 }

@@ -15,7 +15,7 @@ use npusan_trace::target::Process;
 use npusan_trace::watchpoints::Word;
 use rustc_hash::FxHashMap;
 
-pub use self::hits::Hits;
+pub use self::hits::{Hits, RecentHits};
 use self::process::{Edge, ProcessDecoder};
 use self::stalls::Patience;
 use crate::context::Catalog;
@@ -108,7 +108,7 @@ impl Decoder {
     }
 
     /// How often the process's probes have fired since the last call.
-    pub fn take_hits(&mut self, id: ProcessId) -> Hits {
+    pub fn take_hits(&mut self, id: ProcessId) -> RecentHits {
         self.with(id, |decoder, _, _| decoder.hits_mut().take_recent())
     }
 

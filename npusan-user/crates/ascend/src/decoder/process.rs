@@ -196,7 +196,8 @@ impl ProcessDecoder {
 
     pub fn hit(&mut self, table: &Table, catalog: &mut Catalog, hit: &Hit, edge: Edge) {
         let header = hit.call.header;
-        self.hits.count(1);
+        let on_queue = header.queue_thread != 0;
+        self.hits.count(1, on_queue);
         if !self.must_stay_paused() {
             self.enter_window(catalog, hit.call.window, header.time);
         }
@@ -216,13 +217,12 @@ impl ProcessDecoder {
         thread.last_hit = header.time;
         let provenance =
             Provenance { time: header.time, thread: header.thread, stack: StackId::NONE };
-        let on_queue = header.queue_thread != 0;
         let mut cx =
             Context::new(catalog, &mut self.state, thread, &mut self.out, provenance, on_queue);
         if returning {
             calls::leave(table, &mut cx, hit, &mut self.spare_records);
         } else {
-            self.hits.count_call(Table::index(header.site));
+            self.hits.count_call(Table::index(header.site), on_queue);
             calls::enter(table, &mut cx, hit, &mut self.spare_records);
         }
         if WAITING.is_passed(self.out.waiting() as u64) {
@@ -254,7 +254,7 @@ impl ProcessDecoder {
         if missing > 0 {
             self.lost = self.lost.wrapping_add(new);
             // The target has paid for the hits whose records were lost too.
-            self.hits.count(new.into());
+            self.hits.count(new.into(), false);
             self.cut(catalog, Cut::Loss(missing), time);
             self.state.graphs.forget_captures();
             self.state.building = Default::default();

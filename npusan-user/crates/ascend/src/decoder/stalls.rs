@@ -20,6 +20,8 @@ use crate::waits;
 /// A process that has launched nothing for this long is quiet, and a call this old is slow.
 const QUIET_NS: u64 = 500_000_000;
 const BETWEEN_LOOKS_NS: u64 = 2_000_000_000;
+/// A look can miss a thread that polls, so a quiet process is looked at again, ever less often.
+const LONGEST_BETWEEN_LOOKS_NS: u64 = 60_000_000_000;
 
 type Threads = FxHashMap<u32, ThreadState>;
 
@@ -38,6 +40,8 @@ pub struct StallWatch {
     next_look: u64,
     /// A call may be older than the attach, so a look is needed even if the process is busy.
     needs_first_look: bool,
+    /// There has been no cut since the attach, so a thread that has hit no probe has not moved.
+    is_whole_since_attach: bool,
     /// The number of launches so far, and when that last changed.
     launches: (u64, u64),
     waiters: Vec<Waiter>,
@@ -66,12 +70,13 @@ struct Waiter {
 
 impl StallWatch {
     pub fn attached(&mut self) {
-        self.needs_first_look = true;
+        (self.needs_first_look, self.is_whole_since_attach) = (true, true);
     }
 
     /// A thread may have left its call and entered it again unseen.
     pub fn cut(&mut self, time: u64) {
         self.waiters.retain(|waiter| waiter.announced);
+        self.is_whole_since_attach = false;
         (self.look, self.next_look) = (Look::default(), time + QUIET_NS);
     }
 
@@ -84,7 +89,7 @@ impl StallWatch {
         catalog: &mut Catalog,
         out: &mut Output,
     ) {
-        if progress.launches != self.launches.0 {
+        if progress.launches != self.launches.0 || self.launches.1 == 0 {
             self.launches = (progress.launches, time);
         }
         self.end_waits(time, out, |waiter| waiter.has_moved(threads.get(&waiter.thread)));
@@ -107,9 +112,12 @@ impl StallWatch {
     fn wants_a_look(&self, threads: &Threads, progress: Progress, time: u64) -> bool {
         let is_old = |since: u64| time.saturating_sub(since) >= QUIET_NS;
         let mut calls = threads.values().filter_map(|thread| thread.calls.blocking());
+        let quiet_at_look = self.look.time.saturating_sub(self.launches.1);
+        let repeat_at = self.look.time + (quiet_at_look / 2).min(LONGEST_BETWEEN_LOOKS_NS);
         self.needs_first_look
             || !self.waiters.is_empty()
-            || self.look.progress != Some(progress) && is_old(self.launches.1)
+            || is_old(self.launches.1)
+                && (self.look.progress != Some(progress) || time >= repeat_at)
             || calls.any(|call| is_old(call.entered))
     }
 
@@ -117,7 +125,17 @@ impl StallWatch {
         let time = self.look.time;
         let waiter = |sample: &ThreadSample| Waiter::of(sample, threads.get(&sample.thread), time);
         let mut found: Vec<_> = samples.iter().filter_map(waiter).collect();
-        self.end_waits(time, out, |old| found.iter().all(|new| new.thread != old.thread));
+        // A thread that is running has no native stack, but stands still if its Python stack does.
+        let earlier = std::mem::take(&mut self.look.samples);
+        let may_still_wait = |thread| {
+            let [before, now] =
+                [&earlier, &samples].map(|all| all.iter().find(|it| it.thread == thread));
+            found.iter().any(|new| new.thread == thread)
+                || before
+                    .zip(now)
+                    .is_some_and(|(old, new)| new.native.is_empty() && old.python == new.python)
+        };
+        self.end_waits(time, out, |old| !may_still_wait(old.thread));
         found.retain(|new| self.waiters.iter().all(|old| old.thread != new.thread));
         self.waiters.extend(found);
         self.look.samples = samples;
@@ -133,7 +151,15 @@ impl StallWatch {
     }
 
     pub fn has_news(&self, patience: Patience) -> bool {
+        let patience = self.own(patience);
         self.waiters.iter().any(|waiter| waiter.is_news(patience))
+    }
+
+    fn own(&self, patience: Patience) -> Patience {
+        Patience {
+            is_last_chance: patience.is_last_chance && self.is_whole_since_attach,
+            ..patience
+        }
     }
 
     /// Announces the stacks of the latest look, unless the process has gone on to other work.
@@ -154,6 +180,7 @@ impl StallWatch {
     }
 
     pub fn announce_stalls(&mut self, patience: Patience, catalog: &mut Catalog, out: &mut Output) {
+        let patience = self.own(patience);
         for waiter in self.waiters.iter_mut().filter(|waiter| waiter.is_news(patience)) {
             let Waiter { thread, stream, began_unseen, mut stack, .. } = *waiter;
             let from = Provenance { thread, ..Provenance::at(patience.time) };

@@ -11,7 +11,7 @@ use super::{Why, allocator, only, pools, queue, tensors};
 
 limit!(COPIES = "copies of a clue": 8, "copies of one string or import in libtorch_npu.so",
     Refuses("The sites that depend on it count as missing"));
-limit!(USERS = "users of a clue": 12, "functions that use one such string or import",
+limit!(USERS = "users of a clue": 12, "functions that use a string or import by which a site is found",
     Refuses("The sites that depend on it count as missing"));
 
 /// Something that few functions refer to.

@@ -107,6 +107,7 @@ impl Graph {
             return;
         }
         let parts: Vec<Rc<Part>> = self.parts().collect();
+        let _held: Vec<_> = parts.iter().map(|part| part.hold()).collect();
         let nothing = Clock::default();
 
         let mut nodes: Vec<_> = parts.iter().flat_map(|part| part.nodes()).collect();

@@ -162,6 +162,7 @@ impl Runs {
 /// Looks the accesses of the smaller part up in the larger. One wait cures all their conflicts, and
 /// a tensor that both use says more than the temporaries that they reuse, so it is preferred.
 fn first_conflicts(part: &Part, other: &Part, overflows: &mut Overflows) -> FirstConflicts {
+    let _held = [part.hold(), other.hold()];
     let ours_is_small = part.access_count() <= other.access_count();
     let (small, large) = if ours_is_small { (part, other) } else { (other, part) };
     let (mut first, mut reuse, mut pairs) = (FirstConflicts::default(), None, 0);

@@ -123,6 +123,12 @@ impl Part {
         self.node_count == 0
     }
 
+    /// Keeps it unpacked while the result lives. Work that goes back and forth between parts needs
+    /// this, or large ones would push each other out at every step.
+    pub fn hold(&self) -> impl Sized + use<> {
+        self.storage.open()
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = CapturedLaunch> + use<> {
         let open = self.storage.open();
         (0..self.node_count).map(move |index| open.content.nodes[index].clone())

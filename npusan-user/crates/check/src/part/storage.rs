@@ -1,6 +1,6 @@
 //! Keeps the nodes of a part packed while nothing looks at them.
 //!
-//! A node of a cluster has thousands of graphs. A replay needs a graph's nodes only when other work
+//! One machine has thousands of graphs. A replay needs a graph's nodes only when other work
 //! is not ordered with it, so most are not looked at after their capture.
 
 use std::cell::{OnceCell, RefCell};
@@ -29,19 +29,25 @@ struct Opened {
 /// At least one of the two forms is always there.
 pub struct Storage {
     open: RefCell<Option<Rc<Indexed>>>,
+    /// The same nodes, for as long as anyone holds them.
+    held: RefCell<Weak<Indexed>>,
     packed: OnceCell<Packed>,
 }
 
 impl Storage {
     pub(super) fn new(nodes: Indexed) -> Rc<Self> {
-        let storage = Rc::new(Self { open: RefCell::new(None), packed: OnceCell::new() });
+        let storage = Rc::new(Self {
+            open: RefCell::new(None),
+            held: RefCell::default(),
+            packed: OnceCell::new(),
+        });
         storage.keep_open(nodes);
         storage
     }
 
     #[inline]
     pub(super) fn open(self: &Rc<Self>) -> Rc<Indexed> {
-        let open = self.open.borrow().clone();
+        let open = self.held.borrow().upgrade();
         open.unwrap_or_else(|| {
             let packed = self.packed.get().expect("a part is packed before it is closed");
             self.keep_open(Indexed::new(packed.unpack()))
@@ -65,7 +71,9 @@ impl Storage {
             opened.queue.push_back((Rc::downgrade(self), size));
             opened.size += size;
         });
-        self.open.borrow_mut().insert(Rc::new(nodes)).clone()
+        let nodes = Rc::new(nodes);
+        self.held.replace(Rc::downgrade(&nodes));
+        self.open.borrow_mut().insert(nodes).clone()
     }
 
     fn close(&self) {

@@ -6,7 +6,8 @@
 //! steps, such as a prefill and a decode that have syncs of their own, always start in their own
 //! way. The stretches of one step start where the stretch before them left off.
 //!
-//! A program that does not sync has its steps start at the launch that recurs least often.
+//! A program that does not sync has its steps start at the launch that recurs least often. So does
+//! one that runs a whole model many times between two syncs, as a trainer does between log lines.
 
 use std::cmp::Reverse;
 
@@ -18,6 +19,11 @@ use super::calls::{Call, Role, Site};
 
 /// Launches that follow the last sync are steps of their own if they are this many steps long.
 const UNSYNCED_STEPS: usize = 4;
+/// A stretch is a loop over a whole model if it has this many passes, each of this many launches,
+/// and at most this many launches besides.
+const LEAST_PASSES: usize = 10;
+const LEAST_IN_A_PASS: usize = 64;
+const MOST_BESIDE_PASSES: usize = 8;
 
 pub struct Boundaries {
     /// For each step, the index of the first call after it.
@@ -47,6 +53,14 @@ pub fn find(calls: &[Call], earlier: &FxHashSet<Site>, catalog: &Catalog) -> Bou
     let enders = enders(&stretches, calls, catalog);
     let ending = stretches.iter().filter(|stretch| enders.contains(&stretch.label));
     let mut ends: Vec<_> = ending.map(|stretch| stretch.end).collect();
+
+    let spans = [0].iter().chain(&ends).zip(&ends);
+    if let Some(anchor) = spans.filter_map(|(&from, &to)| start_of_passes(&calls[from..to])).next()
+    {
+        let starts =
+            (1..calls.len()).filter(|&at| calls[at].is_launch() && calls[at].site == anchor);
+        return Boundaries { ends: starts.collect(), rest_may_be_whole: true };
+    }
 
     let last = ends.last().copied().unwrap_or(0);
     let longest = ends.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(last);
@@ -172,6 +186,24 @@ fn repeats_within(family: &[Labelled], inner: Site, outer: Site) -> bool {
     times.pop();
     let whole = times.get(1..).unwrap_or_default();
     whole.first().is_some_and(|&first| first > 1 && whole.iter().all(|&other| other == first))
+}
+
+/// The launch with which each pass starts, if `calls` are nothing but passes over a model.
+///
+/// The layers of one pass repeat too. But an embedding comes before them, and they have no layers.
+fn start_of_passes(calls: &[Call]) -> Option<Site> {
+    if calls.len() < LEAST_PASSES * LEAST_IN_A_PASS {
+        return None;
+    }
+    let launches: Vec<_> = calls.iter().filter(|it| it.is_launch()).map(|it| it.site).collect();
+    let (&anchor, rest) = launches.split_first()?;
+    let passes: Vec<_> = rest.split(|&site| site == anchor).collect();
+    let [.., usual, last] = passes[..] else { return None };
+    let has_layers = || tally(usual.iter()).values().any(|&count| count > 1);
+    let is_loop = passes.len() >= LEAST_PASSES
+        && usual.len() >= LEAST_IN_A_PASS
+        && last.len() <= usual.len() + MOST_BESIDE_PASSES;
+    (is_loop && has_layers()).then_some(anchor)
 }
 
 /// The indices of the launch that recurs least often, among those that recur for most of the time.

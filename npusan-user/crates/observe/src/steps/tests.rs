@@ -118,6 +118,26 @@ fn a_program_that_never_syncs_has_steps_too() {
 }
 
 #[test]
+fn passes_over_a_model_are_steps_however_seldom_the_program_syncs() {
+    let mut program = Program::new();
+    program.repeat(3, |p| {
+        p.repeat(20, |p| p.launch([1]).repeat(8, |p| p.launch(10..20)).launch([30])).sync(40, MS)
+    });
+    assert_eq!(program.kinds(), [(60, 82)]);
+}
+
+#[test]
+fn the_layers_of_a_large_model_are_no_steps() {
+    for embedding in [&[1][..], &[]] {
+        let mut program = Program::new();
+        program.repeat(3, |p| {
+            p.launch(embedding.to_vec()).repeat(20, |p| p.launch(100..180)).sync(200, MS)
+        });
+        assert_eq!(program.kinds(), [(3, 1600 + embedding.len() as u64)]);
+    }
+}
+
+#[test]
 fn the_bound_follows_the_delay() {
     let row = |python_ns, device_ns| {
         let mut program = Program::new();

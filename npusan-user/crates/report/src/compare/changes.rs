@@ -52,7 +52,8 @@ pub fn between(before: &Input, after: &Input) -> Vec<Change> {
 
 fn steps(before: &[Step], after: &[Step]) -> Vec<Change> {
     let mut changes = Vec::new();
-    for (before, after) in pairs(before, after, |step| (step.rank, &step.name)) {
+    for (before, after) in pairs(before, after, |step| (step.rank, &step.name), |step| step.p50_ns)
+    {
         let rank = after.rank.map(|rank| format!(" in rank {rank}")).unwrap_or_default();
         let name = || format!("{}{rank}", after.name);
         let mut add = |field, before, after| {
@@ -76,11 +77,12 @@ fn steps(before: &[Step], after: &[Step]) -> Vec<Change> {
 }
 
 /// The time in a queue is left out, since it depends on how two threads happen to be scheduled.
-fn latency(before: &[Latency], after: &[Latency]) -> Vec<Change> {
-    let pairs = pairs(before, after, |row| {
+fn latency<'a>(before: &'a [Latency], after: &'a [Latency]) -> Vec<Change> {
+    let key = |row: &'a Latency| {
         let line = row.line.as_ref().map(|line| (line.file_name(), &line.function));
         (&row.metric, &row.name, line, &row.annotation, row.device)
-    });
+    };
+    let pairs = pairs(before, after, key, |row| (row.line.as_ref().map(|it| it.line), row.p50_ns));
     let has_changed = |&(before, after): &(&Latency, &Latency)| {
         let (fast, slow) =
             if before.p50_ns < after.p50_ns { (before, after) } else { (after, before) };
@@ -126,19 +128,19 @@ fn memory(before: &[Memory], after: &[Memory]) -> Vec<Change> {
     changes
 }
 
-/// Pairs the rows whose key is in both runs, and only once in each.
-fn pairs<'a, T, K: Ord>(
+/// Pairs the rows whose key is in both runs. Several rows can have one key, as those of two workers
+/// without ranks do. They are paired in `order` if both runs have as many.
+fn pairs<'a, T, K: Ord, O: Ord>(
     before: &'a [T],
     after: &'a [T],
     key: impl Fn(&'a T) -> K,
+    order: impl Fn(&T) -> O,
 ) -> Vec<(&'a T, &'a T)> {
     let mut rows = BTreeMap::<K, [Vec<&T>; 2]>::new();
     for (side, all) in [before, after].into_iter().enumerate() {
         all.iter().for_each(|row| rows.entry(key(row)).or_default()[side].push(row));
     }
-    let pair = |[before, after]: [Vec<&'a T>; 2]| match (&before[..], &after[..]) {
-        (&[before], &[after]) => Some((before, after)),
-        _ => None,
-    };
-    rows.into_values().filter_map(pair).collect()
+    rows.values_mut().flatten().for_each(|rows| rows.sort_by_key(|row| order(row)));
+    let matched = rows.into_values().filter(|[before, after]| before.len() == after.len());
+    matched.flat_map(|[before, after]| before.into_iter().zip(after)).collect()
 }

@@ -17,7 +17,7 @@ use crate::{DoubtKind, Verdict};
 #[derive(Serialize)]
 pub struct Comparison<'a> {
     schema: u32,
-    /// It is `findings` if one is new, and `incomplete` if a doubt is.
+    /// It is `findings` if one is new, and `incomplete` if a doubt is, or a check did not run.
     pub verdict: Verdict,
     #[serde(flatten)]
     findings: Sorted<'a>,
@@ -36,6 +36,14 @@ struct Doubt {
     allowed: bool,
 }
 
+impl Doubt {
+    /// Two runs that were both not checked do not show that nothing is new.
+    fn counts(&self) -> bool {
+        let unchecked = [DoubtKind::CheckOff, DoubtKind::CommandFailed];
+        !self.allowed && (self.new || unchecked.iter().any(|kind| kind.name() == self.kind))
+    }
+}
+
 impl<'a> Comparison<'a> {
     pub fn new(before: &'a Input, after: &'a Input, allowed: &[DoubtKind]) -> Self {
         let findings = Sorted::new(&before.findings, &after.findings);
@@ -49,7 +57,7 @@ impl<'a> Comparison<'a> {
         let doubts: Vec<_> = doubts.collect();
         let verdict = match findings.new.len() {
             1.. => Verdict::Findings,
-            0 if doubts.iter().any(|doubt| doubt.new && !doubt.allowed) => Verdict::Incomplete,
+            0 if doubts.iter().any(Doubt::counts) => Verdict::Incomplete,
             0 => Verdict::Clean,
         };
         let warnings = Sorted::new(&before.warnings, &after.warnings);

@@ -80,6 +80,29 @@ fn steps_and_memory_are_compared() {
 }
 
 #[test]
+fn workers_without_ranks_are_compared() {
+    let report = |times: [u64; 2]| {
+        let steps =
+            times.map(|ms| json!({"name": "decode", "count": 50, "p50_ns": ms * 1_000_000}));
+        let report = json!({"schema": 1, "findings": [], "steps": steps});
+        Input::from_json(report.to_string().as_bytes()).unwrap()
+    };
+    let changes =
+        |before, after| Comparison::new(&report(before), &report(after), &[]).changes.len();
+    assert_eq!([changes([10, 10], [100, 10]), changes([10, 50], [50, 10])], [1, 0]);
+}
+
+#[test]
+fn two_runs_that_were_not_checked_are_not_clean() {
+    for kind in [DoubtKind::CheckOff, DoubtKind::CommandFailed] {
+        let report = json!({"schema": 1, "findings": [], "doubts": [{"kind": kind.name()}]});
+        let run = Input::from_json(report.to_string().as_bytes()).unwrap();
+        assert_eq!(Comparison::new(&run, &run, &[]).verdict, Verdict::Incomplete);
+        assert_eq!(Comparison::new(&run, &run, &[kind]).verdict, Verdict::Clean);
+    }
+}
+
+#[test]
 fn a_report_is_read_however_a_shell_saved_it() {
     let json = serde_json::to_string_pretty(&races(&[(10, "x")]).report()).unwrap();
     let utf16: Vec<_> =

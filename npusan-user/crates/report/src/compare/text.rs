@@ -54,7 +54,7 @@ impl Comparison<'_> {
             parts.push("no change".to_owned());
         }
         parts.extend(count(&self.findings.same, "finding").map(|count| count + " as before"));
-        let doubt = "; incomplete: the later run has a new doubt";
+        let doubt = "; incomplete: the later run has a doubt that could hide a new finding";
         parts.join(", ") + if self.verdict == Verdict::Incomplete { doubt } else { "" }
     }
 }

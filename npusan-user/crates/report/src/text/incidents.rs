@@ -13,7 +13,7 @@ use crate::{Failure, OutOfMemory, Stall, tables};
 
 limit!(THREADS = "shown threads": 6, "threads of a stalled process on the terminal",
     Detail("The rest are counted. The JSON and the HTML page have them all"));
-limit!(FRAMES = "shown frames": 8, "frames of each stack of such a thread",
+limit!(FRAMES = "shown frames": 8, "frames of each stack of a stalled process",
     Detail("The rest are counted"));
 
 pub fn failure(failure: &Failure, color: bool) -> String {
