@@ -48,5 +48,7 @@ def serve(requests):
 
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 sys.argv = serve(socket.socket(fileno=int(sys.argv[1])))
+# After a fork torch remakes its thread pool, and aborts if two threads do that at once.
+torch.set_num_threads(1)
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")

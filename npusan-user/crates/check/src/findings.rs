@@ -1,6 +1,6 @@
 //! The findings of all processes: one for each bug, however often and wherever it is hit.
 
-use npusan_activity::{Overflows, ProcessId, limit};
+use npusan_activity::{Overflows, ProcessId, StackId, limit};
 use rustc_hash::FxHashMap;
 
 use crate::coverage::Coverage;
@@ -98,8 +98,10 @@ impl Findings {
         &self.all
     }
 
+    /// Whether this very bug has been found. Without stacks, an equal key may be that of other code.
     pub fn has(&self, key: Key) -> bool {
         self.listings.contains_key(&key)
+            && key.sites.iter().flatten().all(|&(_, stack)| stack != StackId::NONE)
     }
 
     pub fn get_mut(&mut self, key: Key) -> Option<&mut Finding> {

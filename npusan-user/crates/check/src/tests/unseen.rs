@@ -132,6 +132,21 @@ fn another_rank_may_order_two_collectives() {
 }
 
 #[test]
+fn a_finding_without_stacks_proves_no_other_conflict() {
+    let (mut p, x) = start();
+    p.stack = Some(StackId::NONE);
+    for has_collectives in [false, true] {
+        p.write(M, x);
+        for stream in [M, S].into_iter().filter(|_| has_collectives) {
+            p.launch(stream, LaunchKind::Collective, &[]);
+        }
+        p.write(S, x);
+        p.sync_all();
+    }
+    assert_eq!(p.verdicts(), [(DataRace, None), (DataRace, Some(Uncertainty::UnseenOrdering))]);
+}
+
+#[test]
 fn the_host_may_poll_a_downloaded_word_and_then_free_it() {
     for len in [8, 64] {
         let (mut p, x) = start();
