@@ -1,4 +1,4 @@
-"""The speed of `npusan replay` on one core, beside PyTorch's own checker fed the same launches."""
+"""The speed of `npusan replay`, beside PyTorch's own checker fed the same launches."""
 
 import os
 import re
@@ -20,7 +20,7 @@ RECORDINGS = {
 }
 
 
-def replay(recording: Path) -> tuple[int, float]:
+def replay(recording: Path, cores: int = 1) -> tuple[int, float]:
     """Gives the activities in it, and the seconds from start to exit."""
     start = time.perf_counter()
     done = subprocess.run(
@@ -29,7 +29,7 @@ def replay(recording: Path) -> tuple[int, float]:
         capture_output=True,
         text=True,
         check=True,
-        preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
+        preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]),
     )
     return int(re.findall(r"(\d+) activities", done.stderr)[0]), time.perf_counter() - start
 
@@ -52,7 +52,7 @@ def peer_launches_per_second() -> float:
 
 
 def run(rounds: int) -> None:
-    rows, seconds, each = [], {}, {}
+    rows, seconds, on_two, each = [], {}, {}, {}
     with Worker() as worker, tempfile.TemporaryDirectory() as folder:
         for name, (workload, per_step) in RECORDINGS.items():
             recording = Path(folder, workload)
@@ -62,16 +62,19 @@ def run(rounds: int) -> None:
             lost = tracer.stop().report["coverage"]["lost_records"]
             runs = [replay(recording) for _ in range(rounds)]
             seconds[workload] = statistics.median(took for _, took in runs)
+            both = [replay(recording, 2) for _ in range(rounds)]
+            on_two[workload] = statistics.median(took for _, took in both)
             each[workload] = seconds[workload] / runs[0][0]
-            speeds = spread((count / took / 1e6 for count, took in runs), 2)
+            speeds = [spread((count / took / 1e6 for count, took in it), 2) for it in (runs, both)]
             size = f"{recording.stat().st_size / runs[0][0]:.1f}"
-            rows.append([name, speeds, size, lost])
-    head = ["recording", "million activities a second", "bytes each", "records lost"]
+            rows.append([name, *speeds, size, lost])
+    head = ["recording", "million activities a second", "on two cores", "bytes each", "records lost"]
     table(f"npusan replay of {LAUNCHES:,} launches", head, rows)
     ours = LAUNCHES / seconds["add"]
     theirs = statistics.median(peer_launches_per_second() for _ in range(rounds))
     print(f"\nThe add loop: {ours:,.0f} launches a second, {ours / theirs:.0f} times as many as")
     print(f"torch.cuda._sanitizer.EventHandler's {theirs:,.0f}.")
+    print(f"On two cores it is {LAUNCHES / on_two['add'] / theirs:.0f} times.")
     for what, workload in ("live tensors", "crowd:10000:3"), ("streams", "crowd:1000:30"):
         growth = each[workload] / each["crowd:1000:3"]
         print(f"At ten times the {what}, an activity takes {growth:.2f} times as long.")

@@ -81,7 +81,7 @@ fn read(file: &Path, suppressions: &[PathBuf]) -> Result<Input> {
     Input::from_json(&bytes).with_context(cannot)
 }
 
-fn analyse(recording: Recording<impl Read>, rules: &[PathBuf]) -> Result<Input> {
+fn analyse(recording: Recording<impl Read + Send>, rules: &[PathBuf]) -> Result<Input> {
     let mut suppressions = Suppressions::default();
     rules.iter().try_for_each(|path| suppressions.load(path))?;
     let latency_only = recording.is_latency_only();

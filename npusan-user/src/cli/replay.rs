@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::error::ErrorKind;
-use npusan_activity::recording::{Ending, Merger, Reader};
-use npusan_activity::{Activity, Blindness, Check, Kind, Sink};
+use npusan_activity::recording::{self, Ending, Merger, Reader};
+use npusan_activity::{Activity, Blindness, Check, Kind, Sink, relay};
 use npusan_files::user::User;
 use npusan_report::analysis::Analysis;
 
@@ -67,7 +67,7 @@ pub struct Recording<R: Read> {
     reader: Reader<R>,
 }
 
-impl<R: Read> Recording<R> {
+impl<R: Read + Send> Recording<R> {
     pub fn new(path: PathBuf, source: std::io::Result<R>) -> Result<Self> {
         let cannot = || format!("cannot replay {}", path.display());
         let reader = Reader::new(source.with_context(cannot)?).with_context(cannot)?;
@@ -79,31 +79,9 @@ impl<R: Read> Recording<R> {
     }
 
     /// Feeds all of it to `analysis`. One of several recordings passes through their `merger`.
-    pub fn replay(
-        mut self,
-        analysis: &mut Analysis,
-        mut merger: Option<&mut Merger>,
-    ) -> Result<()> {
-        merger.iter_mut().for_each(|merger| merger.next_recording());
+    pub fn replay(mut self, analysis: &mut Analysis, merger: Option<&mut Merger>) -> Result<()> {
         let lacks_checks = self.is_latency_only() && analysis.needs().checks;
-        let mut count = 0u64;
-        let ending = loop {
-            let feed = |activity: &Activity| {
-                count += 1;
-                let Some(merger) = &mut merger else { return analysis.activity(activity) };
-                let Some(merged) = merger.merge(activity) else { return };
-                analysis.activity(&merged);
-                if lacks_checks && matches!(merged.kind, Kind::Process(_)) {
-                    analysis.activity(&Activity { kind: unchecked(), ..merged });
-                }
-            };
-            if let Some(ending) = self.reader.next_block(feed).transpose() {
-                break ending;
-            }
-            // A recording has an end, so the exit code is worth reaching even if nobody reads on.
-            _ = analysis.tick();
-        };
-        log::info!("replayed {count} activities");
+        let ending = relay::run(analysis, |sink| self.read(sink, merger, lacks_checks))?;
         let path = self.path.display();
         if !matches!(ending, Ok(Ending::Whole)) {
             analysis.cut_short();
@@ -112,6 +90,33 @@ impl<R: Read> Recording<R> {
             notice(format_args!("{path} is cut short; replayed up to byte {offset}"));
         }
         Ok(())
+    }
+
+    fn read(
+        &mut self,
+        sink: &mut dyn Sink,
+        mut merger: Option<&mut Merger>,
+        lacks_checks: bool,
+    ) -> Result<Ending, recording::Error> {
+        merger.iter_mut().for_each(|merger| merger.next_recording());
+        let mut count = 0u64;
+        loop {
+            let feed = |activity: &Activity| {
+                count += 1;
+                let Some(merger) = &mut merger else { return sink.activity(activity) };
+                let Some(merged) = merger.merge(activity) else { return };
+                sink.activity(&merged);
+                if lacks_checks && matches!(merged.kind, Kind::Process(_)) {
+                    sink.activity(&Activity { kind: unchecked(), ..merged });
+                }
+            };
+            if let Some(ending) = self.reader.next_block(feed).transpose() {
+                log::info!("replayed {count} activities");
+                return ending;
+            }
+            // A recording has an end, so the exit code is worth reaching even if nobody reads on.
+            _ = sink.tick();
+        }
     }
 }
 

@@ -8,7 +8,6 @@ mod heartbeat;
 mod leak_checker;
 mod libraries;
 mod prices;
-mod relay;
 mod session;
 mod sharing;
 mod signals;
@@ -22,7 +21,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use npusan_activity::{Needs, Sink};
+use npusan_activity::{Needs, Sink, relay};
 use npusan_ascend::operators::Operators;
 use npusan_files::spool;
 use npusan_files::stdio::Messages;

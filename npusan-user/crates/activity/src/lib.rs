@@ -13,6 +13,7 @@ pub mod limit;
 mod process;
 mod ranges;
 pub mod recording;
+pub mod relay;
 mod sink;
 pub mod span;
 mod span_map;

@@ -1,12 +1,12 @@
-//! Runs the capture on a thread of its own, so that reading the ring and checking what was read each
-//! have a core. When the checking falls behind, the capture waits, and the ring takes up the slack.
+//! Runs a source of activities on a thread of its own, so that reading and checking each have a core.
+//! When the checking falls behind, the source waits. In a live run the ring takes up the slack.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::{io, panic, thread};
 
-use npusan_activity::{Activity, Sink};
+use crate::{Activity, Sink};
 
 /// A batch is small enough for the allocator to reuse its memory.
 const BATCH: usize = 256;
@@ -18,17 +18,17 @@ enum Message {
     ReportSoFar,
 }
 
-/// Calls `capture` on another thread, and gives `sink` on this one all that it produces.
+/// Calls `source` on another thread, and gives `sink` on this one all that it produces.
 pub fn run<T: Send>(
     sink: &mut dyn Sink,
-    capture: impl FnOnce(&mut dyn Sink) -> T + Send,
+    source: impl FnOnce(&mut dyn Sink) -> T + Send,
 ) -> io::Result<T> {
     let has_enough = &AtomicBool::new(false);
     thread::scope(|scope| {
         let (sender, messages) = sync_channel(BATCHES_IN_FLIGHT);
         let mut relay = Relay { batch: Vec::new(), sender, has_enough };
         let thread = thread::Builder::new().name("capture".into());
-        let thread = thread.spawn_scoped(scope, move || capture(&mut relay))?;
+        let thread = thread.spawn_scoped(scope, move || source(&mut relay))?;
         for message in messages {
             match message {
                 Message::Activities(batch) => batch.iter().for_each(|it| sink.activity(it)),
