@@ -1,6 +1,7 @@
 """The time that each way of watching adds to an operator, from short interleaved rounds."""
 
 import statistics
+import time
 from collections import defaultdict
 
 from rig import Cost, Times, Tracer, Worker, engine, spread, table
@@ -18,6 +19,7 @@ BATCH_S = 0.1
 BATCHES = 4
 #: The engine's requests cannot be longer.
 DECODE_STEPS = 100
+SETTLE_S, HOST_BATCHES = 4, 24
 
 
 def run(rounds: int, modes: list[str], workloads: list[str]) -> None:
@@ -41,31 +43,24 @@ def run_vllm(rounds: int) -> None:
         with engine(mode) as plain, engine(mode) as traced:
             steps = min(plain.steps_for("work", 3 * BATCH_S), DECODE_STEPS)
             Comparison("work", steps, plain).run(traced, None, rounds).show(f"vLLM, {mode}", "step")
-            host_checks(plain, traced, steps, rounds)
+            if mode == "full":
+                host_checks(plain, traced, rounds)
 
 
-def host_checks(first: Worker, second: Worker, steps: int, rounds: int) -> None:
-    """Both engines are traced, one without the checks of host memory, and they take turns.
+def host_checks(plain: Worker, traced: Worker, rounds: int) -> None:
+    """Each attach first works until the watchpoints have spent what they may save up."""
 
-    One process can be steadily quicker than another, so each round is run both ways.
-    """
-    added, whole = [], []
-    for _ in range(rounds):
-        ways = []
-        for full, bare in (first, second), (second, first):
-            tracers = [Tracer(full.pid), Tracer(bare.pid, "--no-host-checks")]
-            # Watchpoints begin once a buffer has been seen to recur.
-            _, *pairs = [
-                (full.time("work", steps), bare.time("work", steps)) for _ in range(2 * BATCHES)
-            ]
-            ways.append(statistics.median(one.program - other.program for one, other in pairs))
-            whole += [other.program for _, other in pairs]
-            for tracer in tracers:
-                tracer.stop()
-        added.append(statistics.mean(ways))
-    step = statistics.median(whole)
-    print(f"The checks of host memory add {spread(it * 1e6 / steps for it in added)} µs:", end="")
-    print(f" {spread(100 * it / step for it in added)}% of a step traced without them.", flush=True)
+    def ratio(*options: str) -> float:
+        """The CPU time of a traced step, in steps of the plain engine just before."""
+        tracer, start = Tracer(traced.pid, *options), time.perf_counter()
+        while time.perf_counter() - start < SETTLE_S:
+            traced.time("work", DECODE_STEPS)
+        pairs = [(plain.time("work", 20), traced.time("work", 60)) for _ in range(HOST_BATCHES)]
+        tracer.stop()
+        return sum(it.program for _, it in pairs) / sum(3 * it.program for it, _ in pairs)
+
+    added = [100 * (ratio() / ratio("--no-host-checks") - 1) for _ in range(rounds)]
+    print(f"The checks of host memory add {spread(added)}% to a traced step.", flush=True)
 
 
 class Comparison:

@@ -68,7 +68,13 @@ def run(rounds: int) -> None:
             speeds = [spread((count / took / 1e6 for count, took in it), 2) for it in (runs, both)]
             size = f"{recording.stat().st_size / runs[0][0]:.1f}"
             rows.append([name, *speeds, size, lost])
-    head = ["recording", "million activities a second", "on two cores", "bytes each", "records lost"]
+    head = [
+        "recording",
+        "million activities a second",
+        "on two cores",
+        "bytes each",
+        "records lost",
+    ]
     table(f"npusan replay of {LAUNCHES:,} launches", head, rows)
     ours = LAUNCHES / seconds["add"]
     theirs = statistics.median(peer_launches_per_second() for _ in range(rounds))

@@ -42,7 +42,11 @@ class Times(NamedTuple):
 
 
 def cpu_s(task: Path) -> float:
-    return int((task / "schedstat").read_text().split()[0]) / 1e9
+    """A thread that has just exited counts as nothing."""
+    try:
+        return int((task / "schedstat").read_text().split()[0]) / 1e9
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
 
 
 class Worker:

@@ -90,7 +90,7 @@ impl Watchpoint {
         checked(result.into()).map(drop)
     }
 
-    fn hits(&self) -> io::Result<u64> {
+    pub fn hits(&self) -> io::Result<u64> {
         let mut count = [0; 8];
         (&self.0).read_exact(&mut count)?;
         Ok(u64::from_ne_bytes(count))

@@ -88,7 +88,7 @@ impl Watched {
             code: Code::default(),
             probes,
             vital_addresses: FxHashSet::default(),
-            rotation: Rotation::default(),
+            rotation: Rotation::new(prices),
             deferred: false,
             walks_stacks: tracer.decoder().table().needs().stacks,
             budget,
@@ -273,7 +273,7 @@ impl Watched {
             }
         }
         if self.probes.is_disarmed() || self.probes.is_between_windows() {
-            self.rotation.stop(tracer, self.id);
+            self.rotation.stop(tracer, self.id, &self.process);
         } else if !behind && !tracer.decoder().table().needs().no_host_checks {
             self.rotation.advance(tracer, self.id, &self.process, self.probes.stacks());
         }
@@ -352,7 +352,7 @@ impl Watched {
         self.probes.remove_all(reaper, |site| decoder.fired(self.id, site));
         self.check_libraries(decoder);
         tracer.read_all(sink);
-        self.rotation.stop(tracer, self.id);
+        self.rotation.stop(tracer, self.id, &self.process);
         self.meter.count(tracer.decoder().take_hits(self.id).program);
         self.announce_cost(tracer.decoder());
         let (lost, removals) = self.probes.release(tracer.probes());

@@ -8,6 +8,7 @@ use npusan_common::stack::Config;
 use npusan_trace::target::Process;
 use npusan_trace::watchpoints::{ProgramThreads, Watchpoint, Word};
 
+use crate::live::prices::Prices;
 use crate::live::tracer::Tracer;
 
 /// With the allowance of each watchpoint, this bounds how many hits a thread takes in a second.
@@ -15,15 +16,53 @@ const TURN: Duration = Duration::from_millis(250);
 /// A turn may end this soon for a download that has just begun to recur.
 const SHORT_TURN: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
+/// Watchpoints may take this share of the time, and may save up that share of this long.
+const SHARE: f64 = 0.015;
+const SAVINGS: Duration = Duration::from_secs(10);
+
 pub struct Rotation {
     threads: ProgramThreads,
+    /// The threads of this turn, and their context switches before it.
+    watched: (Vec<u32>, u64),
     watchpoints: Vec<Watchpoint>,
     began: Option<Instant>,
+    allowance: Allowance,
     has_reported_failure: bool,
 }
 
+/// A thread's debug registers are loaded at each of its context switches. On a virtual machine that
+/// traps to the hypervisor as a hit does, so there the watchpoints must rest between turns.
+struct Allowance {
+    /// What a hit or a context switch costs, in seconds.
+    price: f64,
+    /// When all that has been spent will have been earned.
+    paid_at: Instant,
+}
+
+impl Allowance {
+    fn spend(&mut self, traps: u64, now: Instant) {
+        let to_earn = Duration::from_secs_f64(traps as f64 * self.price / SHARE);
+        self.paid_at = self.paid_at.max(now) + to_earn.min(SAVINGS);
+    }
+
+    fn is_used_up(&self, now: Instant) -> bool {
+        self.paid_at > now + SAVINGS
+    }
+}
+
 impl Rotation {
+    pub fn new(prices: Option<Prices>) -> Self {
+        let price = prices.map_or(0.0, |prices| prices.of(1, 1));
+        Self {
+            threads: ProgramThreads::default(),
+            watched: (Vec::new(), 0),
+            watchpoints: Vec::new(),
+            began: None,
+            allowance: Allowance { price, paid_at: Instant::now() },
+            has_reported_failure: false,
+        }
+    }
+
     /// Begins the next turn if it is due. Call it with the ring read to its end.
     pub fn advance(
         &mut self,
@@ -36,8 +75,10 @@ impl Rotation {
         if self.began.is_some_and(|began| began.elapsed() < turn) {
             return;
         }
-        self.stop(tracer, id);
-        let words = tracer.decoder().choose_watched_words(id);
+        self.stop(tracer, id, process);
+        let rests =
+            self.allowance.is_used_up(Instant::now()) && !tracer.decoder().has_new_host_buffer(id);
+        let words = if rests { Vec::new() } else { tracer.decoder().choose_watched_words(id) };
         if !words.is_empty() {
             match self.set(tracer, process, stacks, &words) {
                 Ok(()) => tracer.decoder().begin_watchpoint_turn(id),
@@ -51,10 +92,14 @@ impl Rotation {
         self.began = Some(Instant::now());
     }
 
-    pub fn stop(&mut self, tracer: &mut Tracer, id: ProcessId) {
+    pub fn stop(&mut self, tracer: &mut Tracer, id: ProcessId, process: &Process) {
         if self.began.take().is_some() {
             tracer.decoder().end_watchpoint_turn(id);
-            self.watchpoints.clear();
+            let (threads, before) = std::mem::take(&mut self.watched);
+            let switches =
+                ProgramThreads::context_switches(process, &threads).saturating_sub(before);
+            let hits: u64 = self.watchpoints.drain(..).filter_map(|it| it.hits().ok()).sum();
+            self.allowance.spend(switches + hits, Instant::now());
         }
     }
 
@@ -71,7 +116,9 @@ impl Rotation {
         }
         let watchpoints = tracer.watchpoints()?;
         let mut failure = None;
-        for thread in self.threads.list(process, stacks) {
+        let threads = self.threads.list(process, stacks);
+        self.watched = (threads.clone(), ProgramThreads::context_switches(process, &threads));
+        for thread in threads {
             match words
                 .iter()
                 .map(|&word| watchpoints.set(thread, word))
@@ -84,5 +131,28 @@ impl Rotation {
             }
         }
         failure.filter(|_| self.watchpoints.is_empty()).map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of the turns in ten minutes that have watchpoints, if each costs `cost` of its time.
+    fn duty(cost: f64) -> f64 {
+        let start = Instant::now();
+        let mut allowance = Allowance { price: cost * TURN.as_secs_f64(), paid_at: start };
+        let takes_turn = |&turn: &u32| {
+            let rests = allowance.is_used_up(start + TURN * turn);
+            allowance.spend((!rests).into(), start + TURN * (turn + 1));
+            !rests
+        };
+        (0..2400).filter(takes_turn).count() as f64 / 2400.0
+    }
+
+    #[test]
+    fn watchpoints_rest_only_as_far_as_their_share_needs() {
+        assert_eq!(duty(0.01), 1.0);
+        assert!((0.25..0.26).contains(&duty(0.06)), "{}", duty(0.06));
     }
 }

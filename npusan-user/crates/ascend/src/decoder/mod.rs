@@ -140,6 +140,11 @@ impl Decoder {
         self.with(id, |decoder, _, _| decoder.host_buffers().has_new_download())
     }
 
+    /// Whether a recurring buffer has yet to have its first turns at the watchpoints.
+    pub fn has_new_host_buffer(&mut self, id: ProcessId) -> bool {
+        self.with(id, |decoder, _, _| decoder.host_buffers().has_newcomer(Self::now()))
+    }
+
     /// The words of the process that are to have watchpoints next.
     pub fn choose_watched_words(&mut self, id: ProcessId) -> Vec<Word> {
         self.with(id, |decoder, _, _| decoder.host_buffers().choose(Self::now()))

@@ -64,6 +64,10 @@ impl Buffer {
         if self.is_captured { self.copied.max(last_replay) } else { self.copied }
     }
 
+    fn wants_turns(&self, last_replay: u64, time: u64) -> bool {
+        self.recurs && time.saturating_sub(self.last_used(last_replay)) < IDLE_NS
+    }
+
     /// A download has its first and last items watched, by which the checker tells a read from a
     /// poll. One byte stands for each, so that a loop over small items hits it only once. An upload
     /// has its first word watched in every other turn, and in between another.
@@ -121,12 +125,15 @@ impl HostBuffers {
         self.has_new_download
     }
 
+    /// Whether a buffer in use has yet to have two turns, which an upload needs for its two words.
+    pub fn has_newcomer(&self, time: u64) -> bool {
+        self.buffers.values().any(|it| it.turns < 2 && it.wants_turns(self.last_replay, time))
+    }
+
     /// Chooses the words of the next turn. The buffers that have waited longest go first, but for one
     /// download, since nothing else can catch an early read.
     pub fn choose(&mut self, time: u64) -> Vec<Word> {
-        let is_in_use =
-            |buffer: &Buffer| time.saturating_sub(buffer.last_used(self.last_replay)) < IDLE_NS;
-        let in_use = self.buffers.iter().filter(|(_, buffer)| buffer.recurs && is_in_use(buffer));
+        let in_use = self.buffers.iter().filter(|(_, it)| it.wants_turns(self.last_replay, time));
         let mut queue: Vec<_> = in_use.map(|(&key, buffer)| (buffer.watched, key)).collect();
         queue.sort_unstable();
         if let Some(download) = queue.iter().position(|(_, key)| key.0 == Direction::Download) {

@@ -80,6 +80,13 @@ pub fn inner_thread_id(pid: u32, thread: u32) -> Option<u32> {
     Status::read(&thread_directory(pid, thread)).ok()?.numbers("NSpid").pop()
 }
 
+/// How often a thread has left its processor. It is 0 once the thread has exited.
+pub fn context_switches(pid: u32, thread: u32) -> u64 {
+    let Ok(status) = Status::read(&thread_directory(pid, thread)) else { return 0 };
+    let kinds = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
+    kinds.into_iter().flat_map(|kind| status.numbers(kind)).map(u64::from).sum()
+}
+
 pub fn thread_name(pid: u32, thread: u32) -> String {
     text(thread_directory(pid, thread).join("comm")).unwrap_or_default().trim_end().to_owned()
 }

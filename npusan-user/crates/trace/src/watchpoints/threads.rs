@@ -20,6 +20,10 @@ pub struct ProgramThreads {
 }
 
 impl ProgramThreads {
+    pub fn context_switches(process: &Process, threads: &[u32]) -> u64 {
+        threads.iter().map(|&thread| procfs::context_switches(process.pid(), thread)).sum()
+    }
+
     /// The threads as they are now, numbered as in npusan's PID namespace.
     pub fn list(&mut self, process: &Process, config: &Config) -> Vec<u32> {
         let pid = process.pid();
