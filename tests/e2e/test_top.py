@@ -62,6 +62,7 @@ def test_the_view_and_its_keys(npusan, terminal, service):
     assert f"pid {service.pid}" in screen and "0 records lost" in screen and "allocated" in screen
     assert f"service.py:{line_of('service.py', 'read')}" in screen
     assert len(re.findall(r"\d/s  0x[0-9a-f]+", screen)) == 2 and "npu:0" in screen
+    assert re.search(r"aclrtSynchronizeDevice service.py:\d\d ", screen)
     assert "QUEUE" in screen and "queue " not in screen
     assert "TIME%▼" in screen and "█" in screen and "host time, not device time" in screen
 

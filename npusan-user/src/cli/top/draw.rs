@@ -57,7 +57,10 @@ fn heading(snapshot: &Snapshot, paused: bool) -> Vec<Line<'_>> {
 }
 
 fn latency<'a>(entries: &[&Entry], view: &View, width: u16) -> Table<'a> {
-    let shown = columns(width.saturating_sub(MIN_NAME_WIDTH), view.sort);
+    // A sync's name ends with its line, which matters more than the last columns.
+    let longest = entries.iter().map(|entry| entry.identity.1.chars().count()).max().unwrap_or(0);
+    let name_width = (longest + 2).min(usize::from(width) * 2 / 5) as u16;
+    let shown = columns(width.saturating_sub(name_width.max(MIN_NAME_WIDTH)), view.sort);
     let row = |cells: Cells| {
         let align = |&column: &usize| match Line::from(cells[column].clone()) {
             cell if column <= NAME_COLUMN => cell,
