@@ -58,8 +58,14 @@ def places_at_fault(conflict):
 
 
 def described(finding):
-    """The finding's kind, with `?` for a warning, and the places of all its conflicts."""
-    places = {place for conflict in conflicts([finding]) for place in places_at_fault(conflict)}
+    """The finding's kind, with `?` for a warning, and the places of all its conflicts.
+
+    Which of the stores that race with uploads are seen depends on the watchpoints' turns. They are
+    left out where the same fix cures another conflict.
+    """
+    every = conflicts([finding])
+    steady = [it for it in every if all(access["op"] != "a store" for access in it["accesses"])]
+    places = {place for conflict in steady or every for place in places_at_fault(conflict)}
     return bug(finding["kind"] + "?" * (finding["severity"] == "warning"), *places)
 
 
