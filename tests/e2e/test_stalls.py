@@ -83,7 +83,7 @@ def test_a_rank_that_skips_a_collective(npusan, start_torch, late):
     tracer.process.expect("stall: ")
     tracer.process.expect("stall: ")
     stalls = tracer.stop().report["stalls"]
-    assert sorted(stall["pid"] for stall in stalls) == [ranks[0].pid, ranks[2].pid]
+    assert sorted(stall["pid"] for stall in stalls) == sorted([ranks[0].pid, ranks[2].pid])
     positions = stalls[-1]["ranks"]
     assert [(it["rank"], it["state"], it["differs"]) for it in positions] == [
         (0, "waiting", False),
