@@ -20,10 +20,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     packages::install(packages::NAMESPACES)?;
-    let npusan = match args.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => shell::npusan(true)?,
-    };
+    let npusan = shell::given_or_release(args.binary)?;
     let mut python = environment::command("python", None)?;
     python.arg(shell::root().join("tests/bench/main.py")).args(args.arguments);
     python.env("NPUSAN", npusan).env("PYTHONDONTWRITEBYTECODE", "1");

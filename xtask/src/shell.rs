@@ -79,6 +79,11 @@ pub fn npusan(release: bool) -> Result<PathBuf> {
     Ok(target().join(directory).join("npusan"))
 }
 
+/// The npusan that `--binary` names, or else a release build.
+pub fn given_or_release(binary: Option<PathBuf>) -> Result<PathBuf> {
+    binary.map_or_else(|| npusan(true), |binary| Ok(std::path::absolute(binary)?))
+}
+
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }

@@ -60,10 +60,7 @@ fn check_operator_coverage(torch_npu: Option<&str>) -> Result<()> {
 fn end_to_end_tests(args: Args, pythons: &OsStr) -> Result<()> {
     shell::progress("end-to-end tests");
     let torch_npu = args.torch_npu.as_deref();
-    let npusan = match args.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => shell::npusan(true)?,
-    };
+    let npusan = shell::given_or_release(args.binary)?;
     let mut pytest = environment::command("python", torch_npu)?;
     pytest.current_dir(shell::root().join("tests/e2e")).env("NPUSAN", npusan);
     pytest.env("NPUSAN_PYTHONS", pythons).env("PYTHONDONTWRITEBYTECODE", "1");

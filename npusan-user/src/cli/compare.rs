@@ -25,7 +25,7 @@ const HEAD_BYTES: u64 = 16;
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 66 if AFTER has a finding that BEFORE has not, \
-    with 67 if it has only a new kind of doubt, and otherwise with 0.")]
+    with 67 if it has only a new kind of doubt or was not checked, and otherwise with 0.")]
 pub struct Args {
     /// The earlier run: a file that --json or --record wrote; `-` is standard input
     before: PathBuf,

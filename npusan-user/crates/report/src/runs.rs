@@ -9,9 +9,6 @@ use serde::Serialize;
 limit!(RUNS = "runs in a report": 4096, "recordings that are replayed together",
     Detail("Further ones are listed as part of the last"));
 
-/// The year 10000, from which on a date cannot be written.
-const END_OF_DATES: Duration = Duration::from_secs(253_402_300_800);
-
 /// The oldest recordings name neither the host nor the command.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Run {
@@ -25,7 +22,7 @@ pub struct Run {
 impl Run {
     /// As in `npusan attach on node-3, from 2026-01-05T10:00:00Z for 30.0 s`.
     pub(crate) fn sentence(&self) -> String {
-        let start = Duration::from_nanos(self.started_ns).min(END_OF_DATES);
+        let start = Duration::from_nanos(self.started_ns);
         let start = humantime::format_rfc3339_seconds(UNIX_EPOCH + start);
         let command = self.command.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
         let host = self.host.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();

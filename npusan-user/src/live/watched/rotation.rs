@@ -26,20 +26,20 @@ pub struct Rotation {
     watched: (Vec<u32>, u64),
     watchpoints: Vec<Watchpoint>,
     began: Option<Instant>,
-    allowance: Allowance,
+    credit: Credit,
     has_reported_failure: bool,
 }
 
 /// A thread's debug registers are loaded at each of its context switches. On a virtual machine that
 /// traps to the hypervisor as a hit does, so there the watchpoints must rest between turns.
-struct Allowance {
+struct Credit {
     /// What a hit or a context switch costs, in seconds.
     price: f64,
     /// When all that has been spent will have been earned.
     paid_at: Instant,
 }
 
-impl Allowance {
+impl Credit {
     fn spend(&mut self, traps: u64, now: Instant) {
         let to_earn = Duration::from_secs_f64(traps as f64 * self.price / SHARE);
         self.paid_at = self.paid_at.max(now) + to_earn.min(SAVINGS);
@@ -58,7 +58,7 @@ impl Rotation {
             watched: (Vec::new(), 0),
             watchpoints: Vec::new(),
             began: None,
-            allowance: Allowance { price, paid_at: Instant::now() },
+            credit: Credit { price, paid_at: Instant::now() },
             has_reported_failure: false,
         }
     }
@@ -77,7 +77,7 @@ impl Rotation {
         }
         self.stop(tracer, id, process);
         let rests =
-            self.allowance.is_used_up(Instant::now()) && !tracer.decoder().has_new_host_buffer(id);
+            self.credit.is_used_up(Instant::now()) && !tracer.decoder().has_new_host_buffer(id);
         let words = if rests { Vec::new() } else { tracer.decoder().choose_watched_words(id) };
         if !words.is_empty() {
             match self.set(tracer, process, stacks, &words) {
@@ -99,7 +99,7 @@ impl Rotation {
             let switches =
                 ProgramThreads::context_switches(process, &threads).saturating_sub(before);
             let hits: u64 = self.watchpoints.drain(..).filter_map(|it| it.hits().ok()).sum();
-            self.allowance.spend(switches + hits, Instant::now());
+            self.credit.spend(switches + hits, Instant::now());
         }
     }
 
@@ -141,10 +141,10 @@ mod tests {
     /// The share of the turns in ten minutes that have watchpoints, if each costs `cost` of its time.
     fn duty(cost: f64) -> f64 {
         let start = Instant::now();
-        let mut allowance = Allowance { price: cost * TURN.as_secs_f64(), paid_at: start };
+        let mut credit = Credit { price: cost * TURN.as_secs_f64(), paid_at: start };
         let takes_turn = |&turn: &u32| {
-            let rests = allowance.is_used_up(start + TURN * turn);
-            allowance.spend((!rests).into(), start + TURN * (turn + 1));
+            let rests = credit.is_used_up(start + TURN * turn);
+            credit.spend((!rests).into(), start + TURN * (turn + 1));
             !rests
         };
         (0..2400).filter(takes_turn).count() as f64 / 2400.0

@@ -9,6 +9,7 @@
 //! A program that does not sync has its steps start at the launch that recurs least often. So does
 //! one that runs a whole model many times between two syncs, as a trainer does between log lines.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use npusan_activity::Catalog;
@@ -16,6 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::calls::{Call, Role, Site};
+use super::tally;
 
 /// Launches that follow the last sync are steps of their own if they are this many steps long.
 const UNSYNCED_STEPS: usize = 4;
@@ -165,11 +167,11 @@ fn ender(family: &[Labelled], calls: &[Call], catalog: &Catalog) -> Option<Site>
     let mut labels: Vec<_> = counts.keys().copied().collect();
     labels.sort_by_cached_key(|&label| Reverse((counts[&label], first_end(label))));
     let (&inner, others) = labels.split_first()?;
+    let sites = LazyCell::new(|| tally(calls.iter().filter(|it| it.is_launch()).map(|it| it.site)));
+    let launched_beside =
+        |label| sites.values().filter(|n| n.abs_diff(counts[&label]) <= 1).count();
+    let depth = |site: Site| catalog.stack(site.stack).count();
     let is_outer = |&outer: &Site| {
-        let depth = |site: Site| catalog.stack(site.stack).count();
-        let sites = tally(calls.iter().filter(|call| call.is_launch()).map(|call| call.site));
-        let launched_beside =
-            |label| sites.values().filter(|n| n.abs_diff(counts[&label]) <= 1).count();
         repeats_within(family, inner, outer)
             && depth(inner) >= depth(outer)
             && 2 * (launched_beside(outer) + 1) >= launched_beside(inner)
@@ -222,12 +224,6 @@ fn unsynced_starts(calls: &[Call]) -> Vec<usize> {
     let rarest = lasting.filter(|&(_, &(count, ..))| count <= least + 1);
     let anchor = rarest.min_by_key(|&(_, &(_, first, _))| first).map(|(&site, _)| site);
     launches().filter(|(_, call)| Some(call.site) == anchor).map(|(index, _)| index).collect()
-}
-
-fn tally<T: Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> FxHashMap<T, usize> {
-    let mut counts = FxHashMap::default();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
-    counts
 }
 
 /// A union-find of labels, in which each set is named by its least label.

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::calls::{Call, Site};
 use super::measure::Step;
+use super::tally;
 use crate::histogram::{Histogram, histogram, record};
 use crate::latency::OTHER;
 use crate::series::Series;
@@ -35,7 +36,7 @@ pub struct StepKind {
     pub name: Option<String>,
     pub first_launch: Site,
     /// How often the first step of the kind launched at each site.
-    launches: FxHashMap<Site, u32>,
+    launches: FxHashMap<Site, usize>,
     pub totals: Totals,
     pub durations: Histogram,
     pub blockers: FxHashMap<Site, u64>,
@@ -74,7 +75,7 @@ impl Kinds {
         if let Some(&known) = self.by_sequence.get(&hasher.finish()) {
             return known;
         }
-        let launches = count(sites());
+        let launches = tally(sites());
         let is_alike = |kind: &StepKind| {
             kind.name.is_none() && likeness(&kind.launches, &launches) >= LEAST_LIKENESS
         };
@@ -93,7 +94,7 @@ impl Kinds {
             self.all.push(StepKind {
                 name: name.map(str::to_owned),
                 first_launch,
-                launches: count(sites),
+                launches: tally(sites),
                 totals: Totals::default(),
                 durations: histogram(),
                 blockers: FxHashMap::default(),
@@ -149,15 +150,9 @@ impl StepKind {
     }
 }
 
-fn count(sites: impl Iterator<Item = Site>) -> FxHashMap<Site, u32> {
-    let mut counts = FxHashMap::default();
-    sites.for_each(|site| *counts.entry(site).or_default() += 1);
-    counts
-}
-
 /// The share of their launches that two steps have in common.
-fn likeness(one: &FxHashMap<Site, u32>, other: &FxHashMap<Site, u32>) -> f64 {
+fn likeness(one: &FxHashMap<Site, usize>, other: &FxHashMap<Site, usize>) -> f64 {
     let shared = one.iter().map(|(site, &count)| count.min(other.get(site).copied().unwrap_or(0)));
-    let shared: u32 = shared.sum();
-    f64::from(shared) / f64::from(one.values().chain(other.values()).sum::<u32>() - shared)
+    let shared: usize = shared.sum();
+    shared as f64 / (one.values().chain(other.values()).sum::<usize>() - shared) as f64
 }

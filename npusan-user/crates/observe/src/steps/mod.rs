@@ -137,3 +137,10 @@ impl Watched {
         self.steps.bound_hints();
     }
 }
+
+/// How often each item comes.
+fn tally<T: Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> FxHashMap<T, usize> {
+    let mut counts = FxHashMap::default();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
