@@ -25,8 +25,6 @@ pub struct Process {
     pub state: u16,
     /// Goes into each record, so that user space sees where a window starts.
     pub window: u16,
-    /// Not 0 if it writes more than its share, and so must leave the end of the ring to the others.
-    pub yields: u64,
     /// The name of threads that only serve a task queue. Their stacks say nothing.
     pub queue_thread: [u64; 2],
     pub stack: stack::Config,

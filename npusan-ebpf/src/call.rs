@@ -89,7 +89,7 @@ pub fn enter(context: &ProbeContext, scope: Scope) -> Option<()> {
     if plan.sources.first.address.base.bytes != 0 && thread.serves_queue == 0 {
         sources::send(&thread.chunks, &mut thread.sources, &plan.sources);
     }
-    send(thread, process);
+    send(thread);
     Some(())
 }
 
@@ -108,7 +108,7 @@ pub fn touch(context: &ProbeContext, address: u64) -> Option<()> {
     begin(thread, process, ENTRY, WATCHPOINT_SITE, word::ARGUMENTS as u8 + 2);
     thread.chunks.call.header.stack =
         stack::capture(context, &mut thread.stack, process, thread.inner_tid, false);
-    send(thread, process);
+    send(thread);
     Some(())
 }
 
@@ -142,10 +142,10 @@ pub fn leave(context: &ProbeContext, scope: Scope) -> Option<()> {
     if let Some(plan) = plan {
         follow(thread, plan);
         if plan.flags & plan::BULK != 0 {
-            thread.chunks.send_bulk(&plan.bulk);
+            thread.chunks.send_bulk(&plan.bulk, thread.slot);
         }
     }
-    send(thread, process);
+    send(thread);
     Some(())
 }
 
@@ -196,8 +196,8 @@ fn follow(thread: &mut Thread, plan: &Plan) {
 }
 
 #[inline(always)]
-fn send(thread: &Thread, process: &Process) {
-    if process.yields != 0 && ring::is_fuller_than(3) || !thread.chunks.send() {
+fn send(thread: &Thread) {
+    if !thread.chunks.send(thread.slot) {
         ring::count_loss(thread.slot);
     }
 }

@@ -112,11 +112,15 @@ impl Chunks {
 
     /// What does not fit or cannot be read is left out, which user space sees from the offsets.
     #[inline(never)]
-    pub fn send_bulk(&mut self, step: &Step) -> u64 {
+    pub fn send_bulk(&mut self, step: &Step, slot: u32) -> u64 {
         if !self.applies(step) {
             return 0;
         }
         let (address, total) = (self.value(&step.address), self.value(&step.len));
+        let parts = total.div_ceil(BULK_PART as u64).min(BULK_PARTS as u64);
+        if !ring::admits(slot, parts * size_of::<Bulk>() as u64) {
+            return 0;
+        }
         for offset in (0..BULK_PARTS as u64).map(|part| part * BULK_PART as u64) {
             let left = reload(&total).saturating_sub(offset);
             if left == 0 {
@@ -144,9 +148,9 @@ impl Chunks {
     }
 
     #[inline(always)]
-    pub fn send(&self) -> bool {
-        let len = size_of::<Call>() + (reload(&self.end) as usize & OFFSET_MASK);
+    pub fn send(&self, slot: u32) -> bool {
+        let len = || (size_of::<Call>() + (reload(&self.end) as usize & OFFSET_MASK)) as u64;
         // SAFETY: `data` follows `call`, and the mask keeps the length inside it.
-        unsafe { ring::send(&self.call.header, len as u64) }
+        ring::admits(slot, len()) && unsafe { ring::send(&self.call.header, len()) }
     }
 }

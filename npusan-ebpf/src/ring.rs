@@ -1,8 +1,8 @@
-//! The ring buffer, and the count of what did not fit.
+//! The ring buffer, each process's share of it, and the count of what did not fit.
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_CONS_POS, BPF_RB_RING_SIZE};
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
@@ -19,6 +19,18 @@ pub static RING: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 /// By process slot.
 #[map]
 static LOST: Array<u32> = Array::with_max_entries(MAX_PROCESSES, 0);
+
+/// What a process has put into the ring's last quarter.
+#[repr(C)]
+struct ReserveUse {
+    /// How many quarters of the ring had been read when the count began.
+    quarters_read: u64,
+    bytes: u64,
+}
+
+/// By process slot.
+#[map]
+static RESERVE_USE: Array<ReserveUse> = Array::with_max_entries(MAX_PROCESSES, 0);
 
 #[inline(always)]
 pub fn lost(slot: u32) -> u32 {
@@ -37,6 +49,32 @@ pub fn count_loss(slot: u32) {
 #[inline(always)]
 pub fn is_fuller_than(quarters: u64) -> bool {
     RING.query(BPF_RB_AVAIL_DATA.into()) > RING.query(BPF_RB_RING_SIZE.into()) / 4 * quarters
+}
+
+/// Whether the process in `slot` may send `len` bytes now.
+#[inline(always)]
+pub fn admits(slot: u32, len: u64) -> bool {
+    !is_fuller_than(3) || take_from_reserve(slot, len)
+}
+
+/// A process may hold as much of the ring's last quarter as is still free, which is the dynamic
+/// threshold of network switches. So any number of floods leave room for a quiet process, even
+/// while the reader stands still. The count starts again whenever another quarter has been read.
+#[inline(never)]
+fn take_from_reserve(slot: u32, len: u64) -> bool {
+    let Some(used) = RESERVE_USE.get_ptr_mut(slot) else { return false };
+    // SAFETY: the pointer is to a live, aligned map value. Threads that race here can leave a
+    // record out of the count, which only makes the share a little larger.
+    let used = unsafe { &mut *used };
+    let size = RING.query(BPF_RB_RING_SIZE.into());
+    let free = size.saturating_sub(RING.query(BPF_RB_AVAIL_DATA.into()));
+    let quarters_read = RING.query(BPF_RB_CONS_POS.into()) / (size / 4).max(1);
+    let before = if used.quarters_read == quarters_read { used.bytes } else { 0 };
+    let fits = before + len <= free;
+    if fits {
+        *used = ReserveUse { quarters_read, bytes: before + len };
+    }
+    fits
 }
 
 /// Sends the `len` bytes that start with `header`, and tells whether they fitted.

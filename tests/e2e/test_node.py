@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import pytest
 from service import ask, copy_libraries, launches, patched, rest, until
 
 
@@ -59,19 +60,21 @@ def test_a_library_that_is_loaded_under_shared_probes_makes_a_cut(npusan, tmp_pa
     assert [cuts.count(worker.pid) for worker in workers[:2]] == [2, 1]
 
 
-def test_a_flood_costs_a_quiet_worker_nothing(npusan, start_worker):
-    """npusan gets a small part of the time, so the ring stays as full as the flood can make it."""
-    flooder, quiet = start_worker(env={"NPUSAN_SIM_MODE": "noop"}), start_worker("racy")
-    tracer = attach(npusan, [flooder, quiet], "--buffer-size", "4M", "--latency-by", "process")
-    flooder.tell("flood=100000000")
-    for turn in range(12):
+@pytest.mark.parametrize("floods", [1, 3])
+def test_a_flood_costs_a_quiet_worker_nothing(npusan, start_worker, floods):
+    """The floods begin while npusan is stopped, and it then gets a small part of the time."""
+    flooders = [start_worker(env={"NPUSAN_SIM_MODE": "noop"}) for _ in range(floods)]
+    quiet = start_worker("racy")
+    tracer = attach(npusan, [*flooders, quiet], "--buffer-size", "16M", "--latency-by", "process")
+    for _ in range(4):
         tracer.process.kill(signal.SIGSTOP)
-        time.sleep(0.2)
-        # In the first turns npusan has yet to see who floods.
-        steps = ask(quiet, "steps=8")[0] if turn >= 2 else 0
+        for flooder in flooders:
+            flooder.tell("flood=100000")
+        for flooder in flooders:
+            flooder.expect("done")
+        steps = ask(quiet, "steps=8")[0]
         tracer.process.kill(signal.SIGCONT)
-        time.sleep(0.01)
-    flooder.kill()
+        time.sleep(0.02)
     result = tracer.stop()
     assert result.report["coverage"]["lost_records"] > 0, "there was no flood"
     rows = [row for row in result.report["latency"] if row["pid"] == quiet.pid]

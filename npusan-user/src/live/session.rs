@@ -275,10 +275,10 @@ impl Session {
         let more = self.tracer.read(sink);
         let now = Instant::now();
         let turn = self.whose_turn(now);
-        let (fair_hits, mut failures) = (self.fair_hits(more), Vec::new());
+        let mut failures = Vec::new();
         for (pid, watched) in &mut self.watched {
             let its_turn = self.tracer.multi_attach() || turn == Some(*pid);
-            let moment = Moment { now, behind: more, its_turn, fair_hits };
+            let moment = Moment { now, behind: more, its_turn };
             if let Err(error) =
                 watched.attend(&mut self.tracer, &mut self.sharing, &self.reaper, moment, sink)
             {
@@ -289,14 +289,6 @@ impl Session {
             self.abandon(&process, error, sink);
         }
         more
-    }
-
-    /// While npusan is `behind`, a process that has had more hits than this since the last batch must
-    /// leave room in the ring. Then a flood costs the other processes no records.
-    fn fair_hits(&mut self, behind: bool) -> Option<u64> {
-        let (count, decoder) = (self.watched.len() as u64, self.tracer.decoder());
-        let total = || self.watched.values().map(|it| decoder.recent_hits(it.id())).sum::<u64>();
-        (behind && count > 1).then(|| total() / count)
     }
 
     pub fn read_all(&mut self, sink: &mut dyn Sink) {

@@ -60,8 +60,6 @@ pub struct Moment {
     pub behind: bool,
     /// The process may open a window.
     pub its_turn: bool,
-    /// A process with more hits than this must leave room in the ring.
-    pub fair_hits: Option<u64>,
 }
 
 impl Watched {
@@ -238,7 +236,7 @@ impl Watched {
         tracer: &mut Tracer,
         sharing: &mut Sharing,
         reaper: &Reaper,
-        Moment { now, behind, its_turn, fair_hits }: Moment,
+        Moment { now, behind, its_turn }: Moment,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.deferred {
@@ -255,7 +253,6 @@ impl Watched {
         if hits > 0 {
             self.first_hit.get_or_insert(now);
         }
-        self.probes.set_yielding(tracer.probes(), fair_hits.is_some_and(|fair| hits > fair))?;
         let removing = self.probes.is_removing();
         let usage = Usage { hits, steps, capturing, captures, replays, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Decision::Stay, |budget| budget.update(usage, now)) {

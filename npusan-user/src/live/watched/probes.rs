@@ -83,12 +83,6 @@ impl ProcessProbes {
         probes.update(&self.slot)
     }
 
-    /// A process that yields loses its records before the ring is full.
-    pub fn set_yielding(&mut self, probes: &mut Probes, yields: bool) -> Result<()> {
-        let before = std::mem::replace(&mut self.slot.settings.yields, yields.into());
-        if before == self.slot.settings.yields { Ok(()) } else { probes.update(&self.slot) }
-    }
-
     pub fn is_removing(&self) -> bool {
         self.removals.pending() > 0
     }

@@ -69,10 +69,6 @@ impl HitCounts {
         self.calls.get(site).copied().unwrap_or(0)
     }
 
-    pub fn recent(&self) -> Hits {
-        self.recent.all
-    }
-
     pub fn take_recent(&mut self) -> RecentHits {
         std::mem::take(&mut self.recent)
     }

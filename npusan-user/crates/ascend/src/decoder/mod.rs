@@ -112,11 +112,6 @@ impl Decoder {
         self.with(id, |decoder, _, _| decoder.hits_mut().take_recent())
     }
 
-    /// The number of hits that `take_hits` would give.
-    pub fn recent_hits(&self, id: ProcessId) -> u64 {
-        self.processes.get(&id).map_or(0, |decoder| decoder.hits().recent().count)
-    }
-
     /// How often the process has called a site in its latest sampling window.
     pub fn fired(&self, id: ProcessId, site: u16) -> u64 {
         self.processes.get(&id).map_or(0, |decoder| decoder.hits().calls(Table::index(site)))
