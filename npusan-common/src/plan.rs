@@ -40,7 +40,9 @@ pub struct Plan {
     pub hold: Field,
     /// Not 0 if the function returns a C++ object through a hidden pointer. That pointer is then
     /// the first argument on every architecture.
-    pub returns_object: u64,
+    pub returns_object: u32,
+    /// Not 0 if a record with a failed read is held back, and read again at the thread's next hit.
+    pub retries: u32,
     pub bulk: Step,
     pub sources: Sources,
     pub steps: [Step; MAX_STEPS],

@@ -28,6 +28,14 @@ pub struct Config {
     pub layout: Layout,
 }
 
+/// A thread, by the id that it has in its own PID namespace.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ThreadKey {
+    pub process: u32,
+    pub thread: u32,
+}
+
 /// Offsets and sizes in CPython's structures, in bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_probe_read_user, bpf_se
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::ProbeContext;
-use npusan_common::plan::{self, MAX_PLANS, MAX_STEPS, Plan};
+use npusan_common::plan::{self, MAX_PLANS, Plan};
 use npusan_common::process::{ARMED, Address, DISARMED, Epilogue, MAX_ADDRESSES, Process};
 use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, WATCHPOINT_SITE, word};
 
@@ -54,6 +54,7 @@ pub fn enter(context: &ProbeContext, scope: Scope) -> Option<()> {
     let registers = Registers::of(context);
     let (thread, process) = thread::current(context)?;
     claim(scope, &mut thread.own_hits[0], registers.instruction())?;
+    send_held(thread);
     let site = site_at(process, registers.instruction())?;
     let plan = PLANS.get(site)?;
     registers.copy_arguments(thread.chunks.words());
@@ -79,12 +80,17 @@ pub fn enter(context: &ProbeContext, scope: Scope) -> Option<()> {
         keep(thread, site);
     }
     begin(thread, process, ENTRY, site as u16, plan.words);
+    // These reads come first, since the kernel may unmap a page at any moment.
+    thread.chunks.follow(plan);
+    if plan.retries != 0 && thread.chunks.has_failed() {
+        thread.holds_record = 1;
+        return None;
+    }
     if plan.flags & plan::STACK != 0 && thread.serves_queue == 0 && process.state == ARMED {
         let (state, callees) = (&mut thread.stack, plan.native_callees != 0);
         thread.chunks.call.header.stack =
             stack::capture(context, state, process, thread.inner_tid, callees);
     }
-    follow(thread, plan);
     // By the time that a queue's thread gets to an upload, its source may hold other bytes.
     if plan.sources.first.address.base.bytes != 0 && thread.serves_queue == 0 {
         sources::send(&thread.chunks, &mut thread.sources, &plan.sources);
@@ -100,6 +106,7 @@ pub fn touch(context: &ProbeContext, address: u64) -> Option<()> {
     if process.state != ARMED {
         return None;
     }
+    send_held(thread);
     let words = thread.chunks.words();
     (words[word::FRAME], words[word::INSTRUCTION], words[word::ARGUMENTS]) = (0, 0, address);
     let value = &raw mut words[word::ARGUMENTS + 1];
@@ -120,6 +127,7 @@ pub fn leave(context: &ProbeContext, scope: Scope) -> Option<()> {
     if process.state == DISARMED {
         return None;
     }
+    send_held(thread);
     // The frame is what the stack pointer was at the function's entry.
     let (mut frame, mut result) = (registers.stack(), registers.result());
     if cfg!(bpf_target_arch = "x86_64")
@@ -140,7 +148,7 @@ pub fn leave(context: &ProbeContext, scope: Scope) -> Option<()> {
     let plan = PLANS.get(site.into());
     begin(thread, process, RETURN, site, plan.map_or(word::ARGUMENTS as u8, |plan| plan.words));
     if let Some(plan) = plan {
-        follow(thread, plan);
+        thread.chunks.follow(plan);
         if plan.flags & plan::BULK != 0 {
             thread.chunks.send_bulk(&plan.bulk, thread.slot);
         }
@@ -185,14 +193,23 @@ fn begin(thread: &mut Thread, process: &Process, kind: u8, site: u16, words: u8)
     };
 }
 
+/// Sends the record that the thread's last hit has held back, if there is one.
 #[inline(always)]
-fn follow(thread: &mut Thread, plan: &Plan) {
-    for index in 0..MAX_STEPS {
-        if index >= plan.step_count.into() {
-            break;
-        }
-        thread.chunks.run(&plan.steps[index]);
+fn send_held(thread: &mut Thread) {
+    if reload(&thread.holds_record) != 0 {
+        retry(thread);
     }
+}
+
+#[inline(never)]
+fn retry(thread: &mut Thread) -> u64 {
+    thread.holds_record = 0;
+    if let Some(plan) = PLANS.get(thread.chunks.call.header.site.into()) {
+        thread.chunks.rewind();
+        thread.chunks.follow(plan);
+    }
+    send(thread);
+    0
 }
 
 #[inline(always)]

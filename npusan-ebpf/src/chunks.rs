@@ -1,8 +1,9 @@
 //! Runs a plan's steps, and builds the record that carries what they read.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use npusan_common::plan::{Field, MAX_STEPS, Step, Value};
+use npusan_common::plan::{Field, MAX_STEPS, Plan, Step, Value};
 use npusan_common::record::{self, BULK_PART, BULK_PARTS, Bulk, Call, MAX_DATA, UNREADABLE, word};
+use npusan_common::stack::PAGE;
 
 use crate::ring::{self, NO_WAKEUP, RING};
 
@@ -17,6 +18,10 @@ pub struct Chunks {
     end: u64,
     /// A bit for each chunk that was read.
     read: u64,
+    /// The first chunk whose memory could not be read, or 0.
+    first_failed: u32,
+    /// Not 0 once the steps are being run again.
+    is_retry: u32,
     pub call: Call,
     data: [u64; (OFFSET_MASK + LEN_MASK) / 8 + 2],
 }
@@ -41,6 +46,34 @@ impl Chunks {
         self.read = 1;
         self.call.lens[0] = u16::from(words) * 8;
         self.call.chunks = 1;
+        (self.first_failed, self.is_retry) = (0, 0);
+    }
+
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        reload(&self.first_failed) != 0
+    }
+
+    /// Drops the first chunk that failed and all after it, so that their steps can be run again.
+    #[inline(always)]
+    pub fn rewind(&mut self) {
+        let chunk = reload(&self.first_failed) as usize & 15;
+        self.end = self.starts[chunk].into();
+        self.read &= (1 << chunk) - 1;
+        self.call.chunks = chunk as u16;
+        self.is_retry = 1;
+    }
+
+    /// Runs the steps of `plan` that have not been run.
+    #[inline(always)]
+    pub fn follow(&mut self, plan: &Plan) {
+        for _ in 0..MAX_STEPS {
+            let done = usize::from(reload(&self.call.chunks)).wrapping_sub(1);
+            let Some(step) = plan.steps.get(done).filter(|_| done < plan.step_count.into()) else {
+                break;
+            };
+            self.run(step);
+        }
     }
 
     #[inline(always)]
@@ -75,7 +108,7 @@ impl Chunks {
     }
 
     #[inline(never)]
-    pub fn run(&mut self, step: &Step) -> u64 {
+    fn run(&mut self, step: &Step) -> u64 {
         let chunk = usize::from(reload(&self.call.chunks));
         if chunk > MAX_STEPS {
             return 0;
@@ -95,19 +128,36 @@ impl Chunks {
             return 0;
         }
         self.starts[chunk] = end as u16;
+        let mut len = len;
+        if !self.copy(address, len) {
+            if reload(&self.is_retry) == 0 {
+                if !self.has_failed() {
+                    self.first_failed = chunk as u32;
+                }
+                return 0;
+            }
+            // The function may have had no need of the bytes on the second page.
+            len = len.min(PAGE as u64 - address % PAGE as u64);
+            if !self.copy(address, len) {
+                return 0;
+            }
+        }
+        self.call.lens[chunk] = len as u16;
+        self.end = end + ((len + 7) & !7);
+        self.read |= 1 << chunk;
+        0
+    }
+
+    /// Reads to the end of the data, and tells whether that worked.
+    #[inline(always)]
+    fn copy(&mut self, address: u64, len: u64) -> bool {
         let (offset, size) =
             (reload(&self.end) as usize & OFFSET_MASK, reload(&len) as usize & LEN_MASK);
         // SAFETY: the masks keep the destination inside `data`; the helper checks the source.
-        let error = unsafe {
+        unsafe {
             let into = self.data.as_mut_ptr().byte_add(offset);
-            bpf_probe_read_user(into.cast(), size as u32, address as _)
-        };
-        if error == 0 {
-            self.call.lens[chunk] = len as u16;
-            self.end = end + ((len + 7) & !7);
-            self.read |= 1 << chunk;
+            bpf_probe_read_user(into.cast(), size as u32, address as _) == 0
         }
-        0
     }
 
     /// What does not fit or cannot be read is left out, which user space sees from the offsets.

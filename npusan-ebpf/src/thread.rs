@@ -24,6 +24,8 @@ pub struct Thread {
     pub serves_queue: u32,
     /// The instructions at which a probe for its process alone last fired: at an entry, and at a return.
     pub own_hits: [u64; 2],
+    /// Not 0 while `chunks` is a record that waits for a second try at its reads.
+    pub holds_record: u64,
     pub kept: [Kept; KEPT_CALLS],
     pub chunks: Chunks,
     pub sources: sources::Cursor,

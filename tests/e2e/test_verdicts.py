@@ -49,6 +49,13 @@ def test_queue_mode(watch, mode):
     assert_thorough(watch(jobs))
 
 
+def test_pages_that_the_kernel_has_unmapped(npusan, start_torch, compile_acl):
+    """A queue's thread would lose its pages twice within microseconds, as under no real kernel."""
+    library = compile_acl(PROGRAMS / "absent_pages.c", "-shared", "-fPIC")
+    jobs = [job(*EAGER, "graphs", TASK_QUEUE_ENABLE="0", ABSENT_PAGES=str(library))]
+    assert_thorough(verdicts.watch("attach", npusan, start_torch, jobs))
+
+
 def test_other_ways_to_launch(watch):
     launching = ["ordering", "operators", "lifetimes"]
     proof = [] if IS_2_7 else ["settings.a_queue_for_each_stream"]

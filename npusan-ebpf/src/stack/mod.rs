@@ -16,7 +16,7 @@ use aya_ebpf::programs::ProbeContext;
 use npusan_common::process::Process;
 use npusan_common::record::{self, Header};
 use npusan_common::stack::{
-    CALLEE_SPAN, Cursor, MAX_PYTHON_FRAMES, NATIVE_SPAN, Prefix, PythonFrame,
+    CALLEE_SPAN, Cursor, MAX_PYTHON_FRAMES, NATIVE_SPAN, Prefix, PythonFrame, ThreadKey,
 };
 
 pub use self::code::freed as code_freed;
@@ -73,8 +73,8 @@ pub fn capture(
     store(&mut state.frame, 0);
     store(&mut state.native_key, 0);
     store(&mut state.native_span, u64::from(callees) * CALLEE_SPAN);
-    if config.interpreter != 0 && !state.finder.innermost_frame(config, inner_tid, &mut state.frame)
-    {
+    let thread = ThreadKey { process: process.id, thread: inner_tid };
+    if config.interpreter != 0 && !state.finder.innermost_frame(config, &thread, &mut state.frame) {
         return 0;
     }
     if reload(&state.frame) == 0 {

@@ -5,7 +5,9 @@
 //! that is not in Python may get a new one at any time, as autograd's does to run a hook, so it
 //! looks through those made since it last looked.
 
-use npusan_common::stack::{Config, Layout, THREAD_STATE_BYTES};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
+use npusan_common::stack::{Config, Layout, THREAD_STATE_BYTES, ThreadKey};
 
 use super::memory::{read_into, read_word};
 use super::{reload, store};
@@ -13,6 +15,10 @@ use super::{reload, store};
 /// Thread states looked at in one hit. A longer search goes on at the next.
 const MAX_STEPS: usize = 192;
 const FIELD_MASK: usize = 63;
+
+/// Where user space has last seen each thread's state. It can read pages that a probe cannot.
+#[map]
+static STATE_HINTS: LruHashMap<ThreadKey, u64> = LruHashMap::with_max_entries(1 << 14, 0);
 
 #[repr(C)]
 pub struct Finder {
@@ -34,8 +40,11 @@ pub struct Finder {
 impl Finder {
     /// Gives 0 for a thread that is not in Python, and false if that cannot be told yet.
     #[inline(never)]
-    pub fn innermost_frame(&mut self, config: &Config, tid: u32, frame: &mut u64) -> bool {
+    pub fn innermost_frame(&mut self, config: &Config, key: &ThreadKey, frame: &mut u64) -> bool {
         store(frame, 0);
+        if self.address | self.searched == 0 {
+            self.try_hint(config, key);
+        }
         if self.address != 0 {
             self.load(self.address);
             if self.is_as_found(&config.layout) {
@@ -44,10 +53,40 @@ impl Finder {
                 (self.address, self.searched, self.next) = (0, 0, 0);
             }
         }
-        if reload(frame) == 0 && self.search(config, tid) {
+        if reload(frame) == 0 && self.search(config, key.thread) {
             store(frame, self.frame(&config.layout));
         }
         reload(&self.next) == 0 || reload(frame) != 0
+    }
+
+    #[inline(always)]
+    fn try_hint(&mut self, config: &Config, key: &ThreadKey) {
+        // SAFETY: the map is preallocated, so a value stays readable even if it is evicted.
+        let Some(&state) = (unsafe { STATE_HINTS.get(key) }) else { return };
+        read_word(&mut self.interpreter, config.interpreter);
+        self.load(state);
+        if self.is_in_interpreter() {
+            self.adopt_if_owned(config, key.thread, state);
+        }
+    }
+
+    #[inline(always)]
+    fn is_in_interpreter(&self) -> bool {
+        self.fields[Layout::STATE_INTERPRETER / 8] == reload(&self.interpreter)
+    }
+
+    /// Remembers the loaded state, which lies at `state`, and says so, if it is this thread's.
+    #[inline(always)]
+    fn adopt_if_owned(&mut self, config: &Config, tid: u32, state: u64) -> bool {
+        let layout = &config.layout;
+        let owner = self.field(&layout.state_pthread).wrapping_add(config.pthread_tid.into());
+        let is_owned = read_word(&mut self.word, owner) as u32 == tid;
+        if is_owned {
+            self.address = state;
+            self.serial = self.field(&layout.state_serial);
+            self.pthread = self.field(&layout.state_pthread);
+        }
+        is_owned
     }
 
     /// If it finds a state that is new to it, that one is left loaded.
@@ -63,19 +102,15 @@ impl Finder {
             self.load(reload(&self.next));
         }
         for _ in 0..MAX_STEPS {
-            if self.fields[Layout::STATE_INTERPRETER / 8] != reload(&self.interpreter) {
-                // It was freed under us, or there is none. The next hit starts again.
+            if !self.is_in_interpreter() {
+                // It was freed under us or cannot be read. The next hit starts again.
                 store(&mut self.next, 0);
                 return false;
             }
             if self.field(&layout.state_serial) <= reload(&self.searched) {
                 return self.finish(false);
             }
-            let owner = self.field(&layout.state_pthread).wrapping_add(config.pthread_tid.into());
-            if read_word(&mut self.word, owner) as u32 == tid {
-                self.address = reload(&self.next);
-                self.serial = self.field(&layout.state_serial);
-                self.pthread = self.field(&layout.state_pthread);
+            if self.adopt_if_owned(config, tid, reload(&self.next)) {
                 return self.finish(true);
             }
             store(&mut self.next, self.fields[Layout::STATE_NEXT / 8]);

@@ -6,7 +6,6 @@ use npusan_activity::{
 };
 use npusan_ascend::Decoder;
 use npusan_trace::capture::Probes;
-use npusan_trace::stacks;
 use npusan_trace::target::Process;
 use npusan_trace::target::background::{self, Outcome};
 use npusan_trace::watchpoints::Watchpoints;
@@ -28,7 +27,7 @@ pub struct Tracer {
 impl Tracer {
     pub fn new(mut probes: Probes, mut decoder: Decoder, heartbeat: Heartbeat) -> Result<Self> {
         probes.plan(&decoder.table().plans())?;
-        decoder.stacks().connect(probes.take_map(stacks::RULES_MAP)?)?;
+        decoder.stacks().connect(|name| probes.take_map(name))?;
         Ok(Self { probes, decoder, heartbeat, last_id: 0, watchpoints: None })
     }
 

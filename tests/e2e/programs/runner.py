@@ -7,11 +7,13 @@ To be attached to, a job first runs every program once, which warms every cache.
 up to its `yield`, if it has one, says `ready`, and waits for a line before it runs the rest.
 """
 
+import ctypes
 import importlib
 import inspect
 import json
 import os
 import sys
+import threading
 import traceback
 
 import torch
@@ -36,8 +38,26 @@ def advance(program, errors):
         errors.append(traceback.format_exc())
 
 
+def drop_pages_before_each_line(library):
+    """`library` is absent_pages.c."""
+    library.share_heap()
+    # The states of these threads come before the main thread's in the interpreter's list.
+    for _ in range(32):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+    def trace(frame, _event, _argument):
+        if os.path.dirname(frame.f_code.co_filename) != os.path.dirname(__file__):
+            return None
+        library.drop_pages()
+        return trace
+
+    sys.settrace(trace)
+
+
 def run(job, attach):
     os.environ.update(job["env"])
+    if "ABSENT_PAGES" in os.environ:
+        drop_pages_before_each_line(ctypes.CDLL(os.environ["ABSENT_PAGES"]))
     errors = {name: [] for name in job["programs"]}
     for last_round in (False, True) if attach else (True,):
         programs = {name: steps(name) for name in errors}

@@ -149,6 +149,7 @@ impl Watched {
 
     /// Announces its title and the cost of its probes, when they are due.
     pub fn refresh(&mut self, tracer: &mut Tracer, sink: &mut dyn Sink) {
+        tracer.decoder().stacks().refresh(self.id);
         if self.identity.is_due() {
             self.identify(tracer, sink);
         }

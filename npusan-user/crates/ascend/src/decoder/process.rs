@@ -172,6 +172,10 @@ impl ProcessDecoder {
         self.stalls.has_news(patience)
     }
 
+    pub fn awaits_look(&self, time: u64) -> bool {
+        self.stalls.awaits_look(time)
+    }
+
     pub fn announce_threads(&mut self, catalog: &mut Catalog) {
         self.stalls.announce_threads(catalog, &mut self.out);
     }

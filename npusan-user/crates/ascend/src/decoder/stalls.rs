@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use npusan_activity::{Kind, NameId, StackId, Stall, StreamId, ThreadStack};
 use npusan_trace::stacks::ThreadSample;
+use npusan_trace::target::Jobs;
 use rustc_hash::FxHashMap;
 
 use crate::context::Catalog;
 use crate::output::{Output, Provenance};
 use crate::state::ThreadState;
-use crate::state::background::Background;
 use crate::waits;
 
 /// A process that has launched nothing for this long is quiet, and a call this old is slow.
@@ -34,8 +34,10 @@ pub struct Progress {
 
 #[derive(Default)]
 pub struct StallWatch {
-    sampling: Background<Vec<ThreadSample>>,
-    /// The latest look, which may still be under way.
+    sampling: Jobs<Vec<ThreadSample>>,
+    /// When the look that is under way began, and how far the process had got by then.
+    under_way: Option<(u64, Progress)>,
+    /// The latest look that has ended.
     look: Look,
     next_look: u64,
     /// A call may be older than the attach, so a look is needed even if the process is busy.
@@ -77,7 +79,7 @@ impl StallWatch {
     pub fn cut(&mut self, time: u64) {
         self.waiters.retain(|waiter| waiter.announced);
         self.is_whole_since_attach = false;
-        (self.look, self.next_look) = (Look::default(), time + QUIET_NS);
+        (self.under_way, self.look, self.next_look) = (None, Look::default(), time + QUIET_NS);
     }
 
     /// Lets go of the threads that have moved on, and takes a look if one is due.
@@ -94,8 +96,9 @@ impl StallWatch {
         }
         self.end_waits(time, out, |waiter| waiter.has_moved(threads.get(&waiter.thread)));
         if let Poll::Ready(Some(samples)) = self.sampling.finish(Duration::ZERO)
-            && self.look.progress.is_some()
+            && let Some((began, progress)) = self.under_way.take()
         {
+            (self.look.time, self.look.progress) = (began, Some(progress));
             self.study(samples, threads, out);
         }
         if time >= self.next_look
@@ -103,8 +106,7 @@ impl StallWatch {
             && let Some(sampler) = catalog.stacks().sampler(out.process())
             && self.sampling.start(move || sampler.sample())
         {
-            // The stacks of the last look stand until this one has ended.
-            (self.look.time, self.look.progress) = (time, Some(progress));
+            self.under_way = Some((time, progress));
             (self.next_look, self.needs_first_look) = (time + BETWEEN_LOOKS_NS, false);
         }
     }
@@ -162,9 +164,20 @@ impl StallWatch {
         }
     }
 
+    /// Whether the process has launched nothing since the latest look.
+    fn is_look_current(&self) -> bool {
+        self.look.progress.is_some_and(|it| it.launches == self.launches.0)
+    }
+
+    /// Whether the process has fallen quiet, and the look that will show where has yet to end.
+    pub fn awaits_look(&self, time: u64) -> bool {
+        let quiet_ns = time.saturating_sub(self.launches.1);
+        self.launches.1 != 0 && quiet_ns >= QUIET_NS && !self.is_look_current()
+    }
+
     /// Announces the stacks of the latest look, unless the process has gone on to other work.
     pub fn announce_threads(&self, catalog: &mut Catalog, out: &mut Output) {
-        let is_current = self.look.progress.is_some_and(|it| it.launches == self.launches.0);
+        let is_current = self.is_look_current();
         for sample in self.look.samples.iter().filter(|_| is_current || !self.waiters.is_empty()) {
             let from = Provenance { thread: sample.thread, ..Provenance::at(self.look.time) };
             let name = catalog.label(sample.name.as_bytes(), from, out);

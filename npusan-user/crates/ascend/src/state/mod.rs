@@ -5,7 +5,6 @@
 
 pub mod allocator;
 pub mod atb;
-pub mod background;
 pub mod callbacks;
 pub mod calls;
 pub mod captures;

@@ -103,12 +103,13 @@ impl BlockChunks {
             RawBlock::parse(hit.chunk(self.block)?)?;
         let device = u16::try_from(device).ok()?;
         let owner = cx.stream_on(stream, device);
-        let origin = if cx.process.pools.support().names_pools() {
-            let pool = hit.u64(self.private_pool, 0)?;
-            Origin::KnownPool { owner, private: (pool != 0).then_some(PoolId(pool)) }
-        } else {
-            Origin::Pool { owner }
-        };
+        // The pool's page may be unmapped for now, and the allocator touches it only later.
+        let pool =
+            hit.u64(self.private_pool, 0).filter(|_| cx.process.pools.support().names_pools());
+        let origin = pool.map_or(Origin::Pool { owner }, |pool| Origin::KnownPool {
+            owner,
+            private: (pool != 0).then_some(PoolId(pool)),
+        });
         Some((Block { span, origin, device: Some(device) }, recorded_streams))
     }
 }

@@ -67,6 +67,7 @@ pub fn sites(table: &mut Table) {
 
     for which in [TorchSite::DequeueOpApi, TorchSite::DequeueLegacy] {
         let mut site = Site::torch(which, 1).purpose(Purpose::Ordering).with(QUEUE);
+        site.entry.retry_at_next_hit();
         let header = site.entry.read(Read::new(arg(0), 40));
         let name = site.entry.read(Read::new(header.u64(24), 100));
         table.add(site.on_entry(move |cx, hit| match hit.u64(header, 32) {

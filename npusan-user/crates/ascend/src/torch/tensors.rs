@@ -25,6 +25,8 @@ const INLINE_RANK: u64 = 5;
 /// Where a `TensorImpl` has its rank: up to torch 2.13, and from 2.14. The rest follows it.
 const RANK_AT: [usize; 2] = [64, 56];
 const STORAGE_AT: usize = 16;
+/// This reaches past the format in every version.
+const STORAGE_LEN: usize = 304;
 const NPU_DEVICE: u8 = 20;
 const CPU_DEVICE: u8 = 0;
 
@@ -38,6 +40,7 @@ struct Chunks {
 pub fn sites(table: &mut Table) {
     for which in [TorchSite::Tensor, TorchSite::TensorWrapper] {
         let mut site = Site::torch(which, 1).purpose(Purpose::Work);
+        site.entry.retry_at_next_hit();
         let mut tensor = arg(0);
         if which == TorchSite::TensorWrapper {
             tensor = site.entry.read(Read::new(tensor, 8)).u64(0);
@@ -51,6 +54,7 @@ pub fn sites(table: &mut Table) {
 
     // With TASK_QUEUE_ENABLE=2, the queue thread hashes a plain copy of each tensor's facts.
     let mut site = Site::torch(TorchSite::TensorV2, 1).purpose(Purpose::Work);
+    site.entry.retry_at_next_hit();
     let pointer = site.entry.read(Read::new(arg(0), 8));
     let body = site.entry.read(Read::new(pointer.u64(0), 88));
     let [sizes, strides] = [40, 64].map(|vector| {
@@ -69,7 +73,7 @@ pub fn sites(table: &mut Table) {
 fn read_tensor(reads: &mut Reads, tensor: Number) -> Chunks {
     let pointer = reads.read(Read::new(tensor, 8));
     let body = reads.read(Read::new(pointer.u64(0), 176));
-    let storage = reads.read(Read::new(body.u64(STORAGE_AT as u16), 304));
+    let storage = reads.read(Read::new(body.u64(STORAGE_AT as u16), STORAGE_LEN as i32));
     let outer_dims = RANK_AT.map(|at| {
         let (rank, dims) = (body.u64(at as u16), body.u64(at as u16 + 8));
         reads.read(Read::new(dims, rank.times(16)).when(rank, INLINE_RANK + 1..=RANK.size as u64))
@@ -106,6 +110,10 @@ fn decode(hit: &Hit, chunks: Chunks, format_at: &mut Option<usize>) -> Option<Te
     let storage = hit.chunk(chunks.storage)?;
     if format_at.is_none() {
         *format_at = find_format(storage, storage_address);
+    }
+    // A read that was cut short at the end of a page may lack the format.
+    if storage.len() < format_at.map_or(STORAGE_LEN, |at| at + 8) {
+        return None;
     }
     // Only an `NPUStorageImpl` has a format, and its first list always points into itself.
     let format = format_at.and_then(|at| {

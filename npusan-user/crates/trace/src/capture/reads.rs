@@ -165,6 +165,15 @@ impl Reads {
         self.0.returns_object = 1;
     }
 
+    /// A probe cannot read a page that the kernel has unmapped to move it, until the program has
+    /// touched it. So if a read fails, this repeats it and those after it at the thread's next hit.
+    /// A read that fails again gives the bytes up to the end of its first page.
+    ///
+    /// The function must touch the memory, and must leave it unchanged until a hit that soon follows.
+    pub fn retry_at_next_hit(&mut self) {
+        self.0.retries = 1;
+    }
+
     /// Stops the thread for `run`'s supervisor, unless `address` is probed.
     pub fn hold_unless_probed(&mut self, address: Number) {
         self.0.hold = address.0.base;

@@ -34,8 +34,20 @@ struct Code {
 }
 
 impl Codes {
-    /// Two threads may send the same code at once, so each part replaces only itself.
+    /// Takes a part of a code object from the probe.
     pub fn record(&mut self, python: &Python, process: &Process, prefix: &Prefix, data: &[u8]) {
+        // If the probe could not read the object itself, it knew the address of no other part.
+        if prefix.detail == 0 {
+            return;
+        }
+        self.store(python, process, prefix, data);
+        if prefix.kind == kind::CODE && is_unread(data) {
+            self.read(python, process, prefix.subject);
+        }
+    }
+
+    /// Two threads may send the same code at once, so each part replaces only itself.
+    fn store(&mut self, python: &Python, process: &Process, prefix: &Prefix, data: &[u8]) {
         let mut code = self.by_address.remove(&prefix.subject);
         self.bytes -= code.as_ref().map_or(0, Code::bytes);
         if prefix.kind == kind::CODE {
@@ -58,7 +70,7 @@ impl Codes {
             return;
         }
         let prefix = Prefix { kind: kind::CODE, subject, ..Prefix::default() };
-        self.record(python, process, &prefix, &header);
+        self.store(python, process, &prefix, &header);
         for (kind, field) in [
             (kind::NAME, layout.code_name),
             (kind::FILE, layout.code_file),
@@ -66,7 +78,7 @@ impl Codes {
         ] {
             // A part that comes with no bytes is read from the process.
             let detail = word(&header, field.into()).unwrap_or(0);
-            self.record(python, process, &Prefix { kind, detail, ..prefix }, &[]);
+            self.store(python, process, &Prefix { kind, detail, ..prefix }, &[]);
         }
     }
 
@@ -86,6 +98,11 @@ impl Codes {
     }
 }
 
+/// The probe cannot read a page that is unmapped for now, or was never touched. It sends zeros.
+fn is_unread(sent: &[u8]) -> bool {
+    sent.iter().all(|&byte| byte == 0)
+}
+
 impl Code {
     fn new() -> Self {
         let (name, file) = (UNKNOWN.into(), UNKNOWN.into());
@@ -102,8 +119,7 @@ impl Code {
 
     fn set_part(&mut self, python: &Python, process: &Process, prefix: &Prefix, sent: &[u8]) {
         let version = &python.version;
-        // The probe cannot read a page that is swapped out or was never touched. It sends zeros.
-        let unread = sent.iter().all(|&byte| byte == 0);
+        let unread = is_unread(sent);
         let in_file = python.image(prefix.detail).filter(|_| unread);
         let in_memory = (unread && in_file.is_none())
             .then(|| self.read_late(&version.layout, process, prefix))

@@ -6,6 +6,7 @@
 mod blocked;
 mod callees;
 mod code;
+mod hints;
 mod interner;
 mod lines;
 mod native;
@@ -20,9 +21,10 @@ mod versions;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use aya::maps::{HashMap, Map, MapData, MapError};
+use anyhow::Result;
+use aya::maps::{HashMap, Map, MapData};
 use bytemuck::{Pod, cast};
 use npusan_activity::{Activity, Frame, ProcessId, Sink, StackId};
 use npusan_common::stack::{Config, Prefix, PythonFrame, RuleKey, StackCopy, kind};
@@ -30,6 +32,7 @@ use npusan_elf::Elf;
 use rustc_hash::FxHashMap;
 
 use self::code::Codes;
+use self::hints::{HintMap, Hints};
 use self::interner::Interner;
 pub use self::interner::Place;
 use self::native::Libraries;
@@ -40,7 +43,6 @@ use crate::target::{Module, Process};
 
 /// The uprobe program that goes on the function that frees code objects.
 const CODE_FREED: &str = "code_freed";
-pub const RULES_MAP: &str = "UNWIND_RULES";
 
 type Loaded = (Module, Arc<Elf>);
 /// A `RuleKey` to a `Rule`, as types that aya knows to be plain data.
@@ -52,6 +54,7 @@ pub struct Stacks {
     interner: Interner,
     quoter: Quoter,
     rules: Option<Rules>,
+    hint_map: Option<HintMap>,
 }
 
 /// What the probes need for one process. Each `Setup` replaces the last.
@@ -71,6 +74,7 @@ struct Watched {
     codes: Codes,
     libraries: Libraries,
     sampler: Sampler,
+    hints: Hints,
     /// As in `Config`.
     modules: u32,
     python_eras: Eras,
@@ -94,11 +98,20 @@ impl Stacks {
         Self::default()
     }
 
-    /// Takes the probes' [`RULES_MAP`], through which they learn to unwind. Without it, every
-    /// native stack crosses the ring as a copy of 20 KiB.
-    pub fn connect(&mut self, rules: Map) -> Result<(), MapError> {
-        self.rules = Some(rules.try_into()?);
+    /// Takes the maps through which the probes learn to unwind, and where the threads' states are.
+    pub fn connect(&mut self, mut take_map: impl FnMut(&str) -> Result<Map>) -> Result<()> {
+        self.rules = Some(take_map("UNWIND_RULES")?.try_into()?);
+        self.hint_map = Some(Arc::new(Mutex::new(take_map("STATE_HINTS")?.try_into()?)));
         Ok(())
+    }
+
+    /// To be called often, for each process that has been inspected.
+    pub fn refresh(&mut self, id: ProcessId) {
+        if let Some((map, watched)) = self.hint_map.as_ref().zip(self.processes.get_mut(&id))
+            && let Some(python) = &watched.python
+        {
+            watched.hints.renew_if_due(map, id, &watched.process, python.config());
+        }
     }
 
     /// To be called at attach and whenever the modules change, with all of them.
@@ -122,6 +135,7 @@ impl Stacks {
             setup.config = python.config();
         }
         setup.config.modules = watched.modules;
+        self.refresh(id);
         setup
     }
 
@@ -202,6 +216,7 @@ impl Watched {
             codes: Codes::default(),
             libraries: Libraries::default(),
             sampler: Sampler::new(process, None, &[]),
+            hints: Hints::default(),
             modules: 0,
             python_eras: Eras::default(),
             native_eras: Eras::default(),

@@ -9,6 +9,7 @@ mod command_line;
 mod error;
 mod follower;
 mod identity;
+mod jobs;
 mod launch;
 mod modules;
 mod process;
@@ -19,6 +20,7 @@ mod view;
 
 pub use error::Error;
 pub use follower::Follower;
+pub use jobs::Jobs;
 pub use launch::{CommandLine, Hold, Launcher, users_environment, was_ignored};
 pub use modules::{FileId, Module, mappers};
 pub use process::{Image, Process};

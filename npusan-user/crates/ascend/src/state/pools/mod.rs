@@ -13,14 +13,13 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use npusan_activity::{GraphId, Holdings, Kind, PoolId, limit};
-use npusan_trace::target::Process;
+use npusan_trace::target::{Jobs, Process};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use snapshot::Memory;
 pub use snapshot::Pool;
 pub use users::Users;
 
-use super::background::Background;
 use crate::locate::pools::PoolLayout;
 use crate::locate::{Allocator, TorchSites};
 use crate::output::{Output, Ticket};
@@ -75,10 +74,10 @@ pub struct Pools {
     support: Support,
     users: Users,
     process: Option<Process>,
-    background: Background<Option<Vec<Pool>>>,
+    background: Jobs<Option<Vec<Pool>>>,
     progress: Progress,
     /// The read of all blocks. No verdict depends on it, so nothing waits for it.
-    holdings: Background<Option<Holdings>>,
+    holdings: Jobs<Option<Holdings>>,
 }
 
 /// How far the allocator has been read since the last cut.

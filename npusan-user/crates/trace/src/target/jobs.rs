@@ -15,19 +15,19 @@ const LEAST: Duration = Duration::from_millis(5);
 /// How far the jobs may run ahead of that share.
 const BURST: Duration = Duration::from_secs(5);
 
-pub struct Background<T> {
+pub struct Jobs<T> {
     running: Option<Receiver<(T, Duration)>>,
     /// When the time that the jobs have taken will have been earned.
     paid_at: Instant,
 }
 
-impl<T> Default for Background<T> {
+impl<T> Default for Jobs<T> {
     fn default() -> Self {
         Self { running: None, paid_at: Instant::now() }
     }
 }
 
-impl<T: Send + 'static> Background<T> {
+impl<T: Send + 'static> Jobs<T> {
     /// Starts `job` and says so, unless another is running or the earlier ones took too long.
     /// An earlier result that nobody took is dropped.
     pub fn start(&mut self, job: impl FnOnce() -> T + Send + 'static) -> bool {
@@ -65,19 +65,19 @@ mod tests {
     #[test]
     fn a_job_that_hangs_holds_up_nobody_and_gets_no_successor() {
         let (release, gate) = channel();
-        let mut background = Background::default();
-        assert!(background.start(move || gate.recv().unwrap()));
-        assert_eq!(background.finish(Duration::ZERO), Poll::Pending);
-        assert!(!background.start(|| 2));
+        let mut jobs = Jobs::default();
+        assert!(jobs.start(move || gate.recv().unwrap()));
+        assert_eq!(jobs.finish(Duration::ZERO), Poll::Pending);
+        assert!(!jobs.start(|| 2));
         release.send(1).unwrap();
-        assert_eq!(background.finish(Duration::from_secs(60)), Poll::Ready(Some(1)));
+        assert_eq!(jobs.finish(Duration::from_secs(60)), Poll::Ready(Some(1)));
     }
 
     #[test]
     fn no_job_starts_while_the_earlier_ones_have_had_their_share() {
         let (sender, receiver) = channel();
         sender.send((1, BURST)).unwrap();
-        let mut background = Background { running: Some(receiver), ..Background::default() };
-        assert!(!background.start(|| 2));
+        let mut jobs = Jobs { running: Some(receiver), ..Jobs::default() };
+        assert!(!jobs.start(|| 2));
     }
 }
