@@ -8,7 +8,19 @@ from harness import conflicts
 from twins import ACL, COMMANDS, assert_verdicts, assert_verdicts_by_function, trace
 
 HOST = Path(__file__).parent / "host"
-CORRECT = ["waits_and_reads", "polls_and_reads", "reads_an_upload_and_rewrites_the_same"]
+BUGS = [
+    "reads_early",
+    "reads_early_on_a_thread",
+    "writes_late",
+    "writes_late_in_slow_steps",
+    "writes_late_after_a_download",
+]
+CORRECT = [
+    "waits_and_reads",
+    "polls_and_reads",
+    "reads_an_upload_and_rewrites_the_same",
+    "appends_beside_its_uploads",
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -30,7 +42,7 @@ def test_the_pinned_pool(npusan, start_torch, command):
     assert reuse["allocations"][0]["freed"]["stack"][0]["source"].strip() == "del host"
 
 
-@pytest.mark.parametrize("bug", ["reads_early", "reads_early_on_a_thread", "writes_late"])
+@pytest.mark.parametrize("bug", BUGS)
 def test_a_watchpoint_names_the_line(npusan, start_torch, bug):
     service = start_torch(HOST / "service.py", bug)
     service.expect()
@@ -51,6 +63,6 @@ def test_correct_steps_take_turns_and_give_nothing(npusan, start_torch):
     result = npusan.tracer("--pid", service.pid, "--duration", "5s").wait()
     service.finish()
     buffers = result.report["coverage"]["host_buffers"]
-    assert (buffers["recurring"], buffers["watched"], buffers["unavailable"]) == (3, 3, None)
-    assert buffers["watched_ns"] > 0 and "3 of 3 recurring pinned buffers" in result.text
+    assert (buffers["recurring"], buffers["watched"], buffers["unavailable"]) == (4, 4, None)
+    assert buffers["watched_ns"] > 0 and "4 of 4 recurring pinned buffers" in result.text
     assert (service.status, result.status, result.kinds) == (0, 0, []), result.text

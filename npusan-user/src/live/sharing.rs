@@ -8,6 +8,7 @@
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
 use npusan_activity::limit;
 use npusan_trace::capture::Link;
 use npusan_trace::target::background::{self, Outcome};
@@ -24,8 +25,8 @@ const SEARCH_SPACING: u32 = 100;
 /// Any process can make a read of its mappings block, so a search has a thread of its own.
 const LONGEST_SEARCH: Duration = Duration::from_secs(30);
 
-/// The processes that map one of the files, and how long it took to find them.
-type Search = JoinHandle<(Vec<(u32, FileId)>, Duration)>;
+/// The processes that map one of the files, and how much CPU time it took to find them.
+type Search = JoinHandle<(Vec<(u32, FileId)>, nix::Result<Duration>)>;
 
 limit!(FILES = "shared files": 4096, "files whose probes may be shared",
     Detail("Further ones are probed in each process apart"));
@@ -109,21 +110,21 @@ impl Sharing {
         let (mappers, took) = search.join().ok()?;
         let pids = mappers.into_iter().map(|(pid, _)| pid);
         let outsiders: FxHashSet<u32> = pids.filter(|pid| !insiders.contains(pid)).collect();
-        self.next_search = now + SEARCH_INTERVAL.max(took * SEARCH_SPACING);
+        self.next_search = now + SEARCH_INTERVAL.max(took.unwrap_or_default() * SEARCH_SPACING);
         let stayed = outsiders.intersection(&self.outsiders).min().copied();
         self.outsiders = outsiders;
         stayed.map(|pid| format!("process {pid}, which is not watched, has loaded them"))
     }
 
     fn start_search(&mut self) -> Option<Search> {
-        let start = Instant::now();
-        self.next_search = start;
+        self.next_search = Instant::now();
         let files: Vec<_> =
             self.shared.iter().filter_map(|(file, shared)| shared.then_some(*file)).collect();
         if files.is_empty() {
             return None;
         }
-        let search = move || (target::mappers(&files), start.elapsed());
+        let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+        let search = move || (target::mappers(&files), cpu_time());
         thread::Builder::new().name("inspect".into()).spawn(search).ok()
     }
 

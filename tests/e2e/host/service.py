@@ -33,6 +33,27 @@ def writes_late(device, host):
     host.add_(1)  # writes_late
 
 
+def writes_late_in_slow_steps(device, host):
+    device.copy_(host, non_blocking=True)
+    host.add_(1)  # writes_late_in_slow_steps
+    time.sleep(0.6)
+
+
+def writes_late_after_a_download(device, host):
+    host.copy_(device, non_blocking=True)
+    npu.synchronize()
+    device.copy_(host, non_blocking=True)
+    host.add_(1)  # writes_late_after_a_download
+
+
+def appends_beside_its_uploads(device, host):
+    view = host.numpy()
+    view[:] = 0
+    for count in range(1, 17):
+        view[count - 1] = count
+        device[:count].copy_(host[:count], non_blocking=True)
+
+
 def waits_and_reads(device, host):
     host.copy_(device, non_blocking=True)
     npu.current_stream().record_event().synchronize()

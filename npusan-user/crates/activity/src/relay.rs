@@ -10,7 +10,7 @@ use crate::{Activity, Sink};
 
 /// A batch is small enough for the allocator to reuse its memory.
 const BATCH: usize = 256;
-const BATCHES_IN_FLIGHT: usize = 128;
+const BATCHES_IN_FLIGHT: usize = 32;
 
 enum Message {
     Activities(Vec<Activity>),

@@ -2,18 +2,23 @@
 //!
 //! A flag is one bit. If a record and a reset of it are not ordered, the reset may clear the record
 //! that the next wait needs, and that wait then never ends. An update changes a graph's nodes in
-//! place, so it reaches any earlier replay that has not yet run them.
+//! place, so it reaches any earlier replay that has not yet run them, and it misses a later replay
+//! that does not wait for it.
 
 use npusan_activity::{Overflows, limit};
 use rustc_hash::FxHashMap;
 
 use crate::case::{Against, Case};
-use crate::clock::View;
+use crate::clock::{Clock, View};
 use crate::finding::{EventRace, FindingKind};
+use crate::memory::Run;
 use crate::order::{FlagChange, Signal};
+use crate::part::Part;
 use crate::usage::Use;
 
 limit!(FLAGS = "flags checked for races": 1 << 16, "flags and values of a process",
+    Hides("Finished ones go first, at no cost; then all are forgotten"));
+limit!(UPDATES = "pending updates": 1 << 14, "updated groups of a process's graphs",
     Hides("Finished ones go first, at no cost; then all are forgotten"));
 
 /// The latest reset and the latest record of each flag.
@@ -49,6 +54,37 @@ impl FlagHistory {
         });
         latest[usize::from(change.sets)] = Some(new);
         case
+    }
+}
+
+/// By a part's serial, the update that made it.
+#[derive(Default)]
+pub struct Updates(FxHashMap<u64, Use>);
+
+impl Updates {
+    pub fn note(
+        &mut self,
+        [old, new]: [&Part; 2],
+        update: Use,
+        finished: &Clock,
+        overflows: &mut Overflows,
+    ) {
+        self.0.remove(&old.serial());
+        if UPDATES.is_reached(self.0.len()) {
+            self.0.retain(|_, update| !finished.covers(update.epoch));
+            if self.0.len() > UPDATES.size / 2 {
+                overflows.count(&UPDATES, std::mem::take(&mut self.0).len());
+            }
+        }
+        self.0.insert(new.serial(), update);
+    }
+
+    /// Gives the case if `run`, which comes after all that `view` covers, may overtake its update.
+    pub fn check(&self, run: &Run, view: View) -> Option<Case> {
+        let update = self.0.get(&run.part.serial())?;
+        let replay = || run.use_by(0, update.footprint.clone());
+        (!view.covers(update.epoch))
+            .then(|| case(EventRace::ReplayBeforeUpdate, update.clone(), replay()))
     }
 }
 

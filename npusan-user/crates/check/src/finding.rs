@@ -20,6 +20,8 @@ pub enum EventRace {
     ResetBeforeRecord,
     /// An update may reach a replay that was issued for the nodes as they were.
     UpdateBeforeReplay,
+    /// A replay may run its nodes before the update that was meant for it.
+    ReplayBeforeUpdate,
 }
 
 /// One bug. Its details are those of the first time it was hit.

@@ -5,8 +5,8 @@
 //! just as an early read of one item is. So a load is proved wrong only if the same line goes
 //! straight on to a later word, and a line that only ever loads one word earns a warning.
 
-use npusan_activity::{Mode, StackId, limit};
-use rustc_hash::FxHashMap;
+use npusan_activity::{Mode, Span, StackId, limit};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, View};
@@ -15,9 +15,13 @@ use crate::usage::Use;
 
 limit!(READINGS = "downloads being read": 64, "pending downloads that the host has loaded from",
     Detail("Loads from further ones are not judged"));
-limit!(LINES = "lines that may poll": 1024, "lines of a process",
-    Detail("Further ones get no warning"));
+limit!(LINES = "lines that may poll": 1024, "lines of a process, and buffers that they poll",
+    Detail("Further lines get no warning, and further buffers must be seen to be polled each time"));
+limit!(CAPTURED = "captured downloads": 1 << 14, "buffers that a process's graphs download to",
+    Detail("Further ones are not taken for flags that the host may poll"));
 
+/// A download of at most this many bytes lands at once, so the host can poll it.
+const WORD: u64 = 8;
 /// This many loads of one word of one download are a poll.
 const SPIN: u32 = 4;
 /// A poll would have had to repeat its load in one of this many tries.
@@ -32,32 +36,82 @@ struct Reading {
     loads_of_first_word: u32,
 }
 
+/// What one access shows.
+#[derive(PartialEq)]
+enum Evidence {
+    /// It is the first load from its download, so it may be a poll.
+    FirstLoad,
+    /// It is a store, or a load which shows that the one before it was no poll.
+    NoPoll,
+}
+
+/// The lines that have been seen to poll, and the starts of the buffers that they polled.
+#[derive(Default)]
+struct Polls {
+    lines: FxHashSet<StackId>,
+    buffers: FxHashSet<u64>,
+}
+
 #[derive(Default)]
 pub struct HostTouches {
     /// Covers the work before some host callback, which can tell the host unseen that it is over.
     before_callbacks: Clock,
-    /// Covers the work up to some download of a single word, which the host may poll.
+    /// Covers the work up to some download that the host may poll.
     before_flags: Clock,
+    /// Covers the work up to some download into a buffer that the host has been seen to poll.
+    before_polls: Clock,
     readings: Vec<Reading>,
     /// How often each line has made an access that a poll could explain.
     unproved: FxHashMap<StackId, u32>,
-    has_seen_poll: bool,
+    polls: Polls,
+    /// The starts of the buffers that graphs download to. A graph lists them among its other writes.
+    captured_downloads: FxHashSet<u64>,
 }
 
 impl HostTouches {
+    pub fn after_cut(self) -> Self {
+        Self { polls: self.polls, captured_downloads: self.captured_downloads, ..Self::default() }
+    }
+
+    pub fn note_captured_download(&mut self, to: Span) {
+        if !CAPTURED.is_reached(self.captured_downloads.len()) {
+            self.captured_downloads.insert(to.start);
+        }
+    }
+
+    pub fn is_captured_download(&self, written: Span) -> bool {
+        self.captured_downloads.contains(&written.start)
+    }
+
     /// A host callback comes after all that `view` covers.
     pub fn note_callback(&mut self, view: View) {
         self.before_callbacks.join_seen(view.own);
     }
 
-    /// The work at `download` brings the host a single word, after all that `view` covers.
-    pub fn note_flag(&mut self, download: Epoch, view: View) {
-        self.before_flags.join_seen(view.own);
-        self.before_flags.advance(download);
+    /// The work at `download` writes `to`, after all that `view` covers. Tells whether the host may
+    /// poll it.
+    pub fn note_download(&mut self, download: Epoch, to: Span, view: View) -> bool {
+        let is_polled = self.polls.buffers.contains(&to.start);
+        let is_flag = is_polled || to.len <= WORD;
+        for (clock, applies) in
+            [(&mut self.before_flags, is_flag), (&mut self.before_polls, is_polled)]
+        {
+            if applies {
+                clock.join_seen(view.own);
+                clock.advance(download);
+            }
+        }
+        is_flag
+    }
+
+    /// Makes a case that a poll could explain a warning, and drops one that a seen poll explains.
+    pub fn allow_for_polls(&self, case: Case) -> Option<Case> {
+        let work = case.used.epoch;
+        (!self.before_polls.covers(work)).then(|| case.with_uncertainty(self.unseen_news(work)))
     }
 
     /// How the host could have learnt, with no call of the runtime, that `work` is over.
-    pub fn unseen_news(&self, work: Epoch) -> Option<Uncertainty> {
+    fn unseen_news(&self, work: Epoch) -> Option<Uncertainty> {
         if self.before_callbacks.covers(work) {
             return Some(Uncertainty::UnseenOrdering);
         }
@@ -70,18 +124,21 @@ impl HostTouches {
         if news == Some(Uncertainty::UnseenOrdering) {
             return None;
         }
-        let (is_first, is_proved) = match touch.footprint.mode {
-            Mode::Write => (true, true),
+        let evidence = match touch.footprint.mode {
+            Mode::Write => Evidence::NoPoll,
             _ => self.note_load(copy, touch, host)?,
         };
         let case =
             Case::new(FindingKind::HostBufferRace, copy.clone(), Against::Refill(touch.clone()));
         let line = touch.source.at.stack;
-        if is_proved && news.is_none() {
+        if evidence == Evidence::NoPoll && news.is_none() {
             self.unproved.remove(&line);
             return Some(case);
         }
-        if !is_first || self.has_seen_poll || LINES.is_reached(self.unproved.len()) {
+        let is_explained = self.before_polls.covers(copy.epoch) || self.polls.lines.contains(&line);
+        // Each download counts once, at its first load.
+        let is_try = evidence == Evidence::FirstLoad || touch.footprint.mode == Mode::Write;
+        if is_explained || !is_try || !LINES.has_room_for(&self.unproved, &line) {
             return None;
         }
         let tries = self.unproved.entry(line).or_default();
@@ -89,27 +146,43 @@ impl HostTouches {
         (*tries >= TRIES).then(|| case.with_uncertainty(Some(Uncertainty::MayBePolled)))
     }
 
-    /// Tells whether the load is the first from its download, and whether it shows that the first
-    /// was no poll.
-    fn note_load(&mut self, copy: &Use, load: &Use, host: &Clock) -> Option<(bool, bool)> {
+    fn note_load(&mut self, copy: &Use, load: &Use, host: &Clock) -> Option<Evidence> {
         self.readings.retain(|reading| !host.covers(reading.download.0));
         let download = (copy.epoch, copy.footprint.hull.start);
         let Some(reading) = self.readings.iter_mut().find(|it| it.download == download) else {
-            // A program that only ever polls never lets the host's clock cover its downloads.
-            self.readings.retain(|reading| reading.download.1 != download.1);
-            if READINGS.is_reached(self.readings.len()) {
-                return None;
-            }
-            let first = load.clone();
-            self.readings.push(Reading { download, first, loads: 1, loads_of_first_word: 1 });
-            return Some((true, false));
+            return self.begin_reading(download, load);
         };
         let (first, now) = (reading.first.source.at, load.source.at);
         let (first_word, word) = (reading.first.footprint.start, load.footprint.start);
         reading.loads = reading.loads.saturating_add(1);
         reading.loads_of_first_word += u32::from(word == first_word && reading.loads <= SPIN);
-        self.has_seen_poll |= reading.loads_of_first_word == SPIN;
         let is_same_line = (first.thread, first.stack) == (now.thread, now.stack);
-        Some((false, reading.loads == 2 && is_same_line && word > first_word))
+        let goes_on = reading.loads == 2 && is_same_line && word > first_word;
+        if (reading.loads, reading.loads_of_first_word) == (SPIN, SPIN) {
+            self.note_poll(download, first.stack);
+        }
+        goes_on.then_some(Evidence::NoPoll)
+    }
+
+    fn begin_reading(&mut self, download: (Epoch, u64), load: &Use) -> Option<Evidence> {
+        // If this load is a poll that succeeds at once, the stream's earlier work is over.
+        self.before_flags.advance(Epoch { seq: download.0.seq - 1, ..download.0 });
+        // A program that only ever polls never lets the host's clock cover its downloads.
+        self.readings.retain(|reading| reading.download.1 != download.1);
+        if READINGS.is_reached(self.readings.len()) {
+            return None;
+        }
+        let first = load.clone();
+        self.readings.push(Reading { download, first, loads: 1, loads_of_first_word: 1 });
+        Some(Evidence::FirstLoad)
+    }
+
+    fn note_poll(&mut self, (copy, start): (Epoch, u64), line: StackId) {
+        self.before_flags.advance(copy);
+        self.before_polls.advance(copy);
+        if !LINES.is_reached(self.polls.lines.len().max(self.polls.buffers.len())) {
+            self.polls.lines.insert(line);
+            self.polls.buffers.insert(start);
+        }
     }
 }

@@ -11,7 +11,7 @@ use npusan_activity::{
 
 use crate::case::{Against, Case};
 use crate::clock::{Epoch, Lane};
-use crate::event_races::{self, FlagHistory};
+use crate::event_races::{self, FlagHistory, Updates};
 use crate::finding::{EventRace, FindingKind, Node, Place};
 use crate::findings::Results;
 use crate::frees::CoveredFrees;
@@ -22,6 +22,7 @@ use crate::order::{
     Callbacks, Events, FlagChange, HELD, Lanes, Ordering, Schedule, Signalled, Sync, Syncs,
 };
 use crate::part::Part;
+use crate::shape::encloses;
 use crate::static_inputs::StaticInputs;
 use crate::unseen_work::{Unseen, UnseenWork};
 use crate::usage::{InGraph, Source, Use};
@@ -73,6 +74,7 @@ pub struct Interval {
     host_touches: HostTouches,
     covered_frees: CoveredFrees,
     flag_history: FlagHistory,
+    updates: Updates,
     unseen_work: UnseenWork,
     static_inputs: StaticInputs,
     excuses: Excuses,
@@ -96,6 +98,7 @@ impl Interval {
             host_touches: HostTouches::default(),
             covered_frees: CoveredFrees::default(),
             flag_history: FlagHistory::default(),
+            updates: Updates::default(),
             unseen_work: UnseenWork::default(),
             static_inputs: StaticInputs::default(),
             excuses: Excuses::default(),
@@ -111,6 +114,7 @@ impl Interval {
             (old.now, old.races_off, old.covered_frees);
         self.schedule = Schedule::new(old.schedule.into_lanes().after_cut());
         (self.events, self.memory) = (old.events.after_cut(), old.memory.after_cut());
+        self.host_touches = old.host_touches.after_cut();
     }
 
     #[inline]
@@ -173,10 +177,16 @@ impl Interval {
         &mut self.uploads
     }
 
-    /// The work at `download` brings the host a single word, which it may poll.
-    pub fn note_pollable(&mut self, download: Epoch) {
-        self.excuses.note_pollable(download);
-        self.host_touches.note_flag(download, self.schedule.lanes().view(download.lane));
+    pub fn note_captured_download(&mut self, to: Span) {
+        self.host_touches.note_captured_download(to);
+    }
+
+    /// The work at `download` writes `to`, where the host may poll it.
+    pub fn note_download(&mut self, download: Epoch, to: Span) {
+        if self.host_touches.note_download(download, to, self.schedule.lanes().view(download.lane))
+        {
+            self.excuses.note_pollable(download);
+        }
     }
 
     /// Something other than the host's stores and value writes changes `span`, or it changes hands.
@@ -227,8 +237,9 @@ impl Interval {
     pub fn touch(&mut self, word: Span, mode: Mode, source: Source, results: &mut Results) {
         let Some((touch, copies)) = self.pending_uses(word, mode, source, results) else { return };
         let host = self.schedule.lanes().host();
-        self.cases
-            .extend(copies.iter().filter_map(|copy| self.host_touches.judge(copy, &touch, host)));
+        // A watchpoint does not tell which bytes of its word were touched.
+        let copies = copies.iter().filter(|copy| encloses(copy.footprint.hull, word));
+        self.cases.extend(copies.filter_map(|copy| self.host_touches.judge(copy, &touch, host)));
         self.weigh_cases(results);
     }
 
@@ -240,10 +251,9 @@ impl Interval {
         };
         self.memory.note_pinned_reuse(last);
         for copy in copies {
-            let uncertainty = self.host_touches.unseen_news(copy.epoch);
             let (copy, reuse) = (Use { ended: last.seq, ..copy }, Against::Refill(reuse.clone()));
             let case = Case::new(FindingKind::UseAfterFree, copy, reuse);
-            self.cases.push(case.with_uncertainty(uncertainty));
+            self.cases.extend(self.host_touches.allow_for_polls(case));
         }
         self.weigh_cases(results);
     }
@@ -276,7 +286,12 @@ impl Interval {
                 && !self.schedule.is_holding()
                 && lanes.unknown_until(source.epoch.lane).is_none()
                 && lanes.host().covers_all(history.shadow().forgotten());
-        self.uploads.compare(&source, steady, lanes.host(), &mut self.cases, results.overflows());
+        let changed = self.uploads.compare(&source, steady, lanes.host(), results.overflows());
+        for upload in changed {
+            let case =
+                Case::new(FindingKind::HostBufferRace, upload, Against::Refill(source.clone()));
+            self.cases.extend(self.host_touches.allow_for_polls(case));
+        }
         self.weigh_cases(results);
     }
 
@@ -298,7 +313,8 @@ impl Interval {
         self.run_ready(results);
     }
 
-    /// `stream` has replaced the part `old`, which must not reach a replay that may still run it.
+    /// `stream` has replaced the part `old`. That must not reach a replay that may still run `old`,
+    /// and must come before any that is to run `new`.
     pub fn check_update(
         &mut self,
         stream: StreamId,
@@ -324,6 +340,7 @@ impl Interval {
                 update.clone(),
             ));
         }
+        self.updates.note([old, new], update, view.finished, results.overflows());
         self.weigh_cases(results);
     }
 
@@ -491,8 +508,14 @@ impl Interval {
     ) {
         let unseen = part.gaps().find_map(|(name, gap)| Unseen::of(name, gap));
         self.begin_work(at, source, unseen.or(part.is_unseen().then_some(Unseen::Graph)), results);
-        part.filled().for_each(|span| self.schedule.overwrite(span));
+        for span in part.filled() {
+            self.schedule.overwrite(span);
+            if self.host_touches.is_captured_download(span) {
+                self.note_download(at, span);
+            }
+        }
         let run = self.start_run(part, at, source);
+        self.cases.extend(self.updates.check(&run, self.schedule.lanes().view(at.lane)));
         let mut was_overtaken = false;
         for (index, block) in run.part.dangling() {
             if run.part.freed_at(index) > Some(issued) {

@@ -3,6 +3,7 @@
 use npusan_activity::{Access, CallbackRun, Gap, Launch, LaunchKind, Mode, Span, StreamId};
 
 use crate::clock::Lane;
+use crate::coverage::Coverage;
 use crate::findings::Results;
 use crate::footprint::Footprint;
 use crate::graph::OpaqueGraphs;
@@ -13,9 +14,6 @@ use crate::recent::Recent;
 use crate::shape::overlap;
 use crate::unseen_work::Unseen;
 use crate::usage::{Source, Use};
-
-/// A download of at most this many bytes lands at once, so the host can poll it.
-const WORD: u64 = 8;
 
 /// What is known of the memory that a piece of work writes, besides its blocks.
 #[derive(Clone, Copy)]
@@ -51,6 +49,21 @@ pub fn is_remembered(kind: LaunchKind, address: u64, interval: &mut Interval) ->
     }
 }
 
+/// Counts a launch, and tells what of its work cannot be seen.
+fn count(launch: &Launch, checks_races: bool, coverage: &mut Coverage) -> Option<Unseen> {
+    let Some(gap) = launch.gap else {
+        coverage.count_whole(1, checks_races);
+        return None;
+    };
+    coverage.count_gap((launch.kind, launch.name, gap), 1);
+    // An unknown call may order streams or do work on others, so no order makes it harmless.
+    if gap == Gap::UnknownCall {
+        coverage.count_unordered(launch.name);
+        return None;
+    }
+    Unseen::of(launch.name, gap)
+}
+
 /// Issues a launch that runs.
 pub fn eager(
     launch: &Launch,
@@ -60,17 +73,9 @@ pub fn eager(
     recent: &mut Recent,
     results: &mut Results,
 ) {
-    let Launch { id, name, kind, stream, gap, ref accesses, .. } = *launch;
+    let Launch { id, kind, stream, gap, ref accesses, .. } = *launch;
     let is_sampled = interval.uploads().unstage(stream);
-    match gap {
-        None => results.coverage.count_whole(1, interval.checks_races()),
-        Some(gap) => results.coverage.count_gap((kind, name, gap), 1),
-    }
-    // An unknown call may order streams or do work on others, so no order makes it harmless.
-    if gap == Some(Gap::UnknownCall) {
-        results.coverage.count_unordered(name);
-    }
-    let unseen = gap.filter(|gap| *gap != Gap::UnknownCall).and_then(|gap| Unseen::of(name, gap));
+    let unseen = count(launch, interval.checks_races(), &mut results.coverage);
     interval
         .memory_mut()
         .history()
@@ -91,9 +96,7 @@ pub fn eager(
     if writes_host_unseen(kind, gap) {
         interval.uploads().distrust_until(at);
     }
-    if destinations.host.iter().any(|span| span.len <= WORD) {
-        interval.note_pollable(at);
-    }
+    destinations.host.iter().for_each(|&to| interval.note_download(at, to));
     let mut shown = None;
     for access in writes_first(accesses) {
         let Some(footprint) = interval.memory_mut().footprint(access, results.overflows()) else {

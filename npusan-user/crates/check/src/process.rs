@@ -194,6 +194,10 @@ impl ProcessChecker {
         let (source, interval) =
             (self.source(launch.name, Some(launch.stream)), &mut self.interval);
         if self.captures.diverts(launch.stream) {
+            self.context
+                .host_destinations
+                .iter()
+                .for_each(|&to| interval.note_captured_download(to));
             let accesses = launch::captured(launch, interval, results);
             self.captures.launch(launch, interval.schedule().lanes_mut().tick(), source, accesses);
         } else {

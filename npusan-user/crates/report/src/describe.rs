@@ -195,15 +195,16 @@ impl Describer<'_> {
 fn name_steps(race: EventRace, finding: &mut Finding) {
     let [first, second] = &mut finding.accesses[..] else { return };
     let (record, reset) = ("an event's record".to_owned(), "an event's reset".to_owned());
-    let mut subject = "an event's flag";
     match race {
         EventRace::RecordBeforeReset => (first.op, second.op) = (reset, record),
         EventRace::ResetBeforeRecord => (first.op, second.op) = (record, reset),
-        EventRace::UpdateBeforeReplay => {
-            second.op = format!("an update to {}", second.op);
-            subject = "the arguments of a graph's nodes";
-        }
+        EventRace::UpdateBeforeReplay => second.op = format!("an update to {}", second.op),
+        EventRace::ReplayBeforeUpdate => first.op = format!("an update to {}", first.op),
     }
+    let subject = match race {
+        EventRace::RecordBeforeReset | EventRace::ResetBeforeRecord => "an event's flag",
+        _ => "the arguments of a graph's nodes",
+    };
     for step in [first, second] {
         (step.is_step, step.shape, step.strides, step.extent) = (true, None, None, "unknown");
     }
@@ -241,7 +242,7 @@ fn why_unproved(uncertainty: Uncertainty) -> &'static str {
              and captured work does not run"
         }
         Uncertainty::MayBePolled => {
-            "the stream downloads a single word, which the host may have polled until it changed"
+            "the host may have waited by reading one word of a download until it changed"
         }
     }
 }

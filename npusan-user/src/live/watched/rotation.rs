@@ -11,7 +11,8 @@ use npusan_trace::watchpoints::{ProgramThreads, Watchpoint, Word};
 use crate::live::prices::Prices;
 use crate::live::tracer::Tracer;
 
-/// With the allowance of each watchpoint, this bounds how many hits a thread takes in a second.
+/// The usual length of a turn. With the allowance of each watchpoint, it bounds how many hits a
+/// thread takes in a second.
 const TURN: Duration = Duration::from_millis(250);
 /// A turn may end this soon for a download that has just begun to recur.
 const SHORT_TURN: Duration = Duration::from_millis(50);
@@ -22,7 +23,7 @@ const SAVINGS: Duration = Duration::from_secs(10);
 
 pub struct Rotation {
     threads: ProgramThreads,
-    /// The threads of this turn, and their context switches before it.
+    /// The threads of this turn, and how many of their context switches and hits are paid for.
     watched: (Vec<u32>, u64),
     watchpoints: Vec<Watchpoint>,
     began: Option<Instant>,
@@ -75,9 +76,14 @@ impl Rotation {
         if self.began.is_some_and(|began| began.elapsed() < turn) {
             return;
         }
-        self.stop(tracer, id, process);
+        self.charge(process);
         let rests =
             self.credit.is_used_up(Instant::now()) && !tracer.decoder().has_new_host_buffer(id);
+        if !rests && tracer.decoder().needs_longer_turn(id) {
+            self.began = Some(Instant::now());
+            return;
+        }
+        self.stop(tracer, id, process);
         let words = if rests { Vec::new() } else { tracer.decoder().choose_watched_words(id) };
         if !words.is_empty() {
             match self.set(tracer, process, stacks, &words) {
@@ -95,12 +101,18 @@ impl Rotation {
     pub fn stop(&mut self, tracer: &mut Tracer, id: ProcessId, process: &Process) {
         if self.began.take().is_some() {
             tracer.decoder().end_watchpoint_turn(id);
-            let (threads, before) = std::mem::take(&mut self.watched);
-            let switches =
-                ProgramThreads::context_switches(process, &threads).saturating_sub(before);
-            let hits: u64 = self.watchpoints.drain(..).filter_map(|it| it.hits().ok()).sum();
-            self.credit.spend(switches + hits, Instant::now());
+            self.charge(process);
+            self.watched = (Vec::new(), 0);
+            self.watchpoints.clear();
         }
+    }
+
+    /// Spends what the turn's traps have cost since the last call.
+    fn charge(&mut self, process: &Process) {
+        let (threads, charged) = &mut self.watched;
+        let hits: u64 = self.watchpoints.iter().filter_map(|it| it.hits().ok()).sum();
+        let traps = ProgramThreads::context_switches(process, threads) + hits;
+        self.credit.spend(traps.saturating_sub(std::mem::replace(charged, traps)), Instant::now());
     }
 
     /// Each thread gets all of the words or none, since a read is judged by the words that it hits.

@@ -25,6 +25,9 @@ use crate::site::Table;
 use crate::state::graphs::GraphProgress;
 use crate::survey::Survey;
 
+/// How long the news of a stall may wait for the stacks of the other processes.
+const WAIT_FOR_LOOKS_NS: u64 = 5_000_000_000;
+
 pub struct Decoder {
     table: Table,
     catalog: Catalog,
@@ -140,6 +143,11 @@ impl Decoder {
         self.with(id, |decoder, _, _| decoder.host_buffers().has_newcomer(Self::now()))
     }
 
+    /// Whether the watchpoints should stay where they are, since the program has done so little.
+    pub fn needs_longer_turn(&mut self, id: ProcessId) -> bool {
+        self.with(id, |decoder, _, _| decoder.host_buffers().needs_longer_turn())
+    }
+
     /// The words of the process that are to have watchpoints next.
     pub fn choose_watched_words(&mut self, id: ProcessId) -> Vec<Word> {
         self.with(id, |decoder, _, _| decoder.host_buffers().choose(Self::now()))
@@ -169,10 +177,13 @@ impl Decoder {
     pub fn find_stalls(&mut self, long_enough: Duration, last: bool) {
         let stall_ns = long_enough.as_nanos().try_into().unwrap_or(u64::MAX);
         let patience = Patience { time: Self::now(), stall_ns, is_last_chance: last };
-        if !self.processes.values().any(|decoder| decoder.has_new_stall(patience)) {
+        let has_new_stall = |patience| self.processes.values().any(|it| it.has_new_stall(patience));
+        // A rank is often stalled because of another, so the threads of all processes come first.
+        let waits = !last && self.processes.values().any(|it| it.awaits_look(patience.time));
+        let stall_ns = stall_ns.saturating_add(if waits { WAIT_FOR_LOOKS_NS } else { 0 });
+        if !has_new_stall(Patience { stall_ns, ..patience }) {
             return;
         }
-        // A rank is often stalled because of another, so the threads of all processes come first.
         let mut decoders: Vec<_> = self.processes.iter_mut().collect();
         decoders.sort_by_key(|(id, _)| **id);
         for (_, decoder) in &mut decoders {

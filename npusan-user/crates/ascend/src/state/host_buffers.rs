@@ -12,8 +12,11 @@ limit!(BUFFERS = "pinned buffers": 1024, "buffers of a process that may get a wa
 limit!(LINES = "lines that change uploads": 4096, "lines of a process",
     Detail("The stores of further ones are not judged"));
 
-/// A buffer that no copy has used for this long loses its turns.
+/// A buffer loses its turns once no copy has used it for this long, beyond twice its longest pause.
 const IDLE_NS: u64 = 10_000_000_000;
+/// A turn lasts until some buffer has been copied this often. It has then seen two whole steps, and
+/// it takes two stores to show that a line changes a word.
+const COPIES_IN_A_TURN: u32 = 3;
 /// PyTorch shares out the reading of a tensor among threads from about this size.
 const PARALLEL_BYTES: u64 = 32 << 10;
 
@@ -30,12 +33,16 @@ struct Buffer {
     /// The length of its latest copy, and when that was issued.
     len: u64,
     copied: u64,
+    /// The longest time from one of its copies to the next.
+    longest_pause: u64,
+    /// How many of its copies have been issued since the latest turn began.
+    copies_in_turn: u32,
     recurs: bool,
-    /// A graph's node copies it, so any replay may.
-    is_captured: bool,
     /// How many turns it has had, and when the last one began.
     turns: u64,
     watched: u64,
+    /// One of its copies has been issued while it had its watchpoints.
+    was_watched: bool,
 }
 
 struct Slot {
@@ -49,7 +56,8 @@ struct Slot {
 #[derive(Default)]
 pub struct HostBuffers {
     buffers: FxHashMap<Key, Buffer>,
-    last_replay: u64,
+    /// The buffers that a graph's node copies, as any replay may.
+    captured: FxHashSet<Key>,
     slots: Vec<Slot>,
     /// When all watchpoints of this turn were in place.
     since: Option<u64>,
@@ -60,12 +68,18 @@ pub struct HostBuffers {
 }
 
 impl Buffer {
-    fn last_used(&self, last_replay: u64) -> u64 {
-        if self.is_captured { self.copied.max(last_replay) } else { self.copied }
+    fn wants_turns(&self, time: u64) -> bool {
+        self.recurs && time.saturating_sub(self.copied) < IDLE_NS + 2 * self.longest_pause
     }
 
-    fn wants_turns(&self, last_replay: u64, time: u64) -> bool {
-        self.recurs && time.saturating_sub(self.last_used(last_replay)) < IDLE_NS
+    /// Tells whether this is its first copy with watchpoints.
+    fn note_copy(&mut self, time: u64, is_watched: bool) -> bool {
+        if self.len > 0 {
+            self.longest_pause = self.longest_pause.max(time.saturating_sub(self.copied));
+        }
+        self.copied = time;
+        self.copies_in_turn = self.copies_in_turn.saturating_add(1);
+        is_watched && !std::mem::replace(&mut self.was_watched, true)
     }
 
     /// A download has its first and last items watched, by which the checker tells a read from a
@@ -101,23 +115,50 @@ impl HostBuffers {
             return;
         }
         if BUFFERS.is_reached(self.buffers.len()) {
-            let mut ages: Vec<_> =
-                self.buffers.values().map(|it| it.last_used(self.last_replay)).collect();
+            let mut ages: Vec<_> = self.buffers.values().map(|it| it.copied).collect();
             let median = *ages.select_nth_unstable(BUFFERS.size / 2).1;
-            self.buffers.retain(|_, buffer| buffer.last_used(self.last_replay) > median);
+            self.buffers.retain(|_, buffer| buffer.copied > median);
+            self.captured.retain(|key| self.buffers.contains_key(key));
         }
-        let buffer = self.buffers.entry((direction, span.start)).or_default();
+        let key = (direction, span.start);
+        let is_watched = self.is_watched(key);
+        let buffer = self.buffers.entry(key).or_default();
         if !buffer.recurs && (buffer.len > 0 || is_captured) {
             buffer.recurs = true;
             self.unreported.recurring += 1;
             self.has_new_download |= direction == Direction::Download;
         }
-        (buffer.len, buffer.copied) = (span.len, time);
-        buffer.is_captured |= is_captured;
+        self.unreported.watched += u64::from(buffer.note_copy(time, is_watched));
+        buffer.len = span.len;
+        if is_captured {
+            self.captured.insert(key);
+        }
     }
 
     pub fn note_replay(&mut self, time: u64) {
-        self.last_replay = time;
+        for &key in &self.captured {
+            let is_watched = self.is_watched(key);
+            if let Some(buffer) = self.buffers.get_mut(&key) {
+                self.unreported.watched += u64::from(buffer.note_copy(time, is_watched));
+            }
+        }
+    }
+
+    fn is_watched(&self, buffer: Key) -> bool {
+        self.since.is_some() && self.slots.iter().any(|slot| slot.buffer == buffer)
+    }
+
+    /// Whether the turn under way has yet to see enough of a slow program, and can still see it.
+    pub fn needs_longer_turn(&self) -> bool {
+        self.since.is_some()
+            && !self.has_new_download
+            && self.exhausted().is_none()
+            && self.buffers.values().all(|it| it.copies_in_turn < COPIES_IN_A_TURN)
+    }
+
+    /// The buffer of a watchpoint that has had all its hits, so that the kernel has turned it off.
+    fn exhausted(&self) -> Option<Key> {
+        self.slots.iter().find(|slot| slot.hits >= ALLOWANCE).map(|slot| slot.buffer)
     }
 
     /// Whether a download has begun to recur since the last turn was chosen.
@@ -127,17 +168,22 @@ impl HostBuffers {
 
     /// Whether a buffer in use has yet to have two turns, which an upload needs for its two words.
     pub fn has_newcomer(&self, time: u64) -> bool {
-        self.buffers.values().any(|it| it.turns < 2 && it.wants_turns(self.last_replay, time))
+        self.buffers.values().any(|it| it.turns < 2 && it.wants_turns(time))
     }
 
-    /// Chooses the words of the next turn. The buffers that have waited longest go first, but for one
-    /// download, since nothing else can catch an early read.
+    /// Chooses the words of the next turn. The buffers that have waited longest go first, but one
+    /// download is among the first two, since nothing else can catch an early read. A buffer whose
+    /// hits have cut the last turn short lets the others have this one.
     pub fn choose(&mut self, time: u64) -> Vec<Word> {
-        let in_use = self.buffers.iter().filter(|(_, it)| it.wants_turns(self.last_replay, time));
+        let in_use = self.buffers.iter().filter(|(_, it)| it.wants_turns(time));
         let mut queue: Vec<_> = in_use.map(|(&key, buffer)| (buffer.watched, key)).collect();
+        if queue.len() > 1 {
+            queue.retain(|&(_, key)| Some(key) != self.exhausted());
+        }
         queue.sort_unstable();
-        if let Some(download) = queue.iter().position(|(_, key)| key.0 == Direction::Download) {
-            queue[..=download].rotate_right(1);
+        if let Some(download @ 1..) = queue.iter().position(|(_, key)| key.0 == Direction::Download)
+        {
+            queue[1..=download].rotate_right(1);
         }
         (self.slots, self.since, self.has_new_download) = (Vec::new(), None, false);
         for (_, buffer) in queue {
@@ -159,9 +205,9 @@ impl HostBuffers {
     /// The chosen words have their watchpoints from `time` on.
     pub fn begin_turn(&mut self, time: u64) {
         self.since = Some(time);
+        self.buffers.values_mut().for_each(|buffer| buffer.copies_in_turn = 0);
         for slots in self.slots.chunk_by(|one, next| one.buffer == next.buffer) {
             let Some(buffer) = self.buffers.get_mut(&slots[0].buffer) else { continue };
-            self.unreported.watched += u64::from(buffer.turns == 0);
             (buffer.turns, buffer.watched) = (buffer.turns + 1, time);
         }
     }
@@ -183,7 +229,7 @@ impl HostBuffers {
     ) -> Option<(Span, Mode)> {
         let since = self.since.filter(|since| *since <= time)?;
         // Once the kernel has turned one watchpoint off, a poll of its word would go unseen.
-        if self.slots.iter().any(|slot| slot.hits >= ALLOWANCE) {
+        if self.exhausted().is_some() {
             return None;
         }
         let slot = self.slots.iter_mut().find(|slot| slot.word.address == address)?;
@@ -203,7 +249,7 @@ impl HostBuffers {
             Trigger::LoadOrStore => Mode::Read,
         };
         // The host may have polled an older copy before the watchpoints were there.
-        let is_new = self.buffers.get(&slot.buffer)?.last_used(self.last_replay) > since;
+        let is_new = self.buffers.get(&slot.buffer)?.copied > since;
         is_new.then_some((Span { start: address, len: len.into() }, mode))
     }
 }
@@ -220,11 +266,13 @@ mod tests {
     fn every_recurring_buffer_gets_a_turn_and_words_stay_inside_it() {
         let mut buffers = HostBuffers::default();
         let spans: Vec<_> = (1..20).map(|n| Span { start: (n << 20) + n, len: n * n }).collect();
-        for (span, direction) in
-            spans.iter().zip([Direction::Upload, Direction::Download].repeat(10))
-        {
-            recurring(&mut buffers, span.start, span.len, direction);
-        }
+        let copy_all = |buffers: &mut HostBuffers, time| {
+            let directions = [Direction::Upload, Direction::Download].repeat(10);
+            for (span, direction) in spans.iter().zip(directions) {
+                buffers.note_copy(*span, direction, false, time);
+            }
+        };
+        (1..=2).for_each(|time| copy_all(&mut buffers, time));
         buffers.note_copy(Span { start: 64, len: 8 }, Direction::Download, false, 2);
         let mut total = (0, 0);
         for time in 10..40 {
@@ -236,11 +284,62 @@ mod tests {
                 assert_eq!(address % u64::from(len), 0);
             }
             buffers.begin_turn(time);
+            copy_all(&mut buffers, time);
             let turn = buffers.end_turn(time + 1).unwrap();
             total = (total.0 + turn.recurring, total.1 + turn.watched);
         }
         assert_eq!(total, (19, 19));
         assert_eq!(buffers.choose(2 * IDLE_NS), []);
+    }
+
+    #[test]
+    fn a_slow_program_keeps_its_buffers_and_gets_long_turns() {
+        let (mut buffers, step) = (HostBuffers::default(), 3 * IDLE_NS);
+        let copy = |buffers: &mut HostBuffers, number| {
+            buffers.note_copy(Span { start: 64, len: 8 }, Direction::Upload, false, number * step);
+        };
+        (1..=2).for_each(|number| copy(&mut buffers, number));
+        assert_eq!(buffers.choose(3 * step - 1).len(), 1);
+        buffers.begin_turn(3 * step - 1);
+        for number in 3..6 {
+            assert!(buffers.needs_longer_turn());
+            copy(&mut buffers, number);
+        }
+        assert!(!buffers.needs_longer_turn());
+    }
+
+    #[test]
+    fn a_buffer_counts_as_watched_only_if_it_was_copied_meanwhile() {
+        let mut buffers = HostBuffers::default();
+        recurring(&mut buffers, 64, 64, Direction::Download);
+        buffers.choose(3);
+        buffers.begin_turn(3);
+        assert_eq!(buffers.end_turn(4).map(|turn| (turn.recurring, turn.watched)), Some((1, 0)));
+    }
+
+    #[test]
+    fn a_buffer_that_is_copied_both_ways_takes_turns_with_itself() {
+        let mut buffers = HostBuffers::default();
+        recurring(&mut buffers, 64, 8, Direction::Download);
+        recurring(&mut buffers, 64, 8, Direction::Upload);
+        let turn = |time| {
+            let words = buffers.choose(time);
+            buffers.begin_turn(time);
+            words.iter().map(|word| word.trigger).collect::<Vec<_>>()
+        };
+        let triggers: Vec<_> = (3..7).flat_map(turn).collect();
+        assert_eq!(triggers, [Trigger::LoadOrStore, Trigger::Store].repeat(2));
+    }
+
+    #[test]
+    fn a_busy_buffer_leaves_the_next_turn_to_the_others() {
+        let mut buffers = HostBuffers::default();
+        [64, 128].into_iter().for_each(|at| recurring(&mut buffers, at, 8, Direction::Download));
+        assert_eq!(buffers.choose(3).len(), 2);
+        buffers.begin_turn(3);
+        (0..ALLOWANCE).for_each(|_| _ = buffers.hit(64, 0, StackId(1), 4));
+        assert!(!buffers.needs_longer_turn());
+        assert_eq!(buffers.choose(5).iter().map(|word| word.address).collect::<Vec<_>>(), [128]);
     }
 
     #[test]

@@ -14,7 +14,7 @@ const DATA: usize = 0;
 const CONTEXT: usize = 16;
 
 const ON_QUEUE: &str = "torch_npu's task queue allocates pinned memory, so the reuse of pinned \
-    blocks is not checked";
+    blocks and the host's use of them are not checked";
 
 pub fn sites(table: &mut Table) {
     // The events that it queries on its way are what make a reuse safe.

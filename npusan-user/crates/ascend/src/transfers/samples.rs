@@ -90,7 +90,7 @@ pub fn emit(cx: &mut Context, stream: StreamId, copies: &[Copy], call: &Hit, sam
         }
     }
     pieces.retain(|piece| piece.span.len > 0);
-    if !pieces.is_empty() {
+    if !pieces.is_empty() && !cx.process.pinned_pool_is_opaque {
         cx.emit(Kind::Sample { stream, pieces: pieces.into() });
     }
 }

@@ -6,9 +6,7 @@ use std::rc::Rc;
 
 use npusan_activity::{Overflows, Piece, Span, StreamId, limit};
 
-use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, Lane};
-use crate::finding::FindingKind;
 use crate::limits::size;
 use crate::shape::{encloses, overlap};
 use crate::usage::Use;
@@ -65,16 +63,15 @@ impl Uploads {
         self.sent.extract_if(near, changed).for_each(drop);
     }
 
-    /// Compares the staged sample of `source` with earlier ones. It is kept for later uploads if
-    /// `steady`: if no work that is known and still pending can change those bytes.
+    /// Gives the pending uploads that saw other bytes than the staged sample of `source`. That is
+    /// kept for later uploads if `steady`: if no known and pending work can change those bytes.
     pub fn compare(
         &mut self,
         source: &Use,
         steady: bool,
         host: &Clock,
-        cases: &mut Vec<Case>,
         overflows: &mut Overflows,
-    ) {
+    ) -> Vec<Use> {
         let steady = steady && host.covers_all(&self.unseen_writers);
         let mut staged = std::mem::take(&mut self.staged);
         let (upload, mut outdated) = (Rc::new(source.clone()), Vec::<Rc<Use>>::new());
@@ -89,9 +86,7 @@ impl Uploads {
             }
         }
         self.staged = staged;
-        cases.extend(outdated.into_iter().map(Rc::unwrap_or_clone).map(|used| {
-            Case::new(FindingKind::HostBufferRace, used, Against::Refill(source.clone()))
-        }));
+        outdated.into_iter().map(Rc::unwrap_or_clone).collect()
     }
 
     /// Removes the uploads that saw other bytes in the same place.

@@ -40,6 +40,21 @@ fn a_step_must_wait_for_the_last_replay_before_it_updates_and_records() {
 }
 
 #[test]
+fn a_replay_must_wait_for_its_update() {
+    for waits in [false, true] {
+        let (mut p, x) = start();
+        let (updated, mut group) = (p.event(EventKind::Flag), GroupId(0));
+        let graph = p.capture(|p| group = p.group(|p| _ = p.write(C, x)));
+        p.update(S, group, |p| _ = p.write(S, x));
+        p.record(S, updated);
+        waits.then(|| p.wait(M, updated));
+        p.replay(M, graph);
+        p.sync_all();
+        assert_eq!(races(&p), Vec::from_iter((!waits).then_some(EventRace::ReplayBeforeUpdate)));
+    }
+}
+
+#[test]
 fn a_reset_must_follow_the_record_that_it_clears() {
     for waits in [false, true] {
         let mut p = Program::default();

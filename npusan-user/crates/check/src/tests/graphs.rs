@@ -306,6 +306,7 @@ fn an_update_can_make_branches_race() {
     p.expect_clean();
     p.sync(M);
     p.update(S, group, |p| _ = p.read(S, x));
+    p.wait_stream(M, S);
     p.replay(M, graph);
     p.expect(DataRace);
 }

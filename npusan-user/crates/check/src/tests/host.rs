@@ -47,6 +47,68 @@ fn a_line_that_reads_one_word_and_never_again_is_a_warning() {
 }
 
 #[test]
+fn one_line_s_poll_excuses_no_other_line() {
+    let (mut p, x) = start();
+    let [polled, read] = [(); 2].map(|()| p.allocate(Origin::Pinned));
+    for _ in 0..20 {
+        p.copy(M, x, polled);
+        (0..9).for_each(|_| touch(&mut p, 1, polled, 0, Mode::Read));
+        p.copy(M, x, read);
+        touch(&mut p, 2, read, 0, Mode::Read);
+        p.sync(M);
+    }
+    p.expect_warning(HostBufferRace, Uncertainty::MayBePolled);
+}
+
+#[test]
+fn a_polled_buffer_proves_the_earlier_copies_even_once_it_has_no_watchpoint() {
+    let (mut p, x) = start();
+    let [read, polled] = [(); 2].map(|()| p.allocate(Origin::Pinned));
+    for step in 0..20 {
+        for host in [read, polled] {
+            p.push(Kind::HostDestination(host.block.span));
+            p.copy(M, x, host);
+        }
+        (0..9).filter(|_| step == 0).for_each(|_| touch(&mut p, 1, polled, 7, Mode::Read));
+        [0, 7].into_iter().for_each(|word| touch(&mut p, 2, read, word, Mode::Read));
+        p.sync(M);
+    }
+    p.expect_clean();
+}
+
+#[test]
+fn a_refill_after_a_flag_is_a_warning_until_the_flag_is_seen_to_be_polled() {
+    for [polls, in_graph] in [[false, false], [true, false], [false, true]] {
+        let (mut p, x) = start();
+        let [source, flag] = [(); 2].map(|()| p.allocate(Origin::Pinned));
+        let download = |p: &mut Program, stream| {
+            p.push(Kind::HostDestination(Span { start: flag.address(), len: 8 }));
+            p.copy(stream, x.slice(0, 2), flag.slice(0, 2));
+        };
+        let graph = p.capture(|p| download(p, C));
+        p.upload(M, source, x, 1);
+        if in_graph {
+            _ = p.replay(M, graph)
+        } else {
+            download(&mut p, M)
+        }
+        (0..9).filter(|_| polls).for_each(|_| touch(&mut p, 1, flag, 0, Mode::Read));
+        p.upload(M, source, x, 2);
+        let warning = (HostBufferRace, Some(Uncertainty::MayBePolled));
+        assert_eq!(p.verdicts(), Vec::from_iter((!polls).then_some(warning)));
+    }
+}
+
+#[test]
+fn a_store_beside_an_upload_may_hit_the_same_watchpoint() {
+    let (mut p, x) = start();
+    let host = p.allocate(Origin::Pinned);
+    p.copy(M, host.slice(0, 1), x.slice(0, 1));
+    touch(&mut p, 1, host, 0, Mode::Write);
+    p.expect_clean();
+}
+
+#[test]
 fn a_pending_upload_may_be_read_but_not_written() {
     let access = |mode, between: fn(&mut Program)| {
         let (mut p, x) = start();

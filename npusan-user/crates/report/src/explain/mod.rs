@@ -142,6 +142,9 @@ fn headline(story: Story, finding: &Finding) -> String {
                 actor(replay)
             )
         }
+        Story::Overtakes(EventRace::ReplayBeforeUpdate, update, replay) => {
+            format!("a replay of {} may overtake its update on {}", actor(replay), update.stream)
+        }
         Story::Overtakes(_, first, second) => {
             format!("{} may overtake {}", actor(second), actor(first))
         }
@@ -195,6 +198,9 @@ fn why(story: Story, finding: &Finding) -> String {
                 }
                 EventRace::UpdateBeforeReplay => {
                     "If the update comes first, that replay runs with the next step's arguments"
+                }
+                EventRace::ReplayBeforeUpdate => {
+                    "If the replay comes first, it runs with the last step's arguments"
                 }
             };
             format!("{}. {harm}", unordered(first, second, finding))
