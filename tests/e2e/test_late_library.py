@@ -12,8 +12,8 @@ def test_operators_are_seen_once_their_library_has_been_probed(npusan, start_tor
     target.tell()
     target.expect("loaded")
     until(lambda: patched(target.pid, ["libnnopbase.so"]))
+    tracer.catch_up()
     target.tell()
     result = tracer.wait(target.finish())
     assert target.status == 0, target.errors()
-    # The first few can run between the first probe and the last.
     assert unchecked(result).get(("operator", "aclnnNonzero", "indexed"), 0) > 50

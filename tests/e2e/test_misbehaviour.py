@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from harness import Target, environment
 from hostile import HERE, BlockedPipe
-from service import LIBRARIES, ask, copy_libraries, launches, patched, until
+from service import LIBRARIES, ask, copy_libraries, launches, patched, thread_states, until
 
 ROUNDS = int(os.environ.get("NPUSAN_FAULT_ROUNDS", 12))
 #: Far longer than any step takes, even on a busy machine.
@@ -128,6 +128,9 @@ class Round:
         """Gives the status that the target was to end with, and how long its probes stayed."""
         ending = self.chance.choice(ENDINGS[3:] if self.launched else ENDINGS)
         if ending == "self-destruction":
+            # A thread that ran on would die of SIGBUS before the kill.
+            os.kill(self.pid, signal.SIGSTOP)
+            until(lambda: set(thread_states(self.pid).values()) <= set("TtZ"))
             for name in LIBRARIES:
                 os.truncate(self.folder / "cann" / name, 0)
             os.kill(self.pid, signal.SIGKILL)

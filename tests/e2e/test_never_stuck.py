@@ -14,9 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import TIMEOUT_S
 from hostile import BlockedPipe
-from service import ask, launches, own_cgroup, patched, until
+from service import ask, launches, own_cgroup, patched, thread_states, until
 
 NO_PROXY = urllib.request.ProxyHandler({})
+#: `__WALL`, which Python has no name for.
+ANY_THREAD = 0x40000000
 
 
 @pytest.fixture
@@ -105,10 +107,11 @@ def test_health_follows_the_reading_of_the_ring(npusan, start):
                 return error.status
 
         until(lambda: health() == 200)
-        assert [libc.ptrace(request, agent.pid, 0, 0) for request in (seize, interrupt)] == [0, 0]
-        os.waitpid(agent.pid, 0)
+        reader = next(thread for thread, name in thread_states(agent.pid) if name == "capture")
+        assert [libc.ptrace(request, reader, 0, 0) for request in (seize, interrupt)] == [0, 0]
+        os.waitpid(reader, ANY_THREAD)
         until(lambda: health() == 503, 30)
-        assert libc.ptrace(detach, agent.pid, 0, 0) == 0
+        assert libc.ptrace(detach, reader, 0, 0) == 0
         until(lambda: health() == 200)
 
 

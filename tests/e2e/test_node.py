@@ -17,7 +17,7 @@ def attach(npusan, workers, *options):
 def test_shared_probes_give_way_without_a_gap(npusan, tmp_path, start_worker):
     own = copy_libraries(tmp_path / "cann")
     workers = [start_worker(env=own) for _ in range(8)]
-    tracer = attach(npusan, workers)
+    tracer = attach(npusan, workers, "--buffer-size", "256M")
     workers[0].tell("busy=200")
 
     outsider = start_worker("racy", env=own)

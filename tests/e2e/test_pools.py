@@ -6,19 +6,15 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from service import patched, until
+from service import patched, thread_states, until
 from twins import COMMANDS, GRAPHS, assert_verdicts_by_function, trace_cases
 
 CASES = GRAPHS / "pool_cases.py"
 
 
 def is_reading_an_allocator(pid):
-    try:
-        return any(
-            it.read_text() == "allocator\n" for it in Path(f"/proc/{pid}").glob("task/*/comm")
-        )
-    except OSError:
-        return True  # A thread has just ended, so look again.
+    """A thread that has yet to run still has its parent's name."""
+    return any(name == "inspect" or state == "R" for (_, name), state in thread_states(pid).items())
 
 
 @pytest.mark.parametrize("twin", ["bugs", "fixed"])

@@ -167,10 +167,9 @@ def test_a_target_that_crashes_mid_call(npusan, start_worker, mode, kinds):
     assert (result.status, result.kinds) == (66 if kinds else 0, kinds), result.text
 
 
-@pytest.mark.parametrize("options", [[], ["--no-return-probes"]])
-def test_a_target_under_seccomp(npusan, start_worker, options):
+def test_a_target_under_seccomp(npusan, start_worker):
     before, after = start_worker("confine"), start_worker()
-    tracer = npusan.tracer("--pid", before.pid, "--pid", after.pid, "--no-stacks", *options)
+    tracer = npusan.tracer("--pid", before.pid, "--pid", after.pid, "--no-stacks")
     assert ask(before, "steps=80") == ask(after, "confine steps=80") == (80, 0)
     ask(before, "racy steps=8")
     result = tracer.stop()

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-import time
 
 import pytest
 from harness import Npusan
@@ -49,7 +48,7 @@ def test_eight_containers_are_audited_with_one_command(npusan, start_server):
     [restarted] = set(workers_of(server.pid)) - set(first)
     until(lambda: patched(restarted) == patched(first[0]))
     # Its probes are in place a moment before they record.
-    time.sleep(1)
+    tracer.catch_up()
     tell_all(server, "racy steps=8")
     server.finish()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from observe import PROGRAMS, line_of
+from service import thread_states, until
 from verdicts import line_of as line_in
 
 HANGS = PROGRAMS / "hangs.py"
@@ -55,15 +56,23 @@ def test_a_sync_behind_a_wait_that_is_never_recorded(npusan, start_torch):
 def test_a_process_that_is_hung_already(npusan, start_torch, kind, mark, call):
     target = ready(start_torch, kind)
     hang(target)
-    time.sleep(1)
-    switches = voluntary_switches(target.pid)
-    result = npusan.tracer("--pid", target.pid, "--duration", "3s").wait()
+    [switches] = until(lambda: switches_once_asleep(target.pid))
+    result = npusan.tracer("--pid", target.pid, "--duration", "5s").wait()
     [stall] = [it for it in result.report["stalls"] if it["thread"] == target.pid]
     assert call in stall["call"] and line_in(stall) == at(mark) and stall["began_unseen"]
     [thread] = [it for it in stall["threads"] if it["thread"] == target.pid]
     assert kind in [frame["function"] for frame in thread["python_stack"]]
     assert any("libtorch_npu" in frame["file"] for frame in thread["native_stack"])
-    assert voluntary_switches(target.pid) == switches, "the thread was woken"
+    assert voluntary_switches(target.pid) == [switches], "the thread was woken"
+
+
+def switches_once_asleep(pid):
+    """Gives nothing if the main thread has run in the last half second."""
+    before, states = voluntary_switches(pid), set()
+    for _ in range(10):
+        time.sleep(0.05)
+        states.add(next(iter(thread_states(pid).values())))
+    return before if states == {"S"} and voluntary_switches(pid) == before else None
 
 
 def voluntary_switches(pid):

@@ -14,7 +14,7 @@ STEPS = PROGRAMS / "steps.py"
 def test_count_time_and_bound(npusan, start_torch, place, bound, queue):
     result = npusan.attach(start_torch(STEPS, place, 40, env={"TASK_QUEUE_ENABLE": queue}))
     own, rows = json.loads(result.output), {row["name"]: row for row in result.report["steps"]}
-    assert {name: row["count"] for name, row in rows.items()} == {"decode": 40, "prefill": 5}
+    assert {name: row["count"] for name, row in rows.items()} == {"decode": 39, "prefill": 13}
     for name, row in rows.items():
         assert row["p50_ns"] == pytest.approx(median(own[name]), rel=0.05)
         assert row["bound"] == bound and f"`{name}` is {bound}-bound" in result.text
@@ -32,8 +32,8 @@ def test_an_annotation_names_a_step_and_the_timeline_shows_the_slowest(
     result = npusan.attach(start_torch(STEPS, "python", 2, "annotated"), "--timeline", timeline)
     rows = result.report["steps"]
     assert [(row["name"], row["count"]) for row in rows] == [
-        ("decode batch *", 40),
-        ("prefill batch *", 5),
+        ("decode batch *", 39),
+        ("prefill batch *", 13),
     ]
     events = json.loads(timeline.read_text())
     drawn = sorted(event["ts"] for event in events if event.get("cat") == "step")
@@ -45,7 +45,7 @@ def test_the_straggler_is_named(npusan, start_torch):
     """The fast ranks wait in their collective, so all three take equally long."""
     places = ["kernels", "python", "kernels"]
     ranks = [
-        start_torch(STEPS, place, 20, "group", env={"RANK": str(rank)})
+        start_torch(STEPS, place, 40, "group", env={"RANK": str(rank)})
         for rank, place in enumerate(places)
     ]
     for rank in ranks:

@@ -32,7 +32,12 @@ class Terminal:
 
     def shows(self, holds):
         """Waits for a screen that has this text, or that this function accepts."""
-        return eventually(self.screen, holds if callable(holds) else lambda screen: holds in screen)
+        accepts = holds if callable(holds) else lambda screen: holds in screen
+        return eventually(self.whole_screen, accepts)
+
+    def whole_screen(self):
+        """A capture can fall in the middle of a frame, but two in a row are then not equal."""
+        return eventually(lambda: (self.screen(), self.screen()), lambda it: it[0] == it[1])[0]
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)

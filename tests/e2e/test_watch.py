@@ -81,7 +81,7 @@ class Prometheus:
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
         server = start([tool("prometheus"), *options, "--web.listen-address=127.0.0.1:0"])
-        log = eventually(server.errors, lambda log: "Server is ready" in log)
+        log = eventually(server.errors, lambda it: "Server is ready" in it and "Listening on" in it)
         self.port = int(re.search(r'"Listening on" address=127.0.0.1:(\d+)', log)[1])
 
     def query(self, text):

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from harness import conflicts
+from harness import steady_conflicts
 
 PROGRAMS = Path(__file__).parent / "programs"
 RUNNER = PROGRAMS / "runner.py"
@@ -112,7 +112,7 @@ def mistakes(jobs, result):
     wrong = []
     for job, process in zip(jobs, ran, strict=True):
         found = defaultdict(set)
-        for finding in conflicts(result.report["findings"] + result.report["warnings"]):
+        for finding in steady_conflicts(result.report["findings"] + result.report["warnings"]):
             if process["pid"] in finding["pids"]:
                 found[author(finding, job.programs)].add(as_marked(finding))
         wrong += [f"{job.env} outside every program: {one}" for one in found[None]]

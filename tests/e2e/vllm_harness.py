@@ -3,7 +3,7 @@
 import os
 from pathlib import PurePath
 
-from harness import HERE, conflicts
+from harness import HERE, steady_conflicts
 
 VLLM = HERE.parent / "vllm"
 ENGINE, SERVER = VLLM / "engine.py", VLLM / "server.py"
@@ -58,14 +58,8 @@ def places_at_fault(conflict):
 
 
 def described(finding):
-    """The finding's kind, with `?` for a warning, and the places of all its conflicts.
-
-    Which of the stores that race with uploads are seen depends on the watchpoints' turns. They are
-    left out where the same fix cures another conflict.
-    """
-    every = conflicts([finding])
-    steady = [it for it in every if all(access["op"] != "a store" for access in it["accesses"])]
-    places = {place for conflict in steady or every for place in places_at_fault(conflict)}
+    """The finding's kind, with `?` for a warning, and the places of its conflicts."""
+    places = {place for it in steady_conflicts([finding]) for place in places_at_fault(it)}
     return bug(finding["kind"] + "?" * (finding["severity"] == "warning"), *places)
 
 

@@ -139,3 +139,6 @@ class WorkerExtension:
 
     def apply_edits(self, *names: str) -> None:
         apply(list(names))
+        # Asking for the stream's handle waits for torch_npu's task queue, and is no sync. So all of
+        # the earlier steps have been launched when the caller gets its answer.
+        assert importlib.import_module("torch").npu.current_stream().npu_stream

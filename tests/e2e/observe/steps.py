@@ -53,7 +53,7 @@ print("ready", flush=True)
 sys.stdin.readline()
 
 times, last = {"prefill": [], "decode": []}, time.perf_counter_ns()
-for number, step in enumerate(5 * [prefill, *8 * [decode]]):
+for number, step in enumerate(13 * [prefill, *3 * [decode]]):
     with named(f"{step.__name__} batch {number}"):
         step()
     now = time.perf_counter_ns()

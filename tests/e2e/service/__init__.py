@@ -81,6 +81,17 @@ def children(pid):
     return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
+def thread_states(pid):
+    """By each thread's id and name, the letter of its state. The oldest thread comes first."""
+    states = {}
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(OSError):
+            stat = Path(f"/proc/{pid}/task/{thread}/stat").read_text()
+            name, rest = stat.split(" (", 1)[1].rsplit(") ", 1)
+            states[int(thread), name] = rest[0]
+    return states
+
+
 @contextlib.contextmanager
 def own_cgroup():
     """A new cgroup. What the test has put there is ended with it."""
