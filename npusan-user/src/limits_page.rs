@@ -42,14 +42,7 @@ fn size(limit: &Limit) -> String {
     let multiple = multiples.find(|(factor, _)| limit.size.is_multiple_of(*factor));
     match (limit.unit.strip_prefix("bytes"), multiple) {
         (Some(rest), Some((factor, symbol))) => format!("{} {symbol}{rest}", limit.size / factor),
-        _ => format!("{} {}", with_commas(limit.size), limit.unit),
-    }
-}
-
-fn with_commas(number: usize) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),
+        _ => format!("{} {}", npusan_observe::units::number(limit.size as u64), limit.unit),
     }
 }
 

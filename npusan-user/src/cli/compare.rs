@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use clap::ColorChoice;
 use npusan_activity::{limit, recording};
 use npusan_files::stdio::Messages;
-use npusan_files::user::User;
 use npusan_report::analysis::{Analysis, Console, Destinations, Settings};
 use npusan_report::compare::{Comparison, Input};
 use npusan_report::suppressions::Suppressions;
@@ -52,9 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(path) = &args.json {
         let mut inputs = vec![("BEFORE", args.before), ("AFTER", args.after)];
         inputs.extend(args.suppressions.into_iter().map(|path| ("--suppressions", path)));
-        let mut claims = Claims::new(User::invoking(), &inputs);
-        let mut output = claims.output("--json", path)?;
-        claims.commit()?;
+        let mut output = Claims::single(&inputs, "--json", path)?;
         json::pretty(&comparison, &mut output.writer)
             .with_context(|| format!("cannot write {}", output.name))?;
     }

@@ -76,7 +76,7 @@ impl Capture {
     }
 }
 
-/// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.
+/// Calls [`live::prepare`] with the options of a command line.
 pub fn prepare(command: &'static str, selection: Selection, capture: &Capture) -> Result<Ready> {
     let options = Options {
         command,

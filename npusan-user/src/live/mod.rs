@@ -97,7 +97,8 @@ pub struct Ready {
     heartbeat: Heartbeat,
 }
 
-/// Meets every reason to refuse. Call it before opening any output, which a refusal must not empty.
+/// Makes every check that can refuse the run. Call it before opening any output, since a refusal
+/// must leave those as they were.
 pub fn prepare(selection: &Selection, options: Options) -> Result<Ready> {
     Source::validate(selection)?;
     capture::check_privileges()?;
@@ -163,7 +164,7 @@ async fn drive(
             session.tick(sink);
             enough |= sink.tick().is_break();
         }
-        if enough && !source.outlast(session, sink) || source.finished() {
+        if enough && !source.stop_watching(session, sink) || source.finished() {
             return Ok(());
         }
         let changed = async {
@@ -188,7 +189,7 @@ async fn drive(
                 sink.report_so_far();
                 true
             }
-            Request::StopWatching => source.outlast(session, sink),
+            Request::StopWatching => source.stop_watching(session, sink),
             Request::End(signal) => source.pass_on(signal),
         };
         if !goes_on {

@@ -67,7 +67,7 @@ pub fn workers_below(process: &Process, libraries: &mut Libraries) -> Option<Str
 }
 
 impl Source {
-    /// A wrong PID is worth more to hear about than a lack of privileges.
+    /// This comes before the check of privileges, so that a wrong PID is reported first.
     pub fn validate(selection: &Selection) -> Result<()> {
         if let Selection::Pids { pids, .. } = selection {
             for pid in pids {
@@ -168,7 +168,7 @@ impl Source {
     }
 
     /// Enough has been seen. A command is no longer watched, but is still waited for.
-    pub fn outlast(&mut self, session: &mut Session, sink: &mut dyn Sink) -> bool {
+    pub fn stop_watching(&mut self, session: &mut Session, sink: &mut dyn Sink) -> bool {
         let Self::Launched { launcher, stage, .. } = self else { return false };
         if std::mem::replace(stage, Stage::Awaited) != Stage::Awaited {
             session.release_all(sink);

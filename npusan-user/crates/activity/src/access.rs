@@ -50,6 +50,16 @@ pub struct Dim {
     pub stride: u64,
 }
 
+impl Dim {
+    /// Whether `dims`, outermost first, leave no holes.
+    pub fn are_contiguous(dims: &[Self]) -> bool {
+        let mut inside_out = dims.iter().rev().filter(|dim| dim.size != 1);
+        let grow =
+            |items: u64, dim: &Self| (dim.stride == items).then(|| items.checked_mul(dim.size))?;
+        inside_out.try_fold(1, grow).is_some()
+    }
+}
+
 impl Region {
     /// Plain bytes, of no known type.
     pub fn bytes(span: Span) -> Self {

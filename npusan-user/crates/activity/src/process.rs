@@ -65,6 +65,19 @@ pub enum Check {
     Latency,
 }
 
+impl Check {
+    pub const ALL: [Self; 4] = [Self::Races, Self::Lifetimes, Self::Stacks, Self::Latency];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Races => "races",
+            Self::Lifetimes => "lifetimes",
+            Self::Stacks => "stacks",
+            Self::Latency => "latency",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unwatched {
     pub pid: u32,

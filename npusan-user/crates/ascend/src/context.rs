@@ -10,7 +10,7 @@ use npusan_activity::{
     Timing, limit,
 };
 use npusan_trace::capture::{Chunk, Hit};
-use npusan_trace::stacks::{Place, Stacks};
+use npusan_trace::stacks::{BareFrame, Stacks};
 
 use crate::names::{self, Interned, Names};
 use crate::operands::{Operands, RoleTable, Work};
@@ -25,14 +25,14 @@ limit!(NAME_BYTES = "name length": 256, "bytes of the name of an operator or a k
     Detail("The name is cut"));
 
 /// The tables that serve all processes.
-pub struct Catalog {
+pub struct Tables {
     needs: Needs,
     names: Names,
     roles: RoleTable,
     stacks: Stacks,
 }
 
-impl Catalog {
+impl Tables {
     pub fn new(needs: Needs, operators: Operators) -> Self {
         Self {
             needs,
@@ -58,7 +58,7 @@ impl Catalog {
     /// The id of a stack that was read from outside.
     pub fn sampled_stack(
         &mut self,
-        places: &[Place],
+        places: &[BareFrame],
         from: Provenance,
         out: &mut Output,
     ) -> StackId {
@@ -89,7 +89,7 @@ fn define_stack(
 }
 
 pub struct Context<'a> {
-    catalog: &'a mut Catalog,
+    tables: &'a mut Tables,
     pub process: &'a mut ProcessState,
     pub thread: &'a mut ThreadState,
     pub out: &'a mut Output,
@@ -103,7 +103,7 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(
-        catalog: &'a mut Catalog,
+        tables: &'a mut Tables,
         process: &'a mut ProcessState,
         thread: &'a mut ThreadState,
         out: &'a mut Output,
@@ -111,7 +111,7 @@ impl<'a> Context<'a> {
         on_queue: bool,
     ) -> Self {
         Self {
-            catalog,
+            tables,
             process,
             thread,
             out,
@@ -123,7 +123,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn needs(&self) -> Needs {
-        self.catalog.needs
+        self.tables.needs
     }
 
     /// How long ago the thread last hit a probe.
@@ -248,7 +248,7 @@ impl Context<'_> {
 impl Context<'_> {
     /// The id of an operator's, a kernel's or a call's name.
     pub fn name(&mut self, text: impl AsRef<[u8]>) -> NameId {
-        let name = self.catalog.names.operator(text.as_ref()).unwrap_or_else(|stand_in| {
+        let name = self.tables.names.operator(text.as_ref()).unwrap_or_else(|stand_in| {
             self.out.overflows().count(&names::NAMES, 1);
             stand_in
         });
@@ -256,12 +256,12 @@ impl Context<'_> {
     }
 
     pub fn name_text(&self, name: NameId) -> &str {
-        self.catalog.names.text(name)
+        self.tables.names.text(name)
     }
 
     /// The id of free text that the program has labelled its work with.
     pub fn annotation(&mut self, text: &[u8]) -> NameId {
-        self.catalog.label(text, self.provenance, self.out)
+        self.tables.label(text, self.provenance, self.out)
     }
 
     /// The name of the native function that holds `address`, or `NameId::NONE`.
@@ -269,7 +269,7 @@ impl Context<'_> {
         if let Some(&name) = self.process.symbols.get(&address) {
             return name;
         }
-        let symbol = self.catalog.stacks.symbol(self.out.process(), address);
+        let symbol = self.tables.stacks.symbol(self.out.process(), address);
         let name = symbol.map_or(NameId::NONE, |symbol| self.name(symbol));
         self.process.symbols.insert(address, name);
         name
@@ -292,7 +292,7 @@ impl Context<'_> {
         if chunks.iter().any(|chunk| hit.chunk(*chunk).is_some_and(whole)) {
             return hit.text(chunks).map(Cow::Borrowed);
         }
-        let literal = self.catalog.stacks.literal(self.out.process(), address)?;
+        let literal = self.tables.stacks.literal(self.out.process(), address)?;
         (!literal.is_empty()).then(|| literal[..literal.len().min(NAME_BYTES.size)].to_vec().into())
     }
 
@@ -311,18 +311,18 @@ impl Context<'_> {
     /// Attributes what is emitted from now on to the stack that the probe has walked.
     pub fn resolve_stack(&mut self, hit: &Hit) {
         if hit.call.header.stack != 0 {
-            let resolved = self.catalog.stacks.resolve(self.out.process(), hit.call.header.stack);
+            let resolved = self.tables.stacks.resolve(self.out.process(), hit.call.header.stack);
             self.provenance.stack = define_stack(resolved, self.provenance, self.out);
         }
     }
 
     pub fn operators(&self) -> &Operators {
-        self.catalog.roles.operators()
+        self.tables.roles.operators()
     }
 
     /// What the operator `name` does to its operands.
     pub fn resolve(&mut self, operands: Operands, name: NameId) -> Work {
-        operands.resolve(name, &self.catalog.names, &mut self.catalog.roles)
+        operands.resolve(name, &self.tables.names, &mut self.tables.roles)
     }
 }
 

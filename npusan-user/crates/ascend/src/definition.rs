@@ -4,7 +4,7 @@ use npusan_elf::Elf;
 
 use super::exits::{Exits, Location};
 use super::locate::TorchSites;
-use super::site::{Place, Site, Table};
+use super::site::{Lookup, Site, Table};
 
 /// One library's function for a site.
 pub struct Definition<'a> {
@@ -33,8 +33,8 @@ impl Definition<'_> {
 
 fn landing(site: &Site, elf: &Elf, entry: u64) -> u64 {
     match site.place {
-        Place::Torch(which) if !which.is_entry() => entry,
-        Place::Torch(_) if site.on_return.is_none() => elf.landing(entry),
+        Lookup::Torch(which) if !which.is_entry() => entry,
+        Lookup::Torch(_) if site.on_return.is_none() => elf.landing(entry),
         // Frames pair a call with its return, and tell which calls are inside which.
         _ => elf.landing_with_frame(entry),
     }
@@ -43,7 +43,7 @@ fn landing(site: &Site, elf: &Elf, entry: u64) -> u64 {
 /// The sites of torch_npu's library at which the kernel single-steps the probed instruction.
 pub fn single_stepped(table: &Table, elf: &Elf, found: &TorchSites) -> Vec<&'static str> {
     let is_stepped = |site: &&Site| match site.place {
-        Place::Torch(which) => {
+        Lookup::Torch(which) => {
             found.get(which).is_ok_and(|entry| !elf.is_emulated(landing(site, elf, entry)))
         }
         _ => false,

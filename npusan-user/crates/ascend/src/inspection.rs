@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cann::unknown;
 use super::exits::Exits;
 use super::library::Library;
-use super::site::{Place, Table};
+use super::site::{Lookup, Table};
 
 #[derive(Default)]
 pub struct Inspection {
@@ -27,7 +27,7 @@ impl Inspection {
                 inspection.unknown.extend(unknown.map(|(name, _)| name.to_owned()));
             }
             for &(number, function) in &library.functions {
-                let site = table.get(number).filter(|site| site.place != Place::Unknown);
+                let site = table.get(number).filter(|site| site.place != Lookup::Unknown);
                 let Some(site) = site else { continue };
                 entries.insert(site.name, function.offset);
                 if site.on_return.is_some() {

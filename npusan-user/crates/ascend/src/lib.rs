@@ -1,4 +1,5 @@
-//! Turns raw records into activities in program order. All knowledge of CANN and torch_npu is here.
+//! Turns raw records into activities in program order. Only this crate knows how CANN and
+//! torch_npu work.
 //!
 //! The modules form layers, and each uses only those that are listed after it.
 //!

@@ -7,7 +7,7 @@ use npusan_elf::{Elf, Function};
 
 use super::cann::errors::CATCH;
 use super::cann::unknown;
-use super::site::{Place, Table};
+use super::site::{Lookup, Table};
 use crate::locate::{TorchSites, is_torch_npu};
 
 /// Every release of CANN's runtime has this.
@@ -35,21 +35,21 @@ impl Library {
         let mut functions = Vec::new();
         for (number, site) in table.numbered() {
             let function = match site.place {
-                Place::Export => elf.function(site.name),
-                Place::Paired { local: other } => {
+                Lookup::Export => elf.function(site.name),
+                Lookup::Paired { local: other } => {
                     elf.function(site.name).filter(|_| local(other).is_some())
                 }
-                Place::Prefixed { beside } => elf.function(beside).and_then(|_| local(site.name)),
-                Place::Torch(which) => {
+                Lookup::Prefixed { beside } => elf.function(beside).and_then(|_| local(site.name)),
+                Lookup::Torch(which) => {
                     let offset = torch.as_ref().and_then(|sites| sites.get(which).ok());
                     offset.map(|offset| Function { offset, size: 0 })
                 }
-                Place::Unknown if has_cann_names => {
+                Lookup::Unknown if has_cann_names => {
                     let found = unknown::functions(&elf, table);
                     functions.extend(found.map(|(_, function)| (number, function)));
                     None
                 }
-                Place::Unknown | Place::Callback | Place::Escape => None,
+                Lookup::Unknown | Lookup::Callback | Lookup::Escape => None,
             };
             functions.extend(function.map(|function| (number, function)));
         }

@@ -38,7 +38,7 @@ impl Purpose {
 
 /// How a site is found.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum Lookup {
     /// A dynamic symbol of any library.
     Export,
     /// As `Export`, if that library also has the `Prefixed` function of this name.
@@ -61,7 +61,7 @@ type OnReturn = Box<dyn Fn(&mut Context, &Hit, &Hit)>;
 
 pub struct Site {
     pub name: &'static str,
-    pub place: Place,
+    pub place: Lookup,
     pub purpose: Purpose,
     /// Probed only in a process that lacks the first of these sites, though it has the second.
     pub instead_of: Option<[&'static str; 2]>,
@@ -86,7 +86,7 @@ impl Site {
     pub fn export(name: &'static str, arguments: usize) -> Self {
         Self {
             name,
-            place: Place::Export,
+            place: Lookup::Export,
             purpose: Purpose::Detail,
             instead_of: None,
             owns_work: false,
@@ -108,7 +108,7 @@ impl Site {
     }
 
     pub fn torch(site: TorchSite, arguments: usize) -> Self {
-        Self { place: Place::Torch(site), ..Self::export(site.name(), arguments) }
+        Self { place: Lookup::Torch(site), ..Self::export(site.name(), arguments) }
     }
 
     /// Whether it stays attached between sampling windows.
@@ -118,10 +118,10 @@ impl Site {
 
     pub fn takes_tensor(&self) -> bool {
         use TorchSite::{Tensor, TensorV2, TensorWrapper};
-        matches!(self.place, Place::Torch(Tensor | TensorWrapper | TensorV2))
+        matches!(self.place, Lookup::Torch(Tensor | TensorWrapper | TensorV2))
     }
 
-    pub fn at(self, place: Place) -> Self {
+    pub fn at(self, place: Lookup) -> Self {
         Self { place, ..self }
     }
 
@@ -240,10 +240,10 @@ impl Table {
     }
 
     pub fn callback_site(&self) -> Option<u16> {
-        self.site_at(Place::Callback)
+        self.site_at(Lookup::Callback)
     }
 
-    pub(super) fn site_at(&self, place: Place) -> Option<u16> {
+    pub(super) fn site_at(&self, place: Lookup) -> Option<u16> {
         self.numbered().find(|(_, site)| site.place == place).map(|(number, _)| number)
     }
 

@@ -2,7 +2,7 @@
 
 use npusan_activity::Needs;
 
-use crate::site::{Place, Purpose, Site, Table};
+use crate::site::{Lookup, Purpose, Site, Table};
 use crate::{cann, torch};
 
 impl Table {
@@ -14,7 +14,7 @@ impl Table {
         // A hit there is at its call's own frame, so the call counts as one whose return was missed.
         table.add(
             Site::export("a jump through a pointer", 0)
-                .at(Place::Escape)
+                .at(Lookup::Escape)
                 .purpose(Purpose::Ordering),
         );
         if can_hold {

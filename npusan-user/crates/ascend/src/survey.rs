@@ -12,7 +12,7 @@ use super::cann::aclnn;
 use super::definition::Definition;
 use super::exits::{Exits, Location};
 use super::library::Library;
-use super::site::{Place, Purpose, Site, Table};
+use super::site::{Lookup, Purpose, Site, Table};
 use super::state::{Probed, pools};
 use super::torch::tensors::OTHER_ALLOCATOR;
 use crate::locate::{Allocator, TorchSite, TorchSites, block};
@@ -93,13 +93,9 @@ impl Survey {
         process: &Process,
         native: &mut Option<u64>,
     ) -> Option<Blindness> {
-        let word = |address| {
-            let mut bytes = [0; 8];
-            process.read(address, &mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
-        };
         let Allocator { global, native_vtable } = self.allocator?;
-        let in_use = word(global)?;
-        if *native == Some(in_use) || word(in_use)? == native_vtable {
+        let in_use = process.read_u64(global)?;
+        if *native == Some(in_use) || process.read_u64(in_use)? == native_vtable {
             *native = Some(in_use);
             return None;
         }
@@ -113,12 +109,12 @@ impl Survey {
             base..module.mappings.iter().map(|mapping| mapping.end).max().unwrap_or(base);
         let mut lifetimes = true;
         for (_, site) in table.numbered() {
-            if let Place::Torch(which) = site.place
+            if let Lookup::Torch(which) = site.place
                 && let Err(missing) = sites.get(which)
                 && !missing.is_absent()
             {
                 lifetimes &= site.purpose != Purpose::Lifetimes;
-                let why = format!("in libtorch_npu.so, {missing}");
+                let why = missing.to_string();
                 // Without such a site a finding lacks a line, but none is missed.
                 let partial = Blindness { check: Check::Stacks, off: false, why: why.clone() };
                 self.blind.push(site.purpose.blindness(why).unwrap_or(partial));
@@ -132,7 +128,7 @@ impl Survey {
             Ok(_) => Some(
                 "libtorch_npu.so lays out its blocks in a way that npusan does not know".into(),
             ),
-            Err(missing) => Some(format!("in libtorch_npu.so, {missing}")),
+            Err(missing) => Some(missing.to_string()),
         };
         lifetimes &= why.is_none();
         self.blind.extend(why.and_then(|why| Purpose::Lifetimes.blindness(why)));
@@ -153,7 +149,7 @@ impl Survey {
             ends[Table::index(point.site)][end] |=
                 !modules[point.module].1.elf.is_emulated(point.offset);
         }
-        // Its functions are not known yet.
+        // The callbacks are not known yet, so their entries are taken to be single-stepped.
         if let Some(site) = table.callback_site() {
             ends[Table::index(site)][0] = true;
         }
@@ -213,7 +209,7 @@ impl Survey {
                 point.stays_attached |= site.stays_attached();
             }
         }
-        let escape = table.site_at(Place::Escape).and_then(|it| Some((it, table.get(it)?)));
+        let escape = table.site_at(Lookup::Escape).and_then(|it| Some((it, table.get(it)?)));
         for (&jump, escape) in exits.escapes.iter().zip(escape.into_iter().cycle()) {
             if self.find(jump, program::ENTER).is_none() {
                 self.push(jump, program::ENTER, escape);

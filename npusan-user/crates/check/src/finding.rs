@@ -11,6 +11,14 @@ pub enum FindingKind {
     EventRace,
 }
 
+impl FindingKind {
+    /// How many of a finding's first accesses are at fault. Whatever later reuses an unrecorded
+    /// block is a victim, and no part of the bug.
+    pub fn accesses_at_fault(self) -> usize {
+        if self == Self::MissingRecordStream { 1 } else { 2 }
+    }
+}
+
 /// What may overtake what in an event race. The one that is overtaken is the first access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventRace {
@@ -90,6 +98,13 @@ pub struct ReportedAccess {
     /// The program's innermost range; for a graph's node, as it was at capture.
     pub range: NameId,
     pub node: Option<Node>,
+}
+
+impl ReportedAccess {
+    /// Where it was given to its stream. For a graph's node that is the replay.
+    pub fn issued(&self) -> Place {
+        self.node.and_then(|node| node.replay).unwrap_or(self.at)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -21,9 +21,7 @@ fn allocation(span: Span, allocated: Option<Place>) -> Allocation {
 impl PinnedPool {
     /// Gives what is known of the bytes' last owner.
     pub fn allocate(&mut self, span: Span, at: Place) -> Allocation {
-        if BLOCKS.is_reached(self.0.len()) {
-            self.0.clear();
-        }
+        BLOCKS.clear_if_full(&mut self.0);
         let last = self.0.insert(span.start, allocation(span, Some(at)));
         Allocation { span, ..last.unwrap_or_else(|| allocation(span, None)) }
     }

@@ -399,7 +399,7 @@ impl ProcessChecker {
     fn replay(&mut self, replay: &Replay, results: &mut Results) {
         // No node can stand for a graph within a graph.
         if self.captures.diverts(replay.stream) {
-            return self.captures.spoil(replay.stream);
+            return self.captures.invalidate(replay.stream);
         }
         let (source, interval) =
             (self.source(NameId::NONE, Some(replay.stream)), &mut self.interval);

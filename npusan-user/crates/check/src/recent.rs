@@ -18,10 +18,7 @@ pub struct Recent(VecDeque<(Epoch, Source, Option<Footprint>)>);
 
 impl Recent {
     pub fn push(&mut self, at: Epoch, source: Source, footprint: Option<Footprint>) {
-        if RECENT.is_reached(self.0.len()) {
-            self.0.pop_front();
-        }
-        self.0.push_back((at, source, footprint));
+        RECENT.push_back(&mut self.0, (at, source, footprint));
     }
 
     /// Those that `host` does not know to be finished, oldest first.

@@ -51,10 +51,7 @@ struct Latest<T>(VecDeque<Entry<T>>);
 
 impl<T: Copy> Latest<T> {
     fn push(&mut self, seq: Seq, what: T, counted: bool) {
-        if LATEST.is_reached(self.0.len()) {
-            self.0.pop_front();
-        }
-        self.0.push_back(Entry { seq, what, counted });
+        LATEST.push_back(&mut self.0, Entry { seq, what, counted });
     }
 
     /// Gives `count` the entries after `known` that are not yet counted, and returns the last entry

@@ -20,12 +20,12 @@ mod mapping;
 pub mod references;
 pub mod relocations;
 mod returns;
-
 mod symbols;
 mod unwind;
 mod x86_64;
 
 pub use arch::Arch;
+pub use bytes::u64_at;
 pub use elf::Elf;
 pub use returns::{Return, Way};
 pub use symbols::Function;

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::{fs, io};
 
 use nix::errno::Errno;
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::status::Status;
 
-/// CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
-const READ_ANYTHING: u32 = 0b110;
+const READ_ANYTHING: CapabilitySet =
+    CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::DAC_READ_SEARCH);
 
 #[derive(Clone, Debug)]
 pub struct Credentials {
@@ -17,14 +18,14 @@ pub struct Credentials {
     gid: u32,
     /// The groups are sorted, as the kernel keeps them.
     groups: Vec<u32>,
-    capabilities: u32,
+    capabilities: CapabilitySet,
 }
 
 impl Credentials {
     /// Gives the credentials of a user who has no capabilities.
     pub fn new(uid: u32, gid: u32, mut groups: Vec<u32>) -> Self {
         groups.sort_unstable();
-        Self { uid, gid, groups, capabilities: 0 }
+        Self { uid, gid, groups, capabilities: CapabilitySet::empty() }
     }
 
     /// `process` is a directory of /proc.
@@ -35,8 +36,9 @@ impl Credentials {
         let users = |process: &Path| fs::metadata(process.join("ns/user")).map(|ns| ns.ino()).ok();
         // Anyone can have every capability in a user namespace of their own.
         let genuine = users(process) == users(Path::new("/proc/self"));
+        let held = CapabilitySet::from_bits_retain(if genuine { status.mask("CapEff") } else { 0 });
         Ok(Self {
-            capabilities: if genuine { status.mask("CapEff") as u32 & READ_ANYTHING } else { 0 },
+            capabilities: held & READ_ANYTHING,
             ..Self::new(id("Uid")?, id("Gid")?, status.numbers("Groups"))
         })
     }
@@ -59,7 +61,9 @@ impl Credentials {
         if (now.uid, now.gid, &now.groups) != (self.uid, self.gid, &self.groups) {
             return Err(Errno::EPERM.into());
         }
-        keep_capabilities(self.capabilities)
+        let sets = thread::capabilities(None)?;
+        let effective = sets.permitted & self.capabilities;
+        Ok(thread::set_capabilities(None, CapabilitySets { effective, ..sets })?)
     }
 
     /// Makes the whole process this user's, for good.
@@ -69,18 +73,4 @@ impl Credentials {
         nix::unistd::setgid(self.gid.into())?;
         nix::unistd::setuid(self.uid.into())
     }
-}
-
-/// Leaves the calling thread only those of the first 32 capabilities that are in `wanted`.
-fn keep_capabilities(wanted: u32) -> io::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut header = [VERSION_3, 0];
-    // Effective, permitted and inheritable: the low words, then the high.
-    let mut sets = [[0u32; 3]; 2];
-    // SAFETY: both arrays have the layout that version 3 of the call writes.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) })?;
-    (sets[0][0], sets[1][0]) = (sets[0][1] & wanted, 0);
-    // SAFETY: as above, and this call only reads the sets.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets) })?;
-    Ok(())
 }

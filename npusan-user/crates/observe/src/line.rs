@@ -26,15 +26,19 @@ impl Line {
     }
 }
 
-/// Short enough for a table: `serve.py:41`, or a native frame's function.
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let file = self.file.rsplit('/').next().unwrap_or_default();
-        match self.line {
-            0 if self.function.is_empty() => write!(f, "{file}"),
-            0 => write!(f, "{}", self.function),
-            line => write!(f, "{file}:{line}"),
-        }
+        f.write_str(&brief(&self.file, self.line, &self.function))
+    }
+}
+
+/// Names a frame briefly enough for a table: `serve.py:41`, or a native frame's function.
+pub fn brief(file: &str, line: u32, function: &str) -> String {
+    let file = file.rsplit('/').next().unwrap_or_default();
+    match line {
+        0 if function.is_empty() => file.to_owned(),
+        0 => function.to_owned(),
+        line => format!("{file}:{line}"),
     }
 }
 

@@ -4,6 +4,9 @@
 /// Launches wait here before they reach the runtime.
 pub const TASK_QUEUE: &str = "torch_npu's task queue";
 
+/// The file names of the framework's native libraries start with this.
+pub const FRAMEWORK_LIBRARY: &str = "libtorch";
+
 /// This attribute of a stream in Python holds the runtime's handle.
 pub const HANDLE_ATTRIBUTE: &str = "npu_stream";
 

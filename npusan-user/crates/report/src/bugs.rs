@@ -13,7 +13,7 @@ use npusan_activity::{Activity, Frame, NameId};
 use npusan_check::{self as check, Checker, FindingKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::describe::{Describer, Glossary};
+use super::describe::{Definitions, Describer};
 use super::explain;
 use super::finding::{Finding, Severity};
 use super::suppressions::{Outcome, Suppressions};
@@ -73,17 +73,17 @@ impl BugList {
     }
 
     /// Enters what the checker has found since the last call, and gives the findings that are new.
-    pub fn catch_up(&mut self, checker: &mut Checker, glossary: &Glossary) -> Vec<Finding> {
+    pub fn catch_up(&mut self, checker: &mut Checker, definitions: &Definitions) -> Vec<Finding> {
         let (all, known, mut suppressed) = (checker.findings(), self.bugs.len(), Vec::new());
         let mut news: Vec<_> = all.iter().enumerate().skip(self.entered).collect();
         // A missing record_stream can join the group of a race that the same launch reveals.
         news.sort_by_key(|(_, facts)| (facts.time, facts.kind == FindingKind::MissingRecordStream));
         for (index, facts) in news {
-            suppressed.extend(self.enter(index, facts, glossary).map(|_| index));
+            suppressed.extend(self.enter(index, facts, definitions).map(|_| index));
         }
         self.entered = all.len();
         let listed = (known..self.bugs.len()).filter(|&at| self.bugs[at].id != 0);
-        let news = listed.filter_map(|at| self.describe_group(at, all, glossary)).collect();
+        let news = listed.filter_map(|at| self.describe_group(at, all, definitions)).collect();
         suppressed.into_iter().for_each(|index| checker.suppress(index));
         news
     }
@@ -93,11 +93,11 @@ impl BugList {
         &mut self,
         index: usize,
         facts: &check::Finding,
-        glossary: &Glossary,
+        definitions: &Definitions,
     ) -> Option<usize> {
-        let finding = describe(0, facts, &[facts], glossary);
+        let finding = describe(0, facts, &[facts], definitions);
         let (rule, severity) = (self.suppressions.first_match(&finding), finding.severity);
-        let key = key(facts, rule, glossary);
+        let key = key(facts, rule, definitions);
         // Once a pair of lines is proved to conflict, a hit that is not proved is one more hit. A
         // native frame stands for a whole function, so it is too coarse for that.
         let has_lines = key.lines.iter().all(|(_, line)| line.as_ref().is_some_and(|it| it.1 != 0));
@@ -106,14 +106,14 @@ impl BugList {
         let position = proved.unwrap_or_else(|| *self.by_key.entry(key).or_insert(self.bugs.len()));
         if let Some(bug) = self.bugs.get_mut(position) {
             bug.members.push(index);
-            self.grouping.repeat(facts, position, glossary);
+            self.grouping.repeat(facts, position, definitions);
             return rule;
         }
         let (members, related) = (vec![index], Vec::new());
         let mut bug = Bug { id: 0, severity, rule, members, leader: position, related };
         bug.members.extend(unproved.map(|at| self.withdraw(at)).unwrap_or_default());
         if rule.is_none() {
-            bug.leader = self.grouping.place(facts, position, glossary);
+            bug.leader = self.grouping.place(facts, position, definitions);
             match bug.leader {
                 leader if leader == position => bug.id = self.next_id(severity),
                 leader => self.bugs[leader].related.push(position),
@@ -165,19 +165,19 @@ impl BugList {
         &self,
         severity: Severity,
         all: &[check::Finding],
-        glossary: &Glossary,
+        definitions: &Definitions,
     ) -> Vec<Finding> {
-        self.leaders(severity).filter_map(|at| self.describe_group(at, all, glossary)).collect()
+        self.leaders(severity).filter_map(|at| self.describe_group(at, all, definitions)).collect()
     }
 
     fn describe_group(
         &self,
         position: usize,
         all: &[check::Finding],
-        glossary: &Glossary,
+        definitions: &Definitions,
     ) -> Option<Finding> {
         let id = self.bugs[position].id;
-        let mut group = self.group(position).filter_map(|bug| bug.describe(id, all, glossary));
+        let mut group = self.group(position).filter_map(|bug| bug.describe(id, all, definitions));
         let mut finding = group.next()?;
         let alone = finding.fix.edit.clone();
         group.for_each(|other| finding.absorb(other));
@@ -203,12 +203,17 @@ impl BugList {
 }
 
 impl Bug {
-    fn describe(&self, id: usize, all: &[check::Finding], glossary: &Glossary) -> Option<Finding> {
+    fn describe(
+        &self,
+        id: usize,
+        all: &[check::Finding],
+        definitions: &Definitions,
+    ) -> Option<Finding> {
         let members: Vec<_> = self.members.iter().filter_map(|&index| all.get(index)).collect();
         // A missing record_stream gains a second access once its block is reused.
         let rank = |facts: &&&check::Finding| (facts.uncertainty.is_none(), facts.accesses.len());
         let fullest = members.iter().rev().max_by_key(rank)?;
-        Some(describe(id, fullest, &members, glossary))
+        Some(describe(id, fullest, &members, definitions))
     }
 }
 
@@ -216,7 +221,7 @@ fn describe(
     id: usize,
     facts: &check::Finding,
     members: &[&check::Finding],
-    glossary: &Glossary,
+    definitions: &Definitions,
 ) -> Finding {
     let count = members.iter().map(|member| member.count).fold(0, u64::saturating_add);
     let others = members.iter().flat_map(|member| &member.processes);
@@ -224,22 +229,21 @@ fn describe(
     let processes: Vec<_> =
         facts.processes.iter().chain(others).copied().filter(|&id| seen.insert(id)).collect();
     let process = processes.first().copied().unwrap_or_default();
-    let describer = Describer { glossary, process };
+    let describer = Describer { definitions, process };
     let mut finding = describer.finding(id, facts, count, &processes);
     finding.add_tests(members.iter().flat_map(|member| describer.tests(member)));
     finding.first_seen_ns = members.first().map_or(facts.time, |first| first.time);
     finding
 }
 
-fn key(facts: &check::Finding, rule: Option<usize>, glossary: &Glossary) -> Key {
-    // Whatever later reuses an unrecorded block is a victim, and no part of the bug.
-    let at_fault = if facts.kind == FindingKind::MissingRecordStream { 1 } else { usize::MAX };
+fn key(facts: &check::Finding, rule: Option<usize>, definitions: &Definitions) -> Key {
+    let at_fault = facts.kind.accesses_at_fault();
     let line = |frame: &Frame| {
         (frame.file.clone(), frame.line, frame.function.clone(), frame.source.clone())
     };
     let reported = facts.accesses.iter().take(at_fault);
     let mut lines: Vec<_> = reported
-        .map(|reported| (reported.op, glossary.catalog.culprit(reported.at.stack).map(line)))
+        .map(|reported| (reported.op, definitions.catalog.culprit(reported.at.stack).map(line)))
         .collect();
     lines.sort();
     Key { kind: facts.kind, is_warning: facts.uncertainty.is_some(), rule, lines }

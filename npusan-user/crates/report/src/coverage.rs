@@ -197,14 +197,11 @@ fn blind(facts: &check::Coverage, latency_only: bool, catalog: &Catalog) -> Vec<
             pids.push(Process::new(*process, catalog).pid);
         }
     }
-    let entries = causes.into_iter().map(|((check, off, why), pids)| {
-        let check = match check {
-            Check::Races => "races",
-            Check::Lifetimes => "lifetimes",
-            Check::Stacks => "stacks",
-            Check::Latency => "latency",
-        };
-        Blind { check, off, why: why.clone(), pids: sorted_set(pids) }
+    let entries = causes.into_iter().map(|((check, off, why), pids)| Blind {
+        check: check.name(),
+        off,
+        why: why.clone(),
+        pids: sorted_set(pids),
     });
     entries.collect()
 }

@@ -1,7 +1,7 @@
 //! Turns the checker's facts into a `Finding`, by looking up every id.
 
 use npusan_activity::{
-    Catalog, Dim, Extent, Launch, LaunchKind, Mode, NameId, ProcessId, Region, Span, StreamId,
+    Catalog, Dim, Extent, Launch, LaunchKind, Mode, NameId, ProcessId, Span, StreamId,
 };
 use npusan_check::{self as check, Edge, EventRace, Place, ReportedAccess, Uncertainty};
 use npusan_observe::units::{counted, number};
@@ -15,13 +15,13 @@ use super::site::{Process, Site, Stream, sorted_set};
 
 /// The definitions that are needed to put ids into words.
 #[derive(Default)]
-pub struct Glossary {
+pub struct Definitions {
     pub catalog: Catalog,
     /// What each name was launched as, which decides the form of a fix.
     launches: FxHashMap<NameId, LaunchKind>,
 }
 
-impl Glossary {
+impl Definitions {
     /// Only a defined name is kept, so there are no more of these than of names.
     pub fn note_launch(&mut self, launch: &Launch) {
         if !self.catalog.name(launch.name).is_empty() {
@@ -34,9 +34,9 @@ impl Glossary {
     }
 }
 
-/// A glossary, as one process sees it.
+/// The definitions, as one process sees them.
 pub struct Describer<'a> {
-    pub glossary: &'a Glossary,
+    pub definitions: &'a Definitions,
     pub process: ProcessId,
 }
 
@@ -49,7 +49,7 @@ impl Describer<'_> {
         count: u64,
         processes: &[ProcessId],
     ) -> Finding {
-        let catalog = &self.glossary.catalog;
+        let catalog = &self.definitions.catalog;
         let processes: Vec<_> = processes.iter().map(|&id| Process::new(id, catalog)).collect();
         let mut finding = Finding {
             id,
@@ -90,16 +90,16 @@ impl Describer<'_> {
     }
 
     pub fn site(&self, place: Place) -> Site {
-        Site::new(place, &self.glossary.catalog)
+        Site::new(place, &self.definitions.catalog)
     }
 
     pub fn stream(&self, stream: Option<StreamId>) -> Stream {
-        Stream::new(self.process, stream, &self.glossary.catalog)
+        Stream::new(self.process, stream, &self.definitions.catalog)
     }
 
     /// Gives `None` for `NameId::NONE`.
     pub fn name(&self, id: NameId) -> Option<String> {
-        Some(self.glossary.catalog.name(id)).filter(|name| !name.is_empty()).map(str::to_owned)
+        Some(self.definitions.catalog.name(id)).filter(|name| !name.is_empty()).map(str::to_owned)
     }
 
     pub fn operator(&self, id: NameId) -> String {
@@ -144,7 +144,7 @@ impl Describer<'_> {
             annotation: self.name(reported.range),
             graph: reported.node.map(|node| self.node(node)),
             is_step: false,
-            launch: reported.stream.and(self.glossary.launches.get(&reported.op).copied()),
+            launch: reported.stream.and(self.definitions.launches.get(&reported.op).copied()),
         }
     }
 
@@ -262,7 +262,8 @@ fn overlap(facts: &check::Finding) -> Overlap {
         let first = within(span, region.hull())?.checked_div(region.item_size.into())?;
         let end = first.saturating_add(span.len.div_ceil(region.item_size.into()));
         let numbered = reported.access.extent == Extent::Exact && region.dtype.name().is_some();
-        (numbered && is_contiguous(region)).then(|| format!("items {first}..{end} of ({label})"))
+        (numbered && npusan_activity::Dim::are_contiguous(&region.dims))
+            .then(|| format!("items {first}..{end} of ({label})"))
     });
     items.for_each(|items| description += &format!(", {items}"));
     Overlap { address: format!("{:#x}", span.start), bytes: span.len, description }
@@ -271,12 +272,4 @@ fn overlap(facts: &check::Finding) -> Overlap {
 /// Where `inner` starts in `outer`, if it lies wholly inside.
 fn within(inner: Span, outer: Span) -> Option<u64> {
     inner.start.checked_sub(outer.start).filter(|_| inner.end() <= outer.end())
-}
-
-fn is_contiguous(region: &Region) -> bool {
-    let mut dims = region.dims.iter().rev().filter(|dim| dim.size != 1);
-    dims.try_fold(1u64, |stride, dim| {
-        (dim.stride == stride).then(|| stride.saturating_mul(dim.size))
-    })
-    .is_some()
 }

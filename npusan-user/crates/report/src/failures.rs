@@ -5,7 +5,7 @@ use npusan_activity::{self as activity, Activity, Kind, NameId, limit};
 use npusan_check::{Place, ReportedAccess};
 use serde::Serialize;
 
-use super::describe::{Describer, Glossary};
+use super::describe::{Definitions, Describer};
 use super::site::{Process, Site, Stream};
 use super::suspects::{Suspect, suspects};
 
@@ -45,13 +45,13 @@ impl Failures {
     pub fn observe(
         &mut self,
         activity: &Activity,
-        glossary: &Glossary,
+        definitions: &Definitions,
         pending: impl FnOnce() -> Vec<ReportedAccess>,
     ) -> Option<&Failure> {
         let Kind::Failure { call, code, meaning, stream } = activity.kind else { return None };
         let Activity { time, process, thread, stack, .. } = *activity;
-        let key = (call, code, glossary.catalog.culprit(stack).cloned());
-        let who = Process::new(process, &glossary.catalog);
+        let key = (call, code, definitions.catalog.culprit(stack).cloned());
+        let who = Process::new(process, &definitions.catalog);
         if let Some((_, failure)) = self.seen.iter_mut().find(|(known, _)| *known == key) {
             failure.count += 1;
             if let Err(at) = failure.pids.binary_search(&who.pid)
@@ -65,7 +65,7 @@ impl Failures {
             self.omitted += 1;
             return None;
         }
-        let describer = Describer { glossary, process };
+        let describer = Describer { definitions, process };
         let (pending, pending_omitted) = suspects(pending(), stream, &describer);
         let failure = Failure {
             call: describer.operator(call),

@@ -104,11 +104,7 @@ impl Frame {
     }
 
     pub fn brief(&self) -> String {
-        match self.line {
-            0 if !self.function.is_empty() => self.function.clone(),
-            0 => self.file_name().to_owned(),
-            line => format!("{}:{line}", self.file_name()),
-        }
+        npusan_observe::line::brief(&self.file, self.line, &self.function)
     }
 
     /// Whether a variable of one can be named in the other.

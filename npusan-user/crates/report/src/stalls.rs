@@ -9,7 +9,7 @@ use npusan_observe::ranks::{self, Position, Ranks, State};
 use npusan_observe::units::duration;
 use serde::Serialize;
 
-use crate::describe::{Describer, Glossary};
+use crate::describe::{Definitions, Describer};
 use crate::site::{Frame, Process, Site, Stream};
 use crate::suspects::{Suspect, suspects};
 
@@ -93,12 +93,12 @@ impl Stalls {
     pub fn observe(
         &mut self,
         activity: &Activity,
-        glossary: &Glossary,
+        definitions: &Definitions,
         checker: &Checker,
     ) -> Option<&Stall> {
-        self.ranks.observe(activity, &glossary.catalog);
+        self.ranks.observe(activity, &definitions.catalog);
         match activity.kind {
-            Kind::Stall(stall) => return self.begin(activity, stall, glossary, checker),
+            Kind::Stall(stall) => return self.begin(activity, stall, definitions, checker),
             Kind::StallEnd => self.update(activity, Some(activity.thread), false),
             Kind::End { exited } => self.update(activity, None, !exited),
             _ => {}
@@ -110,22 +110,22 @@ impl Stalls {
         &mut self,
         &Activity { time, process: id, thread, stack, .. }: &Activity,
         activity::Stall { call, stream, waited_ns, began_unseen }: activity::Stall,
-        glossary: &Glossary,
+        definitions: &Definitions,
         checker: &Checker,
     ) -> Option<&Stall> {
         if STALLS.is_reached(self.seen.len()) {
             let ended = self.seen.iter().position(|(.., stall)| !stall.ongoing)?;
             self.seen.remove(ended);
         }
-        let describer = Describer { glossary, process: id };
+        let describer = Describer { definitions, process: id };
         let (pending, pending_omitted) = suspects(checker.pending(id), stream, &describer);
         let unmet = |(stream, place)| UnmetWait {
             stream: describer.stream(Some(stream)),
             site: describer.site(place),
         };
-        let positions = self.ranks.positions(id, &glossary.catalog);
+        let positions = self.ranks.positions(id, &definitions.catalog);
         let (process, began) =
-            (Process::new(id, &glossary.catalog), time.saturating_sub(waited_ns));
+            (Process::new(id, &definitions.catalog), time.saturating_sub(waited_ns));
         let stall = Stall {
             pid: process.pid,
             process,
@@ -202,7 +202,7 @@ impl UnmetWait {
 
 impl Rank {
     fn new(position: &Position, describer: &Describer) -> Self {
-        let catalog = &describer.glossary.catalog;
+        let catalog = &describer.definitions.catalog;
         let Process { pid, title, rank, .. } = Process::new(position.process, catalog);
         let line = |stack: StackId| catalog.culprit(stack).map(Frame::new);
         Self {
@@ -229,7 +229,7 @@ impl Rank {
 
 impl Thread {
     fn new(thread: &ranks::Thread, describer: &Describer) -> Self {
-        let frames = |stack| describer.glossary.catalog.stack(stack).map(Frame::new).collect();
+        let frames = |stack| describer.definitions.catalog.stack(stack).map(Frame::new).collect();
         Self {
             thread: thread.id,
             name: describer.name(thread.name).unwrap_or_default(),

@@ -8,22 +8,22 @@ use crate::site::label;
 
 /// One row for each kind of step. Where several processes take the same kind, the straggler speaks
 /// for all, or else the first.
-pub fn speakers(steps: &[Step]) -> Vec<&Step> {
-    let mut speakers: Vec<&Step> = Vec::new();
+pub fn representatives(steps: &[Step]) -> Vec<&Step> {
+    let mut representatives: Vec<&Step> = Vec::new();
     for step in steps {
-        match speakers.iter_mut().find(|other| other.name == step.name) {
+        match representatives.iter_mut().find(|other| other.name == step.name) {
             Some(speaker) if step.straggler => *speaker = step,
             Some(_) => {}
-            None => speakers.push(step),
+            None => representatives.push(step),
         }
     }
-    speakers
+    representatives
 }
 
 /// One sentence on what sets the pace of each kind of step, and one on each straggler.
 pub(crate) fn sentences(steps: &[Step]) -> Vec<String> {
     let is_alone = steps.iter().all(|step| step.process == steps[0].process);
-    let bounds = speakers(steps).into_iter().map(|step| {
+    let bounds = representatives(steps).into_iter().map(|step| {
         let place = if is_alone { String::new() } else { format!(" in {}", process(step)) };
         format!("`{}`{place} is {}", step.name, explanation(step))
     });

@@ -33,17 +33,17 @@ pub fn suspects(
     own: Option<StreamId>,
     describer: &Describer,
 ) -> (Vec<Suspect>, u64) {
-    let issued = |reported: &ReportedAccess| {
-        reported.node.and_then(|node| node.replay).unwrap_or(reported.at).time
-    };
     pending.sort_by_key(|reported| {
-        (reported.stream != own, Reverse((issued(reported), reported.at.time)))
+        (reported.stream != own, Reverse((reported.issued().time, reported.at.time)))
     });
     let (mut suspects, mut omitted) = (Vec::<Suspect>::new(), 0);
     let mut positions = FxHashMap::default();
     for reported in &pending {
-        let key =
-            (reported.op, reported.stream, describer.glossary.catalog.culprit(reported.at.stack));
+        let key = (
+            reported.op,
+            reported.stream,
+            describer.definitions.catalog.culprit(reported.at.stack),
+        );
         if let Some(&position) = positions.get(&key) {
             let suspect: &mut Suspect = &mut suspects[position];
             suspect.count += 1;

@@ -13,6 +13,7 @@ use aya_obj::generated::{
     HW_BREAKPOINT_RW, HW_BREAKPOINT_W, PERF_EVENT_IOC_REFRESH, PERF_EVENT_IOC_SET_BPF,
     PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_type_id,
 };
+use nix::errno::Errno;
 pub use threads::ProgramThreads;
 
 /// How many watchpoints a thread has on x86_64, and on the aarch64 processors of servers.
@@ -72,7 +73,7 @@ impl Watchpoints {
         attributes.set_exclude_hv(1);
         let (any_cpu, no_group, flags) = (-1, -1, libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC));
         // SAFETY: the kernel reads `attributes`, which is as long as it says.
-        let descriptor = checked(unsafe {
+        let descriptor = Errno::result(unsafe {
             libc::syscall(libc::SYS_perf_event_open, &attributes, thread, any_cpu, no_group, flags)
         })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
@@ -87,7 +88,7 @@ impl Watchpoint {
     fn control(&self, request: u32, number: u32) -> io::Result<()> {
         // SAFETY: both requests that are made take a number, and no pointer.
         let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, u64::from(number)) };
-        checked(result.into()).map(drop)
+        Ok(Errno::result(result).map(drop)?)
     }
 
     pub fn hits(&self) -> io::Result<u64> {
@@ -95,10 +96,6 @@ impl Watchpoint {
         (&self.0).read_exact(&mut count)?;
         Ok(u64::from_ne_bytes(count))
     }
-}
-
-fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 #[cfg(test)]

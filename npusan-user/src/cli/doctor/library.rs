@@ -77,7 +77,7 @@ impl fmt::Display for LibraryReport {
 fn inspect_torch(elf: &Elf) -> TorchReport {
     let sites = TorchSites::find(elf);
     let found = |site: TorchSite| Some((site.name(), sites.get(site).ok()?));
-    let failures = (TorchSite::ALL.into_iter().map(|site| sites.get(site).err()))
+    let failures = (TorchSite::LISTED.into_iter().map(|site| sites.get(site).err()))
         .chain([sites.block_layout().err(), sites.allocator().err()])
         .chain([sites.block_pool().err(), sites.pool_layout().err()])
         .chain([TorchSite::PageableCopy, TorchSite::PinnedAlloc].map(|site| sites.get(site).err()))
@@ -86,7 +86,7 @@ fn inspect_torch(elf: &Elf) -> TorchReport {
     let table = Table::new(Needs { checks: true, live_blocks: true, ..Needs::default() }, false);
     TorchReport {
         single_stepped: single_stepped(&table, elf, &sites),
-        file_offsets: TorchSite::ALL.into_iter().filter_map(found).collect(),
+        file_offsets: TorchSite::LISTED.into_iter().filter_map(found).collect(),
         pool_layout: sites.pool_layout().into_iter().flat_map(PoolLayout::named_offsets).collect(),
         missing: failures.map(|missing| (missing.name(), missing.reason().to_owned())).collect(),
         arch: elf.arch().name(),
@@ -129,7 +129,7 @@ impl fmt::Display for TorchReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let build_id = self.build_id.as_deref().unwrap_or("none");
         writeln!(out, "libtorch_npu.so for {}, build id {build_id}", self.arch)?;
-        for name in TorchSite::ALL.map(TorchSite::name) {
+        for name in TorchSite::LISTED.map(TorchSite::name) {
             match self.file_offsets.get(name) {
                 Some(offset) => writeln!(out, "  {name:<15} {offset:#x}")?,
                 None if self.missing.contains_key(name) => {}

@@ -72,10 +72,8 @@ fn run_self_test(args: &Args) -> Result<bool> {
 
 fn write(report: &(impl Display + Serialize), json: Option<&Path>, inputs: &[Input]) -> Result<()> {
     if let Some(path) = json {
-        let mut claims = Claims::new(User::invoking(), inputs);
-        let mut file = claims.output("--json", path)?.writer;
-        claims.commit()?;
-        file.write_all((serde_json::to_string_pretty(report)? + "\n").as_bytes())?;
+        let mut file = Claims::single(inputs, "--json", path)?.writer;
+        npusan_report::json::pretty(report, &mut file)?;
     }
     if json != Some(Path::new("-")) {
         writeln!(std::io::stdout(), "{}", report.to_string().trim_end())?;

@@ -44,6 +44,13 @@ impl<'a> Claims<'a> {
         Self { user, taken, reserved: Vec::new(), standard_output: None }
     }
 
+    /// Opens the one output of a command that has no other.
+    pub fn single(inputs: &[Input], option: &str, path: &Path) -> Result<Output> {
+        let mut claims = Claims::new(User::invoking(), inputs);
+        let output = claims.output(option, path)?;
+        claims.commit().map(|()| output)
+    }
+
     pub fn output(&mut self, option: &str, path: &Path) -> Result<Output> {
         let is_standard = is_standard_output(path);
         let name = if is_standard { STANDARD_OUTPUT.into() } else { path.display().to_string() };

@@ -51,8 +51,8 @@ pub fn memory(report: &Report, is_watched: impl Fn(u32) -> bool) -> Option<Strin
 
 /// One line for each kind of step, and one for each straggler.
 pub fn steps(all: &[Step]) -> Vec<String> {
-    let speakers = steps::speakers(all);
-    let width = speakers.iter().map(|step| step.name.chars().count()).max().unwrap_or(0);
+    let representatives = steps::representatives(all);
+    let width = representatives.iter().map(|step| step.name.chars().count()).max().unwrap_or(0);
     let line = |step: &&Step| {
         let share = |part: u64| (part as f64 * 100.0 / step.total_ns.max(1) as f64).round();
         format!(
@@ -68,10 +68,10 @@ pub fn steps(all: &[Step]) -> Vec<String> {
             share(step.blocked_ns),
         )
     };
-    let stragglers = speakers.iter().filter(|step| step.straggler);
+    let stragglers = representatives.iter().filter(|step| step.straggler);
     let stragglers =
         stragglers.map(|it| format!("straggler in {}: pid {}", it.name, steps::process(it)));
-    speakers.iter().map(line).chain(stragglers).collect()
+    representatives.iter().map(line).chain(stragglers).collect()
 }
 
 pub fn alarms(report: &Report) -> Vec<String> {

@@ -11,7 +11,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use debug_kernels::DebugPackage;
 use npusan_activity::{Activity, Catalog, Needs, Sink};
-use npusan_files::user::User;
 use npusan_observe::trace::{Filter, Trace, pattern};
 use npusan_report::{Verdict, safe};
 use npusan_trace::target::CommandLine;
@@ -58,9 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }),
     };
     let ready = live::prepare("trace", selection, &args.capture)?;
-    let mut claims = Claims::new(User::invoking(), &inputs);
-    let output = claims.output("--output", &args.output)?;
-    claims.commit()?;
+    let output = Claims::single(&inputs, "--output", &args.output)?;
 
     let trace = Trace::new(Filter(args.filter), args.stacks || package.is_some());
     let mut printer =

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hyper::StatusCode;
 use hyper::body::Bytes;
 use nix::time::{ClockId, clock_gettime};
-use nix::unistd::{SysconfVar, sysconf};
+use npusan_files::status::Status;
 use npusan_observe::metrics::{Page, Snapshot, Type};
 use npusan_report::Coverage;
 
@@ -131,7 +131,5 @@ impl Figures {
 }
 
 fn resident_bytes() -> Option<i64> {
-    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: i64 = sizes.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * sysconf(SysconfVar::PAGE_SIZE).ok()??)
+    Some(i64::from(Status::of(std::process::id()).ok()?.number("VmRSS")?) << 10)
 }

@@ -12,7 +12,7 @@ use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, arg};
 
 use crate::context::Context;
-use crate::site::{Place, Site, Table};
+use crate::site::{Lookup, Site, Table};
 use crate::state::callbacks::{Call, Callback};
 use crate::state::calls::Inside;
 
@@ -34,7 +34,7 @@ pub fn sites(table: &mut Table) {
             launched(cx, kind, (call.arg(function), call.arg(function + 1)), stream);
         }));
     }
-    table.check(Site::export("a host callback", 1).at(Place::Callback).on_entry(started));
+    table.check(Site::export("a host callback", 1).at(Lookup::Callback).on_entry(started));
     // A thread of the program's own runs callbacks only inside this call.
     table.check(Site::export("aclrtProcessReport", 0).inside(Inside::Program).on_return(
         |cx, _, _| {

@@ -100,7 +100,8 @@ fn lifetime_sites(table: &mut Table) {
             None => cx.lose(),
         }));
     }
-    // Not at their creation: torch_npu orders a copy between devices with IPC events that it keeps.
+    // An event counts as shared once it is exported, and not when it is created, because torch_npu
+    // orders a copy between devices with IPC events that never leave the process.
     for name in ["aclrtIpcGetEventHandle", "aclrtNotifyGetExportKey"] {
         table.check(site(name, 1).on_success(|cx, call, _| {
             created(cx, EventId(call.arg(0)), EventKind::Shared);

@@ -213,26 +213,28 @@ fn add(
 ) -> Option<()> {
     let (address, dtype, count, usage) = buffer;
     let is_root = |at| known.rank.map(|rank| rank == call.arg32(at));
-    let mode = match usage {
-        Use::Read => Some(Some(Mode::Read)),
-        Use::Write => Some(Some(Mode::Write)),
-        Use::RootReads(at) => is_root(at).map(|root| root.then_some(Mode::Read)),
-        Use::RootWrites(at) => is_root(at).map(|root| root.then_some(Mode::Write)),
-        Use::RootReadsOthersWrite(at) => {
-            let mode = is_root(at)
-                .map_or(Mode::Unknown, |root| if root { Mode::Read } else { Mode::Write });
-            Some(Some(mode))
-        }
+    let (root, root_mode, other_mode) = match usage {
+        Use::Read => (Some(true), Mode::Read, None),
+        Use::Write => (Some(true), Mode::Write, None),
+        Use::RootReads(at) => (is_root(at), Mode::Read, None),
+        Use::RootWrites(at) => (is_root(at), Mode::Write, None),
+        Use::RootReadsOthersWrite(at) => (is_root(at), Mode::Read, Some(Mode::Write)),
+    };
+    let mode = match root {
+        Some(true) => Some(root_mode),
+        Some(false) => other_mode,
+        // With the rank unknown, only a buffer that every rank touches is sure to be touched.
+        None => other_mode.map(|_| Mode::Unknown),
     };
     let unknown_size = match count {
         Count::Own(_) => false,
         Count::PerRank(_) | Count::Varying(_) => known.size.is_none(),
         Count::Row(_) | Count::Column(_) => known.size.zip(known.rank).is_none(),
     };
-    if unknown_size || mode.is_none() || mode == Some(Some(Mode::Unknown)) {
+    if unknown_size || root.is_none() {
         work.miss(Gap::UnknownExtent);
     }
-    let Some(mode) = mode.flatten() else { return Some(()) };
+    let Some(mode) = mode else { return Some(()) };
     let (dtype, ranks) = (dtypes::hccl(call.arg32(dtype))?, known.size.unwrap_or(1));
     let mut touch = |first: u64, count: u64| {
         let start = first.checked_mul(dtype.1.into())?.checked_add(call.arg(address))?;

@@ -252,7 +252,7 @@ fn launch(cx: &mut Context, name: NameId, stream: u64, blocks: u32, words: Optio
     cx.launch(LaunchKind::Kernel, name, stream, Work { blocks, ..work });
 }
 
-/// As the sizes are that can pass for the high half of a pointer, such as 4096 and 5120.
+/// Sizes such as 4096 and 5120 are multiples of 256, and can be mistaken for a pointer's high half.
 fn is_round(number: u64) -> bool {
     number.is_multiple_of(256)
 }

@@ -13,7 +13,7 @@ use super::atb;
 use crate::context::Context;
 use crate::operands::Work;
 use crate::site::Purpose;
-use crate::site::{Place, Site, Table};
+use crate::site::{Lookup, Site, Table};
 
 /// The functions at index `n` have their stream as argument `n`.
 ///
@@ -62,7 +62,7 @@ const UNKNOWN_STREAM: u64 = 2;
 
 pub fn sites(table: &mut Table) {
     let site = Site::export("a function that npusan does not know", BY_STREAM_POSITION.len());
-    let site = site.at(Place::Unknown).purpose(Purpose::Work).with(STACK);
+    let site = site.at(Lookup::Unknown).purpose(Purpose::Work).with(STACK);
     table.check(site.on_entry(called));
 }
 

@@ -10,7 +10,7 @@ use npusan_trace::capture::Hit;
 
 use crate::cann::errors;
 use crate::context::Context;
-use crate::site::{Place, Table};
+use crate::site::{Lookup, Table};
 use crate::state::calls::{CallStack, OpenCall};
 use crate::torch::{allocator, pools};
 use crate::transfers::{downloads, touches};
@@ -51,7 +51,7 @@ pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec
     if is_wrapped || site.direct_only && cx.thread.calls.caller().is_some() {
         return;
     }
-    let in_torch = matches!(site.place, Place::Torch(_));
+    let in_torch = matches!(site.place, Lookup::Torch(_));
     cx.enclosed = !in_torch && cx.thread.calls.owns_work();
 
     cx.resolve_stack(hit);

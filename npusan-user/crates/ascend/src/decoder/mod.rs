@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 pub use self::hits::{Hits, RecentHits};
 use self::process::{Edge, ProcessDecoder};
 use self::stalls::Patience;
-use crate::context::Catalog;
+use crate::context::Tables;
 use crate::operators::Operators;
 use crate::output::{Output, Provenance};
 use crate::site::Table;
@@ -30,7 +30,7 @@ const WAIT_FOR_LOOKS_NS: u64 = 5_000_000_000;
 
 pub struct Decoder {
     table: Table,
-    catalog: Catalog,
+    tables: Tables,
     processes: FxHashMap<ProcessId, ProcessDecoder>,
     ready: Vec<Activity>,
     epoch_offset: u64,
@@ -41,7 +41,7 @@ impl Decoder {
     pub fn new(table: Table, operators: Operators) -> Self {
         let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         Self {
-            catalog: Catalog::new(table.needs(), operators),
+            tables: Tables::new(table.needs(), operators),
             table,
             processes: FxHashMap::default(),
             ready: Vec::new(),
@@ -66,7 +66,7 @@ impl Decoder {
     }
 
     pub fn stacks(&mut self) -> &mut Stacks {
-        self.catalog.stacks()
+        self.tables.stacks()
     }
 
     pub fn has_ready(&self) -> bool {
@@ -75,7 +75,7 @@ impl Decoder {
 
     /// Gives the sink the activities that are ready.
     pub fn deliver(&mut self, sink: &mut dyn Sink) {
-        self.catalog.stacks().deliver(&mut self.ready, sink);
+        self.tables.stacks().deliver(&mut self.ready, sink);
     }
 
     pub fn start(&mut self, id: ProcessId, pid: u32) {
@@ -95,17 +95,17 @@ impl Decoder {
 
     /// Probes have been added to a running process. Call it with the ring read to its end.
     pub fn attached(&mut self, id: ProcessId) {
-        self.with(id, |decoder, _, catalog| decoder.attached(catalog, Self::now()));
+        self.with(id, |decoder, _, tables| decoder.attached(tables, Self::now()));
     }
 
     /// Sampling windows count up. An odd number stands for the pause between two of them.
     pub fn enter_window(&mut self, id: ProcessId, window: u16) {
-        self.with(id, |decoder, _, catalog| decoder.enter_window(catalog, window, Self::now()));
+        self.with(id, |decoder, _, tables| decoder.enter_window(tables, window, Self::now()));
     }
 
     /// `lost` is the probes' own count. Call it with the ring read to its end.
     pub fn end(&mut self, id: ProcessId, lost: u32, exited: bool) {
-        self.with(id, |decoder, _, catalog| decoder.end(catalog, lost, exited, Self::now()));
+        self.with(id, |decoder, _, tables| decoder.end(tables, lost, exited, Self::now()));
         self.processes.remove(&id);
         self.stacks().forget(id);
     }
@@ -167,7 +167,7 @@ impl Decoder {
     pub fn tick(&mut self) {
         let time = Self::now();
         for decoder in self.processes.values_mut() {
-            decoder.tick(&mut self.catalog, time);
+            decoder.tick(&mut self.tables, time);
             decoder.output().move_ready(&mut self.ready);
         }
     }
@@ -187,11 +187,11 @@ impl Decoder {
         let mut decoders: Vec<_> = self.processes.iter_mut().collect();
         decoders.sort_by_key(|(id, _)| **id);
         for (_, decoder) in &mut decoders {
-            decoder.announce_threads(&mut self.catalog);
+            decoder.announce_threads(&mut self.tables);
             decoder.output().move_ready(&mut self.ready);
         }
         for (_, decoder) in decoders {
-            decoder.announce_stalls(patience, &mut self.catalog);
+            decoder.announce_stalls(patience, &mut self.tables);
             decoder.output().move_ready(&mut self.ready);
         }
     }
@@ -218,17 +218,17 @@ impl Decoder {
     fn hit(&mut self, hit: &Hit, edge: Edge) {
         self.latest_hit = hit.time();
         let id = ProcessId(hit.call.header.process);
-        self.with(id, |decoder, table, catalog| decoder.hit(table, catalog, hit, edge));
+        self.with(id, |decoder, table, tables| decoder.hit(table, tables, hit, edge));
     }
 
     /// Calls `act` if the process is watched, and collects the activities that this makes ready.
     fn with<T: Default>(
         &mut self,
         id: ProcessId,
-        act: impl FnOnce(&mut ProcessDecoder, &Table, &mut Catalog) -> T,
+        act: impl FnOnce(&mut ProcessDecoder, &Table, &mut Tables) -> T,
     ) -> T {
         let Some(decoder) = self.processes.get_mut(&id) else { return T::default() };
-        let result = act(decoder, &self.table, &mut self.catalog);
+        let result = act(decoder, &self.table, &mut self.tables);
         decoder.output().move_ready(&mut self.ready);
         result
     }

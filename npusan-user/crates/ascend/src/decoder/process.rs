@@ -10,7 +10,7 @@ use super::calls;
 use super::hits::HitCounts;
 use super::stalls::{Patience, Progress, StallWatch};
 use crate::cann::callbacks;
-use crate::context::{Catalog, Context};
+use crate::context::{Context, Tables};
 use crate::output::{Output, Provenance};
 use crate::site::{Site, Table};
 use crate::state::callbacks::Callbacks;
@@ -100,22 +100,22 @@ impl ProcessDecoder {
         self.has_cann = true;
     }
 
-    pub fn attached(&mut self, catalog: &mut Catalog, time: u64) {
-        self.cut(catalog, Cut::Attach, time);
+    pub fn attached(&mut self, tables: &mut Tables, time: u64) {
+        self.cut(tables, Cut::Attach, time);
         self.state.pools.start_reading(&mut self.out);
-        if catalog.needs().checks {
+        if tables.needs().checks {
             self.state.pools.start_reading_holdings();
         }
         self.stalls.attached();
     }
 
-    pub fn enter_window(&mut self, catalog: &mut Catalog, window: u16, time: u64) {
+    pub fn enter_window(&mut self, tables: &mut Tables, window: u16, time: u64) {
         if window.wrapping_sub(self.window) as i16 <= 0 {
             return;
         }
         let was_paused = self.state.between_windows;
         let unobserved_ns = if was_paused { time.saturating_sub(self.window_began) } else { 0 };
-        self.cut(catalog, Cut::Window { unobserved_ns }, time);
+        self.cut(tables, Cut::Window { unobserved_ns }, time);
         if was_paused {
             self.hits.begin_window();
         }
@@ -123,12 +123,12 @@ impl ProcessDecoder {
         self.state.between_windows = window % 2 == 1;
     }
 
-    pub fn end(&mut self, catalog: &mut Catalog, lost: u32, exited: bool, time: u64) {
+    pub fn end(&mut self, tables: &mut Tables, lost: u32, exited: bool, time: u64) {
         if self.state.between_windows {
-            self.enter_window(catalog, self.window.wrapping_add(1), time);
+            self.enter_window(tables, self.window.wrapping_add(1), time);
         }
-        self.count_loss(catalog, lost, time);
-        self.flush(catalog, time);
+        self.count_loss(tables, lost, time);
+        self.flush(tables, time);
         if self.has_cann {
             log::info!(
                 "the probes of process {} fired {} times",
@@ -140,8 +140,8 @@ impl ProcessDecoder {
     }
 
     /// Lets go of what has waited long enough.
-    pub fn tick(&mut self, catalog: &mut Catalog, time: u64) {
-        self.each_thread(catalog, time, |cx| {
+    pub fn tick(&mut self, tables: &mut Tables, time: u64) {
+        self.each_thread(tables, time, |cx| {
             queue::expire(cx);
             downloads::expire(cx);
             pools::poll(cx);
@@ -149,7 +149,7 @@ impl ProcessDecoder {
         });
         self.state.callbacks.expire(time, &mut self.out);
         self.out.lose(self.state.queue.stalled(time));
-        self.count_loss(catalog, self.lost, time);
+        self.count_loss(tables, self.lost, time);
         if THREADS.is_passed(self.threads.len() as u64) {
             let idle = self
                 .threads
@@ -164,7 +164,7 @@ impl ProcessDecoder {
         if self.has_cann && !self.state.between_windows {
             let launches = self.state.launch_ids.taken();
             let progress = Progress { hits: self.hits.total(), launches };
-            self.stalls.tick(&self.threads, progress, time, catalog, &mut self.out);
+            self.stalls.tick(&self.threads, progress, time, tables, &mut self.out);
         }
     }
 
@@ -176,12 +176,12 @@ impl ProcessDecoder {
         self.stalls.awaits_look(time)
     }
 
-    pub fn announce_threads(&mut self, catalog: &mut Catalog) {
-        self.stalls.announce_threads(catalog, &mut self.out);
+    pub fn announce_threads(&mut self, tables: &mut Tables) {
+        self.stalls.announce_threads(tables, &mut self.out);
     }
 
-    pub fn announce_stalls(&mut self, patience: Patience, catalog: &mut Catalog) {
-        self.stalls.announce_stalls(patience, catalog, &mut self.out);
+    pub fn announce_stalls(&mut self, patience: Patience, tables: &mut Tables) {
+        self.stalls.announce_stalls(patience, tables, &mut self.out);
     }
 
     /// Adds a part of the bulk read that belongs to a thread's next return.
@@ -198,14 +198,14 @@ impl ProcessDecoder {
         self.threads.entry(header.thread).or_default().sources.add(header.time, address, data);
     }
 
-    pub fn hit(&mut self, table: &Table, catalog: &mut Catalog, hit: &Hit, edge: Edge) {
+    pub fn hit(&mut self, table: &Table, tables: &mut Tables, hit: &Hit, edge: Edge) {
         let header = hit.call.header;
         let on_queue = header.queue_thread != 0;
         self.hits.count(1, on_queue);
         if !self.must_stay_paused() {
-            self.enter_window(catalog, hit.call.window, header.time);
+            self.enter_window(tables, hit.call.window, header.time);
         }
-        self.count_loss(catalog, header.lost, header.time);
+        self.count_loss(tables, header.lost, header.time);
         if !self.belongs_to_window(table, hit, edge) {
             return;
         }
@@ -215,14 +215,14 @@ impl ProcessDecoder {
             && calls::missed_a_return(table, &self.tail_calls, &mut thread.calls, hit, returning)
         {
             self.out.lose(1);
-            self.count_loss(catalog, header.lost, header.time);
+            self.count_loss(tables, header.lost, header.time);
         }
         let thread = self.threads.entry(header.thread).or_default();
         thread.last_hit = header.time;
         let provenance =
             Provenance { time: header.time, thread: header.thread, stack: StackId::NONE };
         let mut cx =
-            Context::new(catalog, &mut self.state, thread, &mut self.out, provenance, on_queue);
+            Context::new(tables, &mut self.state, thread, &mut self.out, provenance, on_queue);
         if returning {
             calls::leave(table, &mut cx, hit, &mut self.spare_records);
         } else {
@@ -252,21 +252,21 @@ impl ProcessDecoder {
     }
 
     /// Threads race to send their records, so the probes' count of `lost` ones can also step back.
-    fn count_loss(&mut self, catalog: &mut Catalog, lost: u32, time: u64) {
+    fn count_loss(&mut self, tables: &mut Tables, lost: u32, time: u64) {
         let new = (lost.wrapping_sub(self.lost) as i32).max(0) as u32;
         let missing = u64::from(new) + self.out.take_lost();
         if missing > 0 {
             self.lost = self.lost.wrapping_add(new);
             // The target has paid for the hits whose records were lost too.
             self.hits.count(new.into(), false);
-            self.cut(catalog, Cut::Loss(missing), time);
+            self.cut(tables, Cut::Loss(missing), time);
             self.state.graphs.forget_captures();
             self.state.building = Default::default();
         }
     }
 
-    fn cut(&mut self, catalog: &mut Catalog, cut: Cut, time: u64) {
-        self.flush(catalog, time);
+    fn cut(&mut self, tables: &mut Tables, cut: Cut, time: u64) {
+        self.flush(tables, time);
         self.threads.clear();
         self.state.cut(time);
         self.stalls.cut(time);
@@ -276,8 +276,8 @@ impl ProcessDecoder {
     }
 
     /// Emits everything that is held back, with what is known of it by now.
-    fn flush(&mut self, catalog: &mut Catalog, time: u64) {
-        self.each_thread(catalog, time, |cx| {
+    fn flush(&mut self, tables: &mut Tables, time: u64) {
+        self.each_thread(tables, time, |cx| {
             queue::abandon(cx);
             allocator::finish_free(cx);
             downloads::finish(cx);
@@ -300,17 +300,12 @@ impl ProcessDecoder {
         self.out.report_overflows(time);
     }
 
-    fn each_thread(
-        &mut self,
-        catalog: &mut Catalog,
-        time: u64,
-        mut visit: impl FnMut(&mut Context),
-    ) {
+    fn each_thread(&mut self, tables: &mut Tables, time: u64, mut visit: impl FnMut(&mut Context)) {
         for (&id, thread) in &mut self.threads {
             let provenance = Provenance { time, thread: id, stack: StackId::NONE };
             let on_queue = thread.task.is_some();
             visit(&mut Context::new(
-                catalog,
+                tables,
                 &mut self.state,
                 thread,
                 &mut self.out,

@@ -12,7 +12,7 @@ use npusan_trace::stacks::ThreadSample;
 use npusan_trace::target::Jobs;
 use rustc_hash::FxHashMap;
 
-use crate::context::Catalog;
+use crate::context::Tables;
 use crate::output::{Output, Provenance};
 use crate::state::ThreadState;
 use crate::waits;
@@ -88,7 +88,7 @@ impl StallWatch {
         threads: &Threads,
         progress: Progress,
         time: u64,
-        catalog: &mut Catalog,
+        tables: &mut Tables,
         out: &mut Output,
     ) {
         if progress.launches != self.launches.0 || self.launches.1 == 0 {
@@ -103,7 +103,7 @@ impl StallWatch {
         }
         if time >= self.next_look
             && self.wants_a_look(threads, progress, time)
-            && let Some(sampler) = catalog.stacks().sampler(out.process())
+            && let Some(sampler) = tables.stacks().sampler(out.process())
             && self.sampling.start(move || sampler.sample())
         {
             self.under_way = Some((time, progress));
@@ -176,23 +176,23 @@ impl StallWatch {
     }
 
     /// Announces the stacks of the latest look, unless the process has gone on to other work.
-    pub fn announce_threads(&self, catalog: &mut Catalog, out: &mut Output) {
+    pub fn announce_threads(&self, tables: &mut Tables, out: &mut Output) {
         let is_current = self.is_look_current();
         for sample in self.look.samples.iter().filter(|_| is_current || !self.waiters.is_empty()) {
             let from = Provenance { thread: sample.thread, ..Provenance::at(self.look.time) };
-            let name = catalog.label(sample.name.as_bytes(), from, out);
+            let name = tables.label(sample.name.as_bytes(), from, out);
             let waiter = self.waiters.iter().find(|waiter| waiter.thread == sample.thread);
             let call =
-                waiter.map_or(NameId::NONE, |it| catalog.label(it.call.as_bytes(), from, out));
+                waiter.map_or(NameId::NONE, |it| tables.label(it.call.as_bytes(), from, out));
             for (native, places) in [(false, &sample.python), (true, &sample.native)] {
-                let stack = catalog.sampled_stack(places, from, out);
+                let stack = tables.sampled_stack(places, from, out);
                 let kind = Kind::ThreadStack(ThreadStack { name, native, call });
                 out.announce(Provenance { stack, ..from }, kind);
             }
         }
     }
 
-    pub fn announce_stalls(&mut self, patience: Patience, catalog: &mut Catalog, out: &mut Output) {
+    pub fn announce_stalls(&mut self, patience: Patience, tables: &mut Tables, out: &mut Output) {
         let patience = self.own(patience);
         for waiter in self.waiters.iter_mut().filter(|waiter| waiter.is_news(patience)) {
             let Waiter { thread, stream, began_unseen, mut stack, .. } = *waiter;
@@ -200,10 +200,10 @@ impl StallWatch {
             let sample = self.look.samples.iter().find(|sample| sample.thread == thread);
             for places in sample.into_iter().flat_map(|sample| [&sample.python, &sample.native]) {
                 if stack == StackId::NONE {
-                    stack = catalog.sampled_stack(places, from, out);
+                    stack = tables.sampled_stack(places, from, out);
                 }
             }
-            let call = catalog.label(waiter.call.as_bytes(), from, out);
+            let call = tables.label(waiter.call.as_bytes(), from, out);
             let waited_ns = patience.time.saturating_sub(waiter.since);
             let stall = Stall { call, stream, waited_ns, began_unseen };
             out.announce(Provenance { stack, ..from }, Kind::Stall(stall));

@@ -61,7 +61,7 @@ fn damage(bytes: &mut [u8], random: &mut Rng) {
 fn exercise(elf: &Elf, size: u64) {
     let _ = (elf.build_id(), elf.object("datum"), is_torch_npu(elf));
     let sites = TorchSites::find(elf);
-    let mut entries: Vec<_> = TorchSite::ALL.iter().flat_map(|&site| sites.get(site)).collect();
+    let mut entries: Vec<_> = TorchSite::LISTED.iter().flat_map(|&site| sites.get(site)).collect();
     entries.extend(sites.block_pool());
     for (name, function) in elf.functions().take(64) {
         let _ = (elf.function(name), elf.symbol_at(function.offset));

@@ -16,6 +16,7 @@ mod tensors;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use evidence::Evidence;
@@ -57,8 +58,11 @@ pub enum TorchSite {
 }
 
 impl TorchSite {
-    /// The sites whose offsets `doctor` lists. The others add to what these show.
-    pub const ALL: [Self; 10] = [
+    /// These add to what the listed sites show.
+    const UNLISTED: [Self; 4] =
+        [Self::NewBlock, Self::PageableCopy, Self::PinnedAlloc, Self::PinnedFree];
+    /// The sites whose offsets `doctor` lists.
+    pub const LISTED: [Self; 10] = [
         Self::Alloc,
         Self::Free,
         Self::RecordStream,
@@ -161,13 +165,9 @@ impl std::error::Error for Missing {}
 /// All that the analysis of one library found.
 #[derive(Clone, Debug)]
 pub struct TorchSites {
-    sites: [Result<u64, Missing>; TorchSite::ALL.len()],
+    sites: BTreeMap<TorchSite, Result<u64, Missing>>,
     block_layout: Result<BlockLayout, Missing>,
     allocator: Result<Allocator, Missing>,
-    new_block: Result<u64, Missing>,
-    pageable_copy: Result<u64, Missing>,
-    pinned_alloc: Result<u64, Missing>,
-    pinned_free: Result<u64, Missing>,
     pool_layout: Result<PoolLayout, Missing>,
 }
 
@@ -211,13 +211,12 @@ impl TorchSites {
             let (report, free) = (address(TorchSite::Alloc)?, address(TorchSite::Free)?);
             pools::layout(elf, native()?.methods(), report, free)
         };
+        let sites = TorchSite::LISTED.into_iter().chain(TorchSite::UNLISTED);
+        let name =
+            |site: TorchSite| if site == TorchSite::NewBlock { "block_pool" } else { site.name() };
         Self {
-            new_block: named("block_pool", offset(TorchSite::NewBlock)),
-            pageable_copy: named("pageable_copy", offset(TorchSite::PageableCopy)),
-            pinned_alloc: named("pinned_alloc", offset(TorchSite::PinnedAlloc)),
-            pinned_free: named("pinned_free", offset(TorchSite::PinnedFree)),
             pool_layout: named("pool_layout", pool_layout()),
-            sites: TorchSite::ALL.map(|site| named(site.name(), offset(site))),
+            sites: sites.map(|site| (site, named(name(site), offset(site)))).collect(),
             block_layout: named("block_layout", block_layout),
             allocator: named("allocator", native().and_then(|native| native.identity(elf))),
         }
@@ -228,16 +227,13 @@ impl TorchSites {
         static ABSENT: Missing = Missing { name: "new_block", why: Why::Absent };
         match site {
             TorchSite::NewBlock => self.block_pool().map_err(|_| &ABSENT),
-            TorchSite::PageableCopy => self.pageable_copy.as_ref().copied(),
-            TorchSite::PinnedAlloc => self.pinned_alloc.as_ref().copied(),
-            TorchSite::PinnedFree => self.pinned_free.as_ref().copied(),
-            _ => self.sites[site as usize].as_ref().copied(),
+            _ => self.sites[&site].as_ref().copied(),
         }
     }
 
     /// The file offset of `NewBlock`, if the fields that name a block's pool were confirmed.
     pub fn block_pool(&self) -> Result<u64, &Missing> {
-        self.new_block.as_ref().copied()
+        self.sites[&TorchSite::NewBlock].as_ref().copied()
     }
 
     pub fn pool_layout(&self) -> Result<PoolLayout, &Missing> {

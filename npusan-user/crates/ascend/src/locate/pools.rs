@@ -13,7 +13,7 @@ use super::evidence::{Clue, Evidence};
 use super::{BlockLayout, Why, only};
 
 /// A release that lacks this has no graphs, and so no private pools.
-const REPLAY: &str = "_ZN7c10_npu8NPUGraph6replayEv";
+pub const REPLAY: &str = "_ZN7c10_npu8NPUGraph6replayEv";
 /// Where there are both, the second only calls the first.
 const GRAPH_POOL: [&str; 2] = ["_ZNK7c10_npu8NPUGraph4poolEv", "_ZN7c10_npu8NPUGraph4poolEv"];
 pub const RELEASE_CLUE: Clue = Clue::Name("release_block");

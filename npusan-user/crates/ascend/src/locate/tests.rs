@@ -21,7 +21,7 @@ fn miniature(arch: Arch, flags: &[&str]) -> Arc<Library> {
 fn check(library: &Library, stripped: &[u8], missing: &[TorchSite]) -> TorchSites {
     let elf = open(stripped);
     let sites = TorchSites::find(&elf);
-    for site in TorchSite::ALL {
+    for site in TorchSite::LISTED {
         if missing.contains(&site) {
             assert_eq!(sites.get(site).unwrap_err().name(), site.name());
             continue;
@@ -199,7 +199,7 @@ fn another_library_has_no_site() {
         assert!(is_torch_npu(&open(&miniature(arch, &[]).stripped)));
         let other = library(arch, &format!("{arch}.s"), &[]);
         assert!(!is_torch_npu(&open(&other.stripped)));
-        let sites = check(&other, &other.stripped, &TorchSite::ALL);
+        let sites = check(&other, &other.stripped, &TorchSite::LISTED);
         assert!(sites.block_layout().is_err() && sites.allocator().is_err());
     }
 }

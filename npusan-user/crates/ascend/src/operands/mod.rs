@@ -188,9 +188,7 @@ impl RoleTable {
     }
 
     fn roles(&mut self, name: NameId, names: &Names, pattern: &[Argument]) -> Option<&Roles> {
-        if CACHED_ROLES.is_reached(self.cache.len()) {
-            self.cache.clear();
-        }
+        CACHED_ROLES.clear_if_full(&mut self.cache);
         let look_up = || self.operators.by_arguments(names.text(name), pattern);
         self.cache.entry((name, SmallVec::from_slice(pattern))).or_insert_with(look_up).as_ref()
     }

@@ -18,7 +18,7 @@ use crate::locate::TorchSite;
 use crate::locate::block::{self, RawBlock};
 use crate::locate::pools::{BLOCK_POOL, POOL_OWNER};
 use crate::site::Purpose;
-use crate::site::{Place, Site, Table};
+use crate::site::{Lookup, Site, Table};
 use crate::state::allocator::{PendingFree, TorchStream};
 
 limit!(GUARDS = "recorded streams": 4096, "streams that one block was recorded on",
@@ -173,7 +173,7 @@ pub fn event_recorded(cx: &mut Context, stream: StreamId) {
 
 /// Between a free and its records, the allocator only sets the device and makes events.
 pub fn interrupt(cx: &mut Context, site: &Site) {
-    let in_torch = matches!(site.place, Place::Torch(which) if which != TorchSite::Enqueue);
+    let in_torch = matches!(site.place, Lookup::Torch(which) if which != TorchSite::Enqueue);
     if in_torch || site.owns_work {
         finish_free(cx);
     }

@@ -6,13 +6,13 @@ use npusan_trace::capture::{Read, arg};
 
 use super::pools;
 use crate::context::Context;
-use crate::site::{Place, Site, Table};
+use crate::locate::pools::REPLAY;
+use crate::site::{Lookup, Site, Table};
 use crate::state::captures::{Capture, Prologue};
 use crate::state::pools::MempoolId;
 
 /// Its later parameters differ between versions. The first is the pool's id, in two registers.
 const CAPTURE_BEGIN: &str = "_ZN7c10_npu8NPUGraph13capture_beginE";
-const REPLAY: &str = "_ZN7c10_npu8NPUGraph6replayEv";
 /// An `NPUGraph` is at least this long. It starts with CANN's handle, and holds its pool's id.
 const GRAPH_BYTES: i32 = 64;
 
@@ -21,7 +21,7 @@ const POOLS_UNKNOWN: &str = "the field that names a block's pool in libtorch_npu
     doctor --library` gives the reason";
 
 pub fn sites(table: &mut Table) {
-    let begin = Site::export(CAPTURE_BEGIN, 3).at(Place::Prefixed { beside: REPLAY });
+    let begin = Site::export(CAPTURE_BEGIN, 3).at(Lookup::Prefixed { beside: REPLAY });
     table.check(begin.on_entry(|cx, call| {
         let own_pool = call.arg(1) == 0 && call.arg(2) == 0;
         cx.thread.prologue = Some(Prologue::Capture { own_pool });

@@ -91,7 +91,7 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
     let (on_queue, task) = (std::mem::take(&mut cx.on_queue), cx.thread.task.take());
     let described = describe(cx, hit, chunks, kind, stream);
     (cx.on_queue, cx.thread.task) = (on_queue, task);
-    if let Some(subject) = described? {
+    if let Queued::Described { subject } = described? {
         cx.process.queue.note_described(handle, subject, id, cx.timed.launch);
         return Some(());
     }
@@ -113,20 +113,27 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
     cx.process.queue.push(task).then_some(())
 }
 
-/// Emits a task that `Enqueue` shows in full, and gives its event or destination. The outer `None`
-/// is for a task that could not be read.
+enum Queued {
+    /// `Enqueue` shows all of it. Its subject is its event or its destination.
+    Described {
+        subject: u64,
+    },
+    Operator,
+}
+
+/// Emits a task that `Enqueue` shows in full. Gives `None` if the task could not be read.
 fn describe(
     cx: &mut Context,
     hit: &Hit,
     chunks: Chunks,
     kind: u32,
     stream: StreamId,
-) -> Option<Option<u64>> {
+) -> Option<Queued> {
     let subject = match kind {
         COPY => hit.u64(chunks.copy, 0)?,
         RECORD..=RESET => hit.u64(chunks.events[0], 0)?,
         WRITE_VALUE | WAIT_VALUE => hit.u64(chunks.events[1], 0)?,
-        _ => return Some(None),
+        _ => return Some(Queued::Operator),
     };
     let (event, address) = (EventId(subject), subject);
     match kind {
@@ -149,7 +156,7 @@ fn describe(
             cx.emit(Kind::ValueWrite { address, value: 0, stream });
         }
     }
-    Some(Some(subject))
+    Some(Queued::Described { subject })
 }
 
 fn dequeued(cx: &mut Context, id: u64, name: &[u8]) {
@@ -170,7 +177,7 @@ fn dequeued(cx: &mut Context, id: u64, name: &[u8]) {
 }
 
 /// If a queue thread's call only carries out a task that was described when it was queued, gives
-/// that task's launch number. So it does for any call from before the cut.
+/// that task's launch number. A call that was queued before the cut gives 0.
 pub fn carried_out(cx: &mut Context, stream: u64, subject: u64) -> Option<u64> {
     if !cx.on_queue || cx.enclosed {
         return None;

@@ -3,8 +3,8 @@
 //! Their layouts differ between versions of torch, so every read is validated. What fails is an
 //! unreadable tensor, never a guess.
 
-use bytemuck::pod_read_unaligned;
 use npusan_activity::{Check, Dim, Dtype, Region, Span, limit};
+use npusan_elf::u64_at;
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 
 use crate::context::Context;
@@ -92,13 +92,9 @@ fn seen(cx: &mut Context, tensor: Option<Tensor>) {
     cx.thread.operands.argument(tensor.unwrap_or(Tensor::Unreadable), follows_cut);
 }
 
-fn word(bytes: &[u8], offset: usize) -> Option<u64> {
-    Some(pod_read_unaligned(bytes.get(offset..offset + 8)?))
-}
-
 fn decode(hit: &Hit, chunks: Chunks, format_at: &mut Option<usize>) -> Option<Tensor> {
     let body = hit.chunk(chunks.body)?;
-    let storage_address = word(body, STORAGE_AT)?;
+    let storage_address = u64_at(body, STORAGE_AT)?;
     if storage_address == 0 {
         return Some(Tensor::Absent);
     }
@@ -118,15 +114,15 @@ fn decode(hit: &Hit, chunks: Chunks, format_at: &mut Option<usize>) -> Option<Te
     // Only an `NPUStorageImpl` has a format, and its first list always points into itself.
     let format = format_at.and_then(|at| {
         let list = at - FORMAT_AFTER_LISTS;
-        let own = word(storage, list + LIST).zip(word(storage, list + 2 * LIST));
+        let own = u64_at(storage, list + LIST).zip(u64_at(storage, list + 2 * LIST));
         let inline =
             |pointer: u64, list: usize| pointer == storage_address.wrapping_add(list as u64 + 16);
         own.filter(|&(strides, sizes)| {
             inline(strides, list + LIST) || inline(sizes, list + 2 * LIST)
         })?;
-        Some(word(storage, at)? as i32)
+        Some(u64_at(storage, at)? as i32)
     });
-    let whole = Span { start: word(storage, 16)?, len: word(storage, 48)? };
+    let whole = Span { start: u64_at(storage, 16)?, len: u64_at(storage, 48)? };
     region.start = region.start.checked_add(whole.start)?;
     within(region, whole, format)
 }
@@ -134,14 +130,17 @@ fn decode(hit: &Hit, chunks: Chunks, format_at: &mut Option<usize>) -> Option<Te
 /// The view that starts at a `TensorImpl`'s rank, if its fields agree with each other. Its start
 /// is relative to its storage.
 fn view(fields: &[u8], outer_dims: &[u8]) -> Option<(Region, u8)> {
-    let rank = word(fields, 0).filter(|rank| !RANK.is_passed(*rank))? as usize;
+    let rank = u64_at(fields, 0).filter(|rank| !RANK.is_passed(*rank))? as usize;
     let (dims, strides_at) = if rank as u64 > INLINE_RANK {
         (outer_dims, rank)
     } else {
         (fields.get(8..)?, INLINE_RANK as usize)
     };
     let dim = |index: usize| {
-        Some(Dim { size: word(dims, index * 8)?, stride: word(dims, (strides_at + index) * 8)? })
+        Some(Dim {
+            size: u64_at(dims, index * 8)?,
+            stride: u64_at(dims, (strides_at + index) * 8)?,
+        })
     };
     let dims: smallvec::SmallVec<_> = (0..rank).map(dim).collect::<Option<_>>()?;
     let items = dims.iter().try_fold(1u64, |items, dim: &Dim| items.checked_mul(dim.size))?;
@@ -149,8 +148,8 @@ fn view(fields: &[u8], outer_dims: &[u8]) -> Option<(Region, u8)> {
         return None;
     };
     let (dtype, item_size) = torch_dtype(scalar_type)?;
-    let start = word(fields, 88)?.checked_mul(item_size.into())?;
-    (items == word(fields, 96)?).then_some((Region { start, item_size, dtype, dims }, device))
+    let start = u64_at(fields, 88)?.checked_mul(item_size.into())?;
+    (items == u64_at(fields, 96)?).then_some((Region { start, item_size, dtype, dims }, device))
 }
 
 /// An `NPUStorageDesc` starts with three small vectors of this size.
@@ -159,7 +158,7 @@ const FORMAT_AFTER_LISTS: usize = 3 * LIST + 16;
 
 /// Finds those vectors by their pointers to their own inline items.
 fn find_format(storage: &[u8], address: u64) -> Option<usize> {
-    let inline = |at: usize| word(storage, at) == Some(address.wrapping_add(at as u64 + 16));
+    let inline = |at: usize| u64_at(storage, at) == Some(address.wrapping_add(at as u64 + 16));
     let first = (56..=112).step_by(8).find(|&at| (0..3).all(|index| inline(at + index * LIST)))?;
     Some(first + FORMAT_AFTER_LISTS)
 }

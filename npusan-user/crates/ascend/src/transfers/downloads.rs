@@ -13,7 +13,7 @@ use crate::operands::Work;
 use crate::state::calls::TimedWork;
 use crate::state::queue::{IfPageable, PendingDownload};
 
-use crate::site::{Place, Site, Table};
+use crate::site::{Lookup, Site, Table};
 
 /// A thread that has been quiet this long has finished its look-up.
 const QUIET_NS: u64 = 200_000_000;
@@ -50,7 +50,7 @@ pub fn launch(
 
 /// The look-up calls nothing that is probed, so after any other work the memory was pinned.
 pub fn interrupt(cx: &mut Context, site: &Site) {
-    let in_torch = matches!(site.place, Place::Torch(which) if which != TorchSite::PageableCopy);
+    let in_torch = matches!(site.place, Lookup::Torch(which) if which != TorchSite::PageableCopy);
     if in_torch || site.owns_work {
         finish(cx);
     }

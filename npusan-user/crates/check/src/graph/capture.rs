@@ -99,7 +99,7 @@ impl Capture {
         self.seen == Seen::AcrossCut
     }
 
-    pub fn spoil(&mut self) {
+    pub fn invalidate(&mut self) {
         if self.is_whole() {
             self.seen = Seen::Partly;
         }
@@ -202,7 +202,7 @@ impl Capture {
     fn step(&mut self, branch: u32, step: Step, seq: Seq) -> &mut Clock {
         // A group is replaced as one piece, so it cannot have an ordering in its middle.
         if self.branches[branch as usize].in_group {
-            self.spoil();
+            self.invalidate();
         }
         self.result.plan.push((branch, step));
         let own = &mut self.branches[branch as usize];
@@ -220,7 +220,7 @@ impl Capture {
         self.records.remove(&event);
     }
 
-    /// A spoilt capture needs no step, but streams still join it by waiting for its records.
+    /// An invalid capture needs no step, but streams still join it by waiting for its records.
     pub(super) fn record(
         &mut self,
         branch: u32,
@@ -298,7 +298,7 @@ impl Capture {
         match slot {
             Some(slot) => self.result.drafts[slot].group = group,
             // An update could add nodes that there is no place for.
-            None if group.is_some() => self.spoil(),
+            None if group.is_some() => self.invalidate(),
             None => {}
         }
     }

@@ -67,9 +67,9 @@ impl Captures {
     }
 
     /// The stream was given something that no node can stand for.
-    pub fn spoil(&mut self, stream: StreamId) {
+    pub fn invalidate(&mut self, stream: StreamId) {
         if let Some((capture, _)) = self.grow(stream, 0) {
-            capture.spoil();
+            capture.invalidate();
         }
         if let Some(update) = self.updates.get_mut(&stream) {
             update.nodes = None;
@@ -87,7 +87,7 @@ impl Captures {
         let (&(id, branch), has_room) = (self.members.get(&stream)?, self.has_room(items));
         let open = self.open.get_mut(&id)?;
         if !has_room {
-            open.capture.spoil();
+            open.capture.invalidate();
         }
         open.items += if open.capture.is_whole() { items } else { 0 };
         open.capture.is_whole().then_some((&mut open.capture, branch))
@@ -104,7 +104,7 @@ impl Captures {
         let branch = capture.add_branch();
         self.members.insert(stream, (id, branch));
         if branch as usize >= size(&BRANCHES) {
-            capture.spoil();
+            capture.invalidate();
         }
     }
 
@@ -178,7 +178,7 @@ impl Captures {
             match capture.wait(branch, seq, event) {
                 Some(mark) => waits.note(&mark, Some(stream), place, seq, true),
                 // The record is another capture's.
-                None => capture.spoil(),
+                None => capture.invalidate(),
             }
         }
         true
@@ -214,7 +214,7 @@ impl Captures {
         let has_room = self.has_room(self.open.len());
         for open in self.open.values_mut().filter(|open| open.capture.is_whole()) {
             open.items += 1;
-            if has_room { open.capture.free_borrowed(freed) } else { open.capture.spoil() }
+            if has_room { open.capture.free_borrowed(freed) } else { open.capture.invalidate() }
         }
     }
 }

@@ -242,9 +242,7 @@ impl Blocks {
         if let Some((_, Some(block))) = self.pool.starting_mut(start) {
             return &mut block.record_streams;
         }
-        if UNPLACED.is_reached(self.unplaced.len()) {
-            self.unplaced.clear();
-        }
+        UNPLACED.clear_if_full(&mut self.unplaced);
         self.unplaced.entry(address).or_default()
     }
 
@@ -268,10 +266,7 @@ impl Blocks {
     }
 
     pub fn note_free(&mut self, free: Free) {
-        if FREES.is_reached(self.frees.len()) {
-            self.frees.pop_front();
-        }
-        self.frees.push_back(free);
+        FREES.push_back(&mut self.frees, free);
     }
 
     pub fn freed_since(&self, seq: Seq) -> bool {

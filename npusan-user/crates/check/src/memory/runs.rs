@@ -146,9 +146,7 @@ impl Runs {
         found: &mut Vec<usize>,
         overflows: &mut Overflows,
     ) {
-        if COMPARISONS.is_reached(self.compared.len()) {
-            self.compared.clear();
-        }
+        COMPARISONS.clear_if_full(&mut self.compared);
         let part = &new.part;
         let other = |run: &&Run| run.part.graph() != part.graph() || run.stream != new.stream;
         for run in unordered(&self.by_lane, view).filter(other) {

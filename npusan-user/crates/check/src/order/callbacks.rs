@@ -47,9 +47,7 @@ impl Callbacks {
         place: Place,
         schedule: &mut Schedule<T>,
     ) {
-        if QUEUED.is_reached(self.queued.len()) {
-            self.queued.clear();
-        }
+        QUEUED.clear_if_full(&mut self.queued);
         let (before, cause) = (schedule.mark(lane, place), Cause::Callback);
         let wait = blocks.then(|| UnseenWait { at: schedule.wait_unseen(lane, cause), cause });
         let thread = wait.map_or(CallbackThread::Detached, CallbackThread::Blocking);
@@ -58,9 +56,7 @@ impl Callbacks {
 
     /// The thread starts a callback. Gives the point that its stream has thus reached.
     pub fn begin(&mut self, thread: u32, run: Option<CallbackRun>) -> Option<Rc<Mark>> {
-        if THREADS.is_reached(self.threads.len()) {
-            self.threads.clear();
-        }
+        THREADS.clear_if_full(&mut self.threads);
         let (before, state) = run.and_then(|run| self.queued.remove(&run)).unzip();
         self.threads.insert(thread, state.unwrap_or(CallbackThread::Unplaced));
         before

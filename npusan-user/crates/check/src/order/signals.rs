@@ -102,9 +102,8 @@ impl Signals {
     /// Returns the mark of the post that made way.
     pub fn post(&mut self, signal: Signal, value: u64, mark: Rc<Mark>) -> Option<Rc<Mark>> {
         let State { posts, dropped, .. } = self.state(signal);
-        let displaced = if POSTS.is_reached(posts.len()) { posts.pop_front() } else { None };
+        let displaced = POSTS.push_back(posts, (value, mark));
         *dropped = displaced.as_ref().map(|(value, _)| *value).or(*dropped);
-        posts.push_back((value, mark));
         self.posts += usize::from(displaced.is_none());
         displaced.map(|(_, mark)| mark)
     }

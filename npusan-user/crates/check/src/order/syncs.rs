@@ -25,18 +25,18 @@ pub struct Sync {
     marks: Marks,
     /// What else could have ended it.
     unseen: Option<Cause>,
-    /// The context, if it is a sync of a whole one.
-    context: Option<Option<u64>>,
+    /// It is `None` for the wait of a callback, which no call of the program names.
+    scope: Option<Scope>,
 }
 
 impl Sync {
     /// The host learns at `place` that a lane has reached `mark`.
     pub fn of_mark(mark: Rc<Mark>, place: Place) -> Self {
-        Self { place, marks: smallvec![mark], unseen: None, context: None }
+        Self { place, marks: smallvec![mark], unseen: None, scope: None }
     }
 
     pub fn is_of_context(&self) -> bool {
-        self.context.is_some()
+        matches!(self.scope, Some(Scope::Context(_)))
     }
 
     /// Gives up one wait that still holds back work which the sync has seen finish. Returns false
@@ -58,7 +58,7 @@ impl Sync {
         if let Some(cause) = self.unseen {
             schedule.lanes_mut().add_unseen_wait(now, cause);
         }
-        if let Some(context) = self.context {
+        if let Some(Scope::Context(context)) = self.scope {
             schedule.lanes_mut().note_drained(context);
         }
     }
@@ -83,7 +83,7 @@ impl Syncs {
         events: &Events,
         schedule: &mut Schedule<T>,
     ) {
-        let mut sync = Sync { place, marks: Marks::new(), unseen: None, context: None };
+        let mut sync = Sync { place, marks: Marks::new(), unseen: None, scope: Some(scope) };
         match scope {
             Scope::Stream(stream) => {
                 let lane = schedule.lane(stream);
@@ -106,7 +106,6 @@ impl Syncs {
                     }
                 }
                 sync.marks.push(schedule.lanes_mut().mark_context(context, place));
-                sync.context = Some(context);
             }
         }
         self.by_thread.insert(place.thread, sync);

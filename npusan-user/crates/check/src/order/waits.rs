@@ -46,11 +46,8 @@ impl Waits {
         waited: Seq,
         captured: bool,
     ) {
-        if KEPT.is_reached(self.0.len()) {
-            self.0.pop_front();
-        }
         let edge = Edge { recorder: mark.stream, recorded: mark.place, waiter, waited: place };
-        self.0.push_back(Wait { edge, recorded: mark.at.seq, waited, captured });
+        KEPT.push_back(&mut self.0, Wait { edge, recorded: mark.at.seq, waited, captured });
     }
 
     fn latest_first(&self, missing: Missing) -> impl Iterator<Item = &Wait> {

@@ -282,7 +282,7 @@ impl Part {
         self.dangling.borrow().clone()
     }
 
-    /// None of the memory that had gone back to the runtime by this point is the part's.
+    /// When the part was last found to use no memory that had gone back to the runtime.
     pub fn mapped_at(&self) -> &Cell<Seq> {
         &self.mapped_at
     }

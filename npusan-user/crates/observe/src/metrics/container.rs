@@ -234,19 +234,13 @@ impl Snapshot {
     }
 
     fn blindness(&self, page: &mut Page) {
-        const CHECKS: [(Check, &str); 4] = [
-            (Check::Races, "races"),
-            (Check::Lifetimes, "lifetimes"),
-            (Check::Stacks, "stacks"),
-            (Check::Latency, "latency"),
-        ];
         page.family(
             "npusan_blind_processes",
             Type::Gauge,
             "Processes for which a check cannot run.",
         );
         for (labels, container) in &self.0 {
-            for (check, name) in CHECKS {
+            for (check, name) in Check::ALL.map(|check| (check, check.name())) {
                 let count = container.blind.iter().filter(|(off, _)| *off == check).count();
                 page.sample("", &[&labels.pairs(), &[("check", name)]], count);
             }

@@ -52,8 +52,8 @@ struct Labelled {
 /// `earlier` has the syncs that the program made before these calls.
 pub fn find(calls: &[Call], earlier: &FxHashSet<Site>, catalog: &Catalog) -> Boundaries {
     let stretches = labelled(&stretches(calls), earlier);
-    let enders = enders(&stretches, calls, catalog);
-    let ending = stretches.iter().filter(|stretch| enders.contains(&stretch.label));
+    let ending_syncs = ending_syncs(&stretches, calls, catalog);
+    let ending = stretches.iter().filter(|stretch| ending_syncs.contains(&stretch.label));
     let mut ends: Vec<_> = ending.map(|stretch| stretch.end).collect();
 
     let spans = [0].iter().chain(&ends).zip(&ends);
@@ -75,7 +75,7 @@ pub fn find(calls: &[Call], earlier: &FxHashSet<Site>, catalog: &Catalog) -> Bou
     }
     // Some programs sync at the start of a step, and so have no sync after their last one.
     let mut before_launches = calls.iter().take_while(|call| !call.is_launch());
-    let rest_may_be_whole = before_launches.any(|call| enders.contains(&call.site))
+    let rest_may_be_whole = before_launches.any(|call| ending_syncs.contains(&call.site))
         || calls[last..].iter().any(|call| call.role == Role::Sync);
     Boundaries { ends, rest_may_be_whole }
 }
@@ -119,11 +119,12 @@ fn labelled(stretches: &[Stretch], earlier: &FxHashSet<Site>) -> Vec<Labelled> {
 }
 
 /// The labels whose syncs end a step.
-fn enders(stretches: &[Labelled], calls: &[Call], catalog: &Catalog) -> FxHashSet<Site> {
+fn ending_syncs(stretches: &[Labelled], calls: &[Call], catalog: &Catalog) -> FxHashSet<Site> {
     let families = families(stretches);
-    let enders: FxHashSet<_> = families.iter().filter_map(|it| ender(it, calls, catalog)).collect();
+    let ending_syncs: FxHashSet<_> =
+        families.iter().filter_map(|it| ending_sync(it, calls, catalog)).collect();
     let order: Vec<_> =
-        stretches.iter().map(|it| it.label).filter(|it| enders.contains(it)).collect();
+        stretches.iter().map(|it| it.label).filter(|it| ending_syncs.contains(it)).collect();
     let counts = tally(order.iter().copied());
     let pairs = tally(order.windows(2).map(|pair| (pair[0], pair[1])));
     let mut first_seen = FxHashMap::default();
@@ -136,7 +137,7 @@ fn enders(stretches: &[Labelled], calls: &[Call], catalog: &Catalog) -> FxHashSe
         let is_always = |label| count > 1 && count + 1 >= counts[label];
         first_seen[&one] < first_seen[&next] && is_always(&one) && is_always(&next)
     });
-    &enders - &halfway.map(|(&(one, _), _)| one).collect()
+    &ending_syncs - &halfway.map(|(&(one, _), _)| one).collect()
 }
 
 /// Sorts the stretches into families, each of which has the parts of one sort of step.
@@ -145,7 +146,7 @@ fn families(stretches: &[Labelled]) -> Vec<Vec<Labelled>> {
     let ways: FxHashSet<_> = stretches.iter().map(|it| (it.start, it.label)).collect();
     let ways_to =
         tally(ways.iter().filter(|(start, _)| starts[start] > 1).map(|(_, label)| *label));
-    let mut heads = Heads::default();
+    let mut heads = UnionFind::default();
     let mut label_of_start = FxHashMap::default();
     for (index, &Labelled { start, label, .. }) in stretches.iter().enumerate() {
         heads.join(label, *label_of_start.entry(start).or_insert(label));
@@ -161,7 +162,7 @@ fn families(stretches: &[Labelled]) -> Vec<Vec<Labelled>> {
 }
 
 /// The most frequent sync of a family, unless that is one of each layer inside another's steps.
-fn ender(family: &[Labelled], calls: &[Call], catalog: &Catalog) -> Option<Site> {
+fn ending_sync(family: &[Labelled], calls: &[Call], catalog: &Catalog) -> Option<Site> {
     let counts = tally(family.iter().map(|stretch| stretch.label));
     let first_end = |label| family.iter().find(|stretch| stretch.label == label).map(|it| it.end);
     let mut labels: Vec<_> = counts.keys().copied().collect();
@@ -228,9 +229,9 @@ fn unsynced_starts(calls: &[Call]) -> Vec<usize> {
 
 /// A union-find of labels, in which each set is named by its least label.
 #[derive(Default)]
-struct Heads(FxHashMap<Site, Site>);
+struct UnionFind(FxHashMap<Site, Site>);
 
-impl Heads {
+impl UnionFind {
     fn of(&mut self, label: Site) -> Site {
         let head = std::iter::successors(Some(label), |it| self.0.get(it).copied()).last();
         let head = head.unwrap_or(label);

@@ -142,15 +142,9 @@ impl Provenance {
 
 /// The sizes of a region with no holes, outermost in memory first.
 fn dense_shape(region: &Region) -> Option<Vec<u64>> {
-    let is_dense = |dims: &[Dim]| {
-        let mut inside_out = dims.iter().rev().filter(|dim| dim.size != 1);
-        let grow =
-            |items: u64, dim: &Dim| (dim.stride == items).then(|| items.checked_mul(dim.size))?;
-        inside_out.try_fold(1, grow).is_some()
-    };
     let mut dims = region.dims.clone();
-    if !is_dense(&dims) {
+    if !Dim::are_contiguous(&dims) {
         dims.sort_by_key(|dim| Reverse(dim.stride));
     }
-    is_dense(&dims).then(|| dims.iter().map(|dim| dim.size).collect())
+    Dim::are_contiguous(&dims).then(|| dims.iter().map(|dim| dim.size).collect())
 }

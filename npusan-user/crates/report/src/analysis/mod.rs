@@ -28,8 +28,8 @@ use crate::runs::Runs;
 use crate::stalls::Stalls;
 use crate::suppressions::Suppressions;
 use crate::{
-    BugList, Circumstances, Coverage, DoubtKind, Doubts, Failures, Glossary, Holding, OutOfMemory,
-    Report, Severity, WatchedProcess, safe,
+    BugList, Circumstances, Coverage, Definitions, DoubtKind, Doubts, Failures, Holding,
+    OutOfMemory, Report, Severity, WatchedProcess, safe,
 };
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub struct Settings {
 
 pub struct Analysis {
     needs: Needs,
-    glossary: Glossary,
+    definitions: Definitions,
     checker: Checker,
     bugs: BugList,
     doubts: Doubts,
@@ -78,7 +78,7 @@ impl Analysis {
         };
         Ok(Self {
             needs,
-            glossary: Glossary::default(),
+            definitions: Definitions::default(),
             checker: Checker::new(check::Options { check_live }),
             bugs: BugList::new(suppressions),
             doubts: Doubts::new(allowed),
@@ -118,12 +118,12 @@ impl Analysis {
 
     /// All of the catalog's text is fit for a terminal.
     pub fn catalog(&self) -> &Catalog {
-        &self.glossary.catalog
+        &self.definitions.catalog
     }
 
     /// Gives the report as it stands now.
     pub fn report(&self) -> Report {
-        let (facts, catalog) = (self.checker.findings(), &self.glossary.catalog);
+        let (facts, catalog) = (self.checker.findings(), &self.definitions.catalog);
         let around = Circumstances {
             latency_only: !self.needs.checks,
             timed: self.timings > 0,
@@ -143,8 +143,8 @@ impl Analysis {
             version: env!("CARGO_PKG_VERSION"),
             verdict: Verdict::of(self.bugs.count(Severity::Error), &doubts),
             doubts,
-            findings: self.bugs.list(Severity::Error, facts, &self.glossary),
-            warnings: self.bugs.list(Severity::Warning, facts, &self.glossary),
+            findings: self.bugs.list(Severity::Error, facts, &self.definitions),
+            warnings: self.bugs.list(Severity::Warning, facts, &self.definitions),
             suppressions: self.bugs.outcomes(facts),
             failures: self.failures.list(),
             failures_omitted: self.failures.omitted(),
@@ -173,7 +173,7 @@ impl Analysis {
     }
 
     fn observe(&mut self, activity: &Activity) {
-        self.glossary.catalog.observe(activity);
+        self.definitions.catalog.observe(activity);
         self.watched.observe(activity);
         self.bugs.observe(activity);
         self.doubts.observe(&activity.kind);
@@ -181,22 +181,24 @@ impl Analysis {
         if self.needs.checks
             || matches!(activity.kind, Kind::Cut(_) | Kind::Blind(_) | Kind::End { .. })
         {
-            self.checker.observe(activity, &self.glossary.catalog);
+            self.checker.observe(activity, &self.definitions.catalog);
         }
         self.measure(activity);
         match &activity.kind {
             Kind::Timing(_) => self.timings += 1,
-            Kind::Launch(launch) => self.glossary.note_launch(launch),
+            Kind::Launch(launch) => self.definitions.note_launch(launch),
             Kind::Failure { .. } => self.tell_failure(activity),
             Kind::OutOfMemory { .. } => self.tell_shortage(activity),
             _ => {}
         }
-        if let Some(stall) = self.stalls.observe(activity, &self.glossary, &self.checker).cloned() {
+        if let Some(stall) =
+            self.stalls.observe(activity, &self.definitions, &self.checker).cloned()
+        {
             self.console.stall(&stall, self.stalls.latest_has_a_twin());
         }
-        self.files.observe(activity, &self.glossary.catalog);
+        self.files.observe(activity, &self.definitions.catalog);
         if self.bugs.is_behind(self.checker.findings()) {
-            for finding in self.bugs.catch_up(&mut self.checker, &self.glossary) {
+            for finding in self.bugs.catch_up(&mut self.checker, &self.definitions) {
                 self.files.finding(&finding, activity.process);
                 self.console.finding(&finding);
             }
@@ -205,7 +207,7 @@ impl Analysis {
 
     #[inline]
     fn measure(&mut self, activity: &Activity) {
-        let catalog = &self.glossary.catalog;
+        let catalog = &self.definitions.catalog;
         self.runs.observe(activity);
         self.latency.observe(activity, catalog);
         self.steps.observe(activity, catalog);
@@ -216,7 +218,7 @@ impl Analysis {
     }
 
     fn tell_shortage(&mut self, activity: &Activity) {
-        let catalog = &self.glossary.catalog;
+        let catalog = &self.definitions.catalog;
         if self.shortages.is_news(activity.stack, catalog)
             && let Some(shortage) = OutOfMemory::of(activity.process, &self.holders, catalog)
         {
@@ -226,7 +228,7 @@ impl Analysis {
 
     fn tell_failure(&mut self, activity: &Activity) {
         let pending = || self.checker.pending(activity.process);
-        if let Some(failure) = self.failures.observe(activity, &self.glossary, pending) {
+        if let Some(failure) = self.failures.observe(activity, &self.definitions, pending) {
             self.console.failure(failure);
         }
     }

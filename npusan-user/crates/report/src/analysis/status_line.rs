@@ -90,11 +90,8 @@ fn send(codes: &str) {
 
 /// Rows and columns, unless the terminal is tiny or npusan is one of its background jobs.
 fn foreground_size() -> Option<(u16, u16)> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: TIOCGWINSZ writes one `winsize`, which outlives the call. The others take no pointer.
-    let in_front = unsafe {
-        libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &raw mut size) == 0
-            && libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp()
-    };
+    let size = rustix::termios::tcgetwinsize(std::io::stderr()).ok()?;
+    let in_front =
+        rustix::termios::tcgetpgrp(std::io::stderr()).ok()? == rustix::process::getpgrp();
     (in_front && size.ws_row > 2 && size.ws_col > 1).then_some((size.ws_row, size.ws_col))
 }

@@ -1,4 +1,4 @@
-//! How long the processes were watched: the whole of which sampling observes a share.
+//! How long the processes were watched, including the pauses between sampling windows.
 
 use npusan_activity::{Activity, Kind, ProcessId, StackId};
 use rustc_hash::FxHashMap;

@@ -10,10 +10,10 @@
 //! that share it. A pair for which there is no such evidence stays a finding of its own.
 
 use npusan_activity::{Activity, Frame, Kind, ProcessId, Span, StackId, StreamId};
-use npusan_check::{self as check, Edge, FindingKind, Place, ReportedAccess};
+use npusan_check::{self as check, Edge, FindingKind, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::describe::Glossary;
+use crate::describe::Definitions;
 use crate::finding::WaitPlace;
 
 /// Groups have the numbers that the caller gives them. There is at most one entry here for each of
@@ -83,29 +83,34 @@ impl Grouping {
 
     /// Adds a conflict to the first group whose fix cures it, and gives that group's number.
     /// If there is none, the conflict leads a new group, called `number`.
-    pub fn place(&mut self, facts: &check::Finding, number: usize, glossary: &Glossary) -> usize {
-        let Some(remedy) = Remedy::of(facts, glossary) else { return number };
+    pub fn place(
+        &mut self,
+        facts: &check::Finding,
+        number: usize,
+        definitions: &Definitions,
+    ) -> usize {
+        let Some(remedy) = Remedy::of(facts, definitions) else { return number };
         let is_warning = facts.uncertainty.is_some();
         let first = |cures: &dyn Fn(&Group) -> bool| {
             self.groups.iter().position(|group| group.is_warning == is_warning && cures(group))
         };
-        let index = if let Some(index) = first(&|group| self.cures(group, remedy, facts, glossary))
-        {
-            index
-        } else if let Some(index) = first(&|group| group.shares_work_with(remedy)) {
-            self.groups[index].wait_place = WaitPlace::AfterFirst;
-            index
-        } else {
-            self.groups.push(Group::new(number, is_warning, remedy));
-            self.groups.len() - 1
-        };
-        self.groups[index].note_work(remedy, glossary);
+        let index =
+            if let Some(index) = first(&|group| self.cures(group, remedy, facts, definitions)) {
+                index
+            } else if let Some(index) = first(&|group| group.shares_work_with(remedy)) {
+                self.groups[index].wait_place = WaitPlace::AfterFirst;
+                index
+            } else {
+                self.groups.push(Group::new(number, is_warning, remedy));
+                self.groups.len() - 1
+            };
+        self.groups[index].note_work(remedy, definitions);
         match remedy {
             Remedy::Wait(wait) if self.groups[index].number == number => {
-                self.note_fix(index, wait, glossary);
+                self.note_fix(index, wait, definitions);
             }
             // The one wait for a round of uploads comes before all of their next round.
-            Remedy::WaitForUpload(wait) => self.note_fix(index, wait, glossary),
+            Remedy::WaitForUpload(wait) => self.note_fix(index, wait, definitions),
             _ => {}
         }
         self.groups[index].number
@@ -123,25 +128,25 @@ impl Grouping {
     }
 
     /// Notes that the leader of group `number` was hit again, by way of other callers.
-    pub fn repeat(&mut self, facts: &check::Finding, number: usize, glossary: &Glossary) {
+    pub fn repeat(&mut self, facts: &check::Finding, number: usize, definitions: &Definitions) {
         let Some(index) = self.groups.iter().position(|group| group.number == number) else {
             return;
         };
-        match (self.groups[index].leader, Remedy::of(facts, glossary)) {
+        match (self.groups[index].leader, Remedy::of(facts, definitions)) {
             (Remedy::Wait(leader), Some(Remedy::Wait(wait)))
             | (Remedy::WaitForUpload(leader), Some(Remedy::WaitForUpload(wait)))
-                if is_same_line(leader.needed, wait.needed, glossary) =>
+                if is_same_line(leader.needed, wait.needed, definitions) =>
             {
-                self.note_fix(index, wait, glossary);
-                self.groups[index].note_work(Remedy::Wait(wait), glossary);
+                self.note_fix(index, wait, definitions);
+                self.groups[index].note_work(Remedy::Wait(wait), definitions);
             }
             _ => {}
         }
     }
 
-    fn note_fix(&mut self, index: usize, wait: MissingWait, glossary: &Glossary) {
+    fn note_fix(&mut self, index: usize, wait: MissingWait, definitions: &Definitions) {
         self.groups[index].fixed_at.push((wait.process, wait.needed));
-        if line(wait.needed, glossary).is_some() {
+        if line(wait.needed, definitions).is_some() {
             self.fixed_stacks.insert(wait.needed.stack);
         }
     }
@@ -151,14 +156,14 @@ impl Grouping {
         group: &Group,
         remedy: Remedy,
         facts: &check::Finding,
-        glossary: &Glossary,
+        definitions: &Definitions,
     ) -> bool {
         match (group.leader, remedy) {
             _ if group.wait_place == WaitPlace::AfterFirst => false,
             (Remedy::Wait(leader), Remedy::Wait(wait) | Remedy::WaitOrRecordStream(wait)) => {
                 let enough = [wait].into_iter().chain(wait.by_way_of(&facts.waits));
                 enough.filter(|&wait| leader.covers(wait)).any(|wait| {
-                    is_same_line(leader.needed, wait.needed, glossary)
+                    is_same_line(leader.needed, wait.needed, definitions)
                         || self.ran_in_time(group, leader.waiter, wait)
                 })
             }
@@ -189,10 +194,10 @@ impl Group {
         Self { number, is_warning, leader, fixed_at, shared_work: Some(Vec::new()), wait_place }
     }
 
-    fn note_work(&mut self, member: Remedy, glossary: &Glossary) {
+    fn note_work(&mut self, member: Remedy, definitions: &Definitions) {
         match (self.leader, member, &mut self.shared_work) {
             (Remedy::Wait(leader), Remedy::Wait(wait), Some(stacks))
-                if is_same_line(leader.work, wait.work, glossary)
+                if is_same_line(leader.work, wait.work, definitions)
                     && (leader.awaited, leader.waiter) == (wait.awaited, wait.waiter) =>
             {
                 stacks.push(wait.work.stack);
@@ -248,10 +253,10 @@ impl MissingWait {
 }
 
 impl Remedy {
-    fn of(facts: &check::Finding, glossary: &Glossary) -> Option<Self> {
+    fn of(facts: &check::Finding, definitions: &Definitions) -> Option<Self> {
         let (first, process) = (facts.accesses.first()?, *facts.processes.first()?);
-        let (awaited, work) = (first.stream?, issued(first));
-        let is_collective = glossary.is_collective(first.op);
+        let (awaited, work) = (first.stream?, first.issued());
+        let is_collective = definitions.is_collective(first.op);
         let wait =
             |waiter, needed| MissingWait { process, awaited, waiter, work, needed, is_collective };
         let block = facts.allocations.first();
@@ -259,9 +264,9 @@ impl Remedy {
             (
                 FindingKind::DataRace | FindingKind::UseAfterFree | FindingKind::EventRace,
                 Some(second),
-            ) => Self::Wait(wait(second.stream, issued(second))),
+            ) => Self::Wait(wait(second.stream, second.issued())),
             (FindingKind::HostBufferRace, Some(second)) => {
-                Self::WaitForUpload(wait(None, issued(second)))
+                Self::WaitForUpload(wait(None, second.issued()))
             }
             (FindingKind::MissingRecordStream, _) => {
                 let needed = Place { time: facts.time, ..Place::default() };
@@ -276,18 +281,13 @@ impl Remedy {
     }
 }
 
-/// Where the access was given to its stream. For a graph's node that is the replay.
-fn issued(access: &ReportedAccess) -> Place {
-    access.node.and_then(|node| node.replay).unwrap_or(access.at)
-}
-
 /// The user's line at `place`. A native frame has none: it stands for a whole function.
-fn line(place: Place, glossary: &Glossary) -> Option<&Frame> {
-    glossary.catalog.culprit(place.stack).filter(|frame| frame.line != 0)
+fn line(place: Place, definitions: &Definitions) -> Option<&Frame> {
+    definitions.catalog.culprit(place.stack).filter(|frame| frame.line != 0)
 }
 
-fn is_same_line(one: Place, other: Place, glossary: &Glossary) -> bool {
-    line(one, glossary).is_some_and(|frame| Some(frame) == line(other, glossary))
+fn is_same_line(one: Place, other: Place, definitions: &Definitions) -> bool {
+    line(one, definitions).is_some_and(|frame| Some(frame) == line(other, definitions))
 }
 
 #[cfg(test)]

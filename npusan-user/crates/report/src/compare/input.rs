@@ -155,10 +155,7 @@ impl Frame {
     }
 
     pub fn brief(&self) -> String {
-        match self.line {
-            0 => self.function.clone(),
-            line => format!("{}:{line}", self.file_name()),
-        }
+        npusan_observe::line::brief(&self.file, self.line, &self.function)
     }
 }
 

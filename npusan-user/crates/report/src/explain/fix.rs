@@ -71,7 +71,8 @@ fn in_native_code(finding: &Finding) -> Option<String> {
 fn api(finding: &Finding) -> Api {
     let mut frames = finding.accesses.iter().flat_map(|access| &access.site.stack).peekable();
     let is_native = frames.peek().is_some()
-        && frames.all(|frame| frame.native && !frame.file_name().starts_with("libtorch"))
+        && frames
+            .all(|frame| frame.native && !frame.file_name().starts_with(ascend::FRAMEWORK_LIBRARY))
         && finding.allocations.iter().all(|block| block.owner.is_none());
     if is_native { Api::Runtime } else { Api::Framework }
 }
@@ -147,8 +148,8 @@ impl<'a> Advisor<'a> {
         };
         let awaited = self.own_stream(first);
         let code = match waiter.is_host() {
-            true => format!("{awaited}.synchronize()"),
-            false => format!("{}.wait_stream({awaited})", self.stream_elsewhere(second, site)),
+            true => self.api.synchronize_stream(&awaited),
+            false => self.api.wait_stream(&self.stream_elsewhere(second, site), &awaited),
         };
         self.edit(message, Action::InsertAfter, code, Some(frame))
     }

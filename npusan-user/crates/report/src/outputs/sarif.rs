@@ -108,7 +108,7 @@ fn relative<'a>(frame: &'a Frame, root: &Path) -> Option<&'a str> {
 
 /// It holds no line number, so that a finding stays the same one when lines are added above it.
 fn fingerprint(finding: &Finding) -> String {
-    let at_fault = if finding.kind == FindingKind::MissingRecordStream { 1 } else { 2 };
+    let at_fault = finding.kind.accesses_at_fault();
     let accesses = finding.accesses.iter().take(at_fault).map(|access| {
         let function = access.site.frame().map_or("", |frame| &frame.function);
         format!("{} in {function}: {}", access.op, access.site.source())

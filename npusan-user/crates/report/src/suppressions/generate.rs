@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use glob::Pattern;
-use npusan_check::FindingKind;
 
 use crate::finding::{Finding, kind_name};
 
@@ -16,8 +15,7 @@ const PREAMBLE: &str = "\
 pub fn generate(findings: &[Finding]) -> String {
     let mut file = PREAMBLE.to_owned();
     for finding in findings.iter().flat_map(Finding::conflicts) {
-        // Only the first access of a missing record_stream is there when it is first seen.
-        let at_fault = if finding.kind == FindingKind::MissingRecordStream { 1 } else { 2 };
+        let at_fault = finding.kind.accesses_at_fault();
         let Some(access) = finding.accesses.iter().take(at_fault).next_back() else { continue };
         let mut keys = vec![("kind", kind_name(finding.kind).to_owned())];
         keys.push(("operator", operator_glob(&access.op)));

@@ -9,18 +9,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::maps::Map;
+use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
-use aya_obj::{Object, ProgramSection};
+use nix::errno::Errno;
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 
 /// The object's programs, relocated against the maps that aya made.
 pub struct Programs(Object);
 
-pub struct Program {
-    fd: OwnedFd,
-    returns: bool,
-}
+pub struct Program(OwnedFd);
 
 impl Programs {
     pub fn relocate(object: &[u8], loaded: &aya::Ebpf) -> Result<Self> {
@@ -42,14 +40,14 @@ impl Programs {
         let function = self.0.functions.get(&program.function_key()).context("no code")?;
         let fd = load(&function.instructions, &program.license)
             .with_context(|| format!("the kernel refused the probe `{name}`"))?;
-        Ok(Program { fd, returns: matches!(program.section, ProgramSection::URetProbe { .. }) })
+        Ok(Program(fd))
     }
 }
 
 impl Program {
     /// A `pid` of 0 is every process.
     pub fn attach(&self, path: &CStr, offsets: &[u64], pid: u32) -> io::Result<OwnedFd> {
-        link(self.fd.as_fd(), path, offsets, pid, self.returns)
+        link(self.0.as_fd(), path, offsets, pid)
     }
 }
 
@@ -60,7 +58,7 @@ pub fn available() -> bool {
     let mut code = [zeroed::<bpf_insn>(); 2];
     (code[0].code, code[1].code) = (0xb7, 0x95);
     let Ok(program) = load(&code, c"GPL") else { return false };
-    let error = |pid| link(program.as_fd(), c"/", &[0], pid, false).err()?.raw_os_error();
+    let error = |pid| link(program.as_fd(), c"/", &[0], pid).err()?.raw_os_error();
     error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
 }
 
@@ -87,13 +85,7 @@ fn load(code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
     bpf(bpf_cmd::BPF_PROG_LOAD, &attributes)
 }
 
-fn link(
-    program: BorrowedFd,
-    path: &CStr,
-    offsets: &[u64],
-    pid: u32,
-    returns: bool,
-) -> io::Result<OwnedFd> {
+fn link(program: BorrowedFd, path: &CStr, offsets: &[u64], pid: u32) -> io::Result<OwnedFd> {
     let mut attributes = zeroed::<bpf_attr>();
     // SAFETY: as in `load`.
     let link = unsafe { &mut attributes.link_create };
@@ -104,7 +96,6 @@ fn link(
     probes.path = path.as_ptr() as u64;
     probes.offsets = offsets.as_ptr() as u64;
     probes.cnt = offsets.len() as u32;
-    probes.flags = returns.into();
     probes.pid = pid;
     bpf(bpf_cmd::BPF_LINK_CREATE, &attributes)
 }
@@ -117,11 +108,9 @@ fn zeroed<T: Copy>() -> T {
 
 fn bpf(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {
     // SAFETY: the kernel only reads `attributes` and what the callers keep alive behind it.
-    let fd =
-        unsafe { libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
+    let fd = Errno::result(unsafe {
+        libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>())
+    })?;
     // SAFETY: both commands give a new descriptor, which nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

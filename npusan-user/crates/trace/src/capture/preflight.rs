@@ -1,6 +1,5 @@
 //! Whether this kernel, and this user, can run the probes. Each error names its cure.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -9,13 +8,15 @@ use aya::programs::ProgramType;
 use aya::sys::{is_map_supported, is_program_supported};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::utsname::uname;
+use rustix::thread::{CapabilitySet, capabilities};
 
 pub fn check_privileges() -> Result<()> {
-    const NEEDED: [(u32, &str); 2] = [(21, "CAP_SYS_ADMIN"), (19, "CAP_SYS_PTRACE")];
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let held = effective.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok()).unwrap_or(0);
-    let missing = NEEDED.iter().filter(|(bit, _)| held >> bit & 1 == 0);
+    const NEEDED: [(CapabilitySet, &str); 2] = [
+        (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN"),
+        (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+    ];
+    let held = capabilities(None)?.effective;
+    let missing = NEEDED.iter().filter(|(needed, _)| !held.contains(*needed));
     let missing: Vec<_> = missing.map(|(_, name)| *name).collect();
     ensure!(
         missing.is_empty(),
@@ -27,7 +28,8 @@ pub fn check_privileges() -> Result<()> {
 
 /// Tries the features themselves, since vendors backport them. Needs the privileges.
 pub fn check_kernel() -> Result<()> {
-    // Before Linux 5.11, maps count as locked memory. Without multi-attach, each probe is a file.
+    // Before Linux 5.11, maps count as locked memory. Each watched process takes four
+    // descriptors, and without multi-attach each probe takes one or two.
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);

@@ -74,8 +74,7 @@ impl<R: FnMut(u64) -> Rule> Unwinder<'_, R> {
     }
 
     fn word(&self, address: u64) -> u64 {
-        let rest = self.bytes.get(address.wrapping_sub(self.stack) as usize..);
-        rest.and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
+        npusan_elf::u64_at(self.bytes, address.wrapping_sub(self.stack) as usize).unwrap_or(0)
     }
 }
 

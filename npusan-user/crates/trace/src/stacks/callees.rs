@@ -5,20 +5,20 @@
 
 use std::sync::Arc;
 
-use super::interner::Place;
+use super::interner::BareFrame;
 
 /// `stack` holds the innermost native frames of a thread that is running Python.
-pub fn outside_pytorch(stack: &[Arc<Place>]) -> Option<Place> {
+pub fn outside_pytorch(stack: &[Arc<BareFrame>]) -> Option<BareFrame> {
     // Frames beyond the interpreter's belong to the Python line's callers.
     let mut callees = stack.iter().take_while(|place| !is_interpreters(place));
     // Any library can hold its own copy of PyTorch's inline functions, such as destructors.
-    let is_inline = |place: &Place| {
+    let is_inline = |place: &BareFrame| {
         ["c10::", "at::", "std::"].iter().any(|namespace| place.function.starts_with(namespace))
     };
     callees.find(|place| !is_inline(place) && !place.frame().is_library()).map(|it| (**it).clone())
 }
 
-fn is_interpreters(place: &Place) -> bool {
+fn is_interpreters(place: &BareFrame) -> bool {
     let file = place.file.rsplit('/').next().unwrap_or_default();
     file.starts_with("python")
         || file.starts_with("libpython")
@@ -32,7 +32,12 @@ mod tests {
 
     fn callee(frames: &[(&str, &str)]) -> Option<String> {
         let place = |&(file, function): &(&str, &str)| {
-            Arc::new(Place { file: file.into(), function: function.into(), line: 0, native: true })
+            Arc::new(BareFrame {
+                file: file.into(),
+                function: function.into(),
+                line: 0,
+                native: true,
+            })
         };
         let stack: Vec<_> = frames.iter().map(place).collect();
         outside_pytorch(&stack).map(|place| place.function.to_string())

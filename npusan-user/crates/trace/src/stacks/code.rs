@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use npusan_activity::limit;
 use npusan_common::stack::{Layout, Prefix, PythonFrame, kind};
+use npusan_elf::u64_at;
 use rustc_hash::FxHashMap;
 
-use super::interner::Place;
+use super::interner::BareFrame;
 use super::lines::Lines;
 use super::python::Python;
 use super::versions::OBJECT_TYPE;
@@ -51,7 +52,8 @@ impl Codes {
         let mut code = self.by_address.remove(&prefix.subject);
         self.bytes -= code.as_ref().map_or(0, Code::bytes);
         if prefix.kind == kind::CODE {
-            let is_code = word(data, OBJECT_TYPE).is_some_and(|at| python.code_types.contains(&at));
+            let is_code =
+                u64_at(data, OBJECT_TYPE).is_some_and(|at| python.code_types.contains(&at));
             code = is_code.then(|| Code { header: data.into(), ..code.unwrap_or_else(Code::new) });
         } else if let Some(code) = &mut code {
             code.set_part(python, process, prefix, data);
@@ -77,17 +79,17 @@ impl Codes {
             (kind::LINES, layout.code_lines),
         ] {
             // A part that comes with no bytes is read from the process.
-            let detail = word(&header, field.into()).unwrap_or(0);
+            let detail = u64_at(&header, field.into()).unwrap_or(0);
             self.store(python, process, &Prefix { kind, detail, ..prefix }, &[]);
         }
     }
 
     /// It ends at the first frame whose code is not known, since what follows may be anything.
-    pub fn places(&self, python: &Python, frames: &[PythonFrame]) -> Vec<Place> {
+    pub fn places(&self, python: &Python, frames: &[PythonFrame]) -> Vec<BareFrame> {
         let known = frames.iter().map_while(|it| Some((it, self.by_address.get(&it.code)?)));
         let place = |(frame, code): (_, &Code)| {
             let line = code.line(python, frame)?;
-            Some(Place {
+            Some(BareFrame {
                 file: code.file.clone(),
                 function: code.name.clone(),
                 line,
@@ -149,11 +151,11 @@ impl Code {
             kind::LINES => (Layout::BYTES_DATA as u64, 1),
             _ => layout.characters(head[Layout::STRING_STATE]),
         };
-        let size = word(&head, Layout::OBJECT_LENGTH)?.checked_mul(width)?.checked_add(start)?;
+        let size = u64_at(&head, Layout::OBJECT_LENGTH)?.checked_mul(width)?.checked_add(start)?;
         let object = read(prefix.detail, size)?;
         let now = read(prefix.subject, self.header.len() as u64)?;
-        let same = |at: u16| word(&now, at.into()) == word(&self.header, at.into());
-        let alive = word(&now, 0)? != 0;
+        let same = |at: u16| u64_at(&now, at.into()) == u64_at(&self.header, at.into());
+        let alive = u64_at(&now, 0)? != 0;
         let fields = [OBJECT_TYPE as u16, layout.code_name, layout.code_file, layout.code_lines];
         (alive && fields.into_iter().all(same)).then_some(object)
     }
@@ -180,19 +182,15 @@ impl Code {
     }
 }
 
-fn word(object: &[u8], at: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*object.get(at..)?.first_chunk()?))
-}
-
 /// A live object has a reference count.
 fn is_read(object: &[u8]) -> bool {
-    word(object, 0).is_some_and(|count| count != 0)
+    u64_at(object, 0).is_some_and(|count| count != 0)
 }
 
 /// As much of a `bytes` object's data as is there.
 fn bytes(object: &[u8]) -> Option<&[u8]> {
     let data = object.get(Layout::BYTES_DATA..)?;
-    Some(data.get(..word(object, Layout::OBJECT_LENGTH)? as usize).unwrap_or(data))
+    Some(data.get(..u64_at(object, Layout::OBJECT_LENGTH)? as usize).unwrap_or(data))
 }
 
 /// A `str` whose characters follow it, as they do in all but instances of subclasses.
@@ -203,7 +201,7 @@ fn string(layout: &Layout, object: &[u8]) -> Option<String> {
     if state & COMPACT == 0 || ![1, 2, 4].contains(&width) {
         return None;
     }
-    let size = word(object, Layout::OBJECT_LENGTH)?.checked_mul(width)?;
+    let size = u64_at(object, Layout::OBJECT_LENGTH)?.checked_mul(width)?;
     let characters = object.get(start as usize..)?.get(..size as usize)?.chunks(width as usize);
     let number = |bytes: &[u8]| bytes.iter().rfold(0, |sum, &byte| sum << 8 | u32::from(byte));
     let character = |number| char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER);

@@ -19,21 +19,21 @@ const RECENT_KEYS: u64 = KEYS.size as u64 / 4;
 
 /// A frame, but for its line's text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct BareFrame {
     pub file: Arc<str>,
     pub function: Arc<str>,
     pub line: u32,
     pub native: bool,
 }
 
-impl Place {
+impl BareFrame {
     pub fn frame(&self) -> Frame {
         let (file, function) = ((*self.file).into(), (*self.function).into());
         Frame { file, line: self.line, function, native: self.native, source: None }
     }
 }
 
-type Places = Arc<[Arc<Place>]>;
+type Places = Arc<[Arc<BareFrame>]>;
 
 struct Key {
     stack: u32,
@@ -47,7 +47,7 @@ pub struct Interner {
     /// The id is given when a stack is first asked for, so that ids come in order.
     stacks: Vec<(StackId, Places)>,
     indices: FxHashMap<Places, u32>,
-    places: FxHashSet<Arc<Place>>,
+    places: FxHashSet<Arc<BareFrame>>,
     ids: u32,
     bytes: usize,
     /// How many keys have been offered, and how many had been at the last purge.
@@ -61,7 +61,7 @@ impl Interner {
         &mut self,
         (process, key): (ProcessId, u64),
         era: u64,
-        places: Vec<Place>,
+        places: Vec<BareFrame>,
         is_current: impl Fn(ProcessId, u64) -> bool,
     ) {
         self.offered += 1;
@@ -78,7 +78,7 @@ impl Interner {
         }
     }
 
-    fn intern(&mut self, places: Vec<Place>) -> Option<u32> {
+    fn intern(&mut self, places: Vec<BareFrame>) -> Option<u32> {
         let places: Places =
             places.into_iter().map(|place| self.share(place)).collect::<Option<_>>()?;
         if let Some(&index) = self.indices.get(&places) {
@@ -93,12 +93,12 @@ impl Interner {
         Some(index)
     }
 
-    fn share(&mut self, place: Place) -> Option<Arc<Place>> {
+    fn share(&mut self, place: BareFrame) -> Option<Arc<BareFrame>> {
         if let Some(known) = self.places.get(&place) {
             return Some(known.clone());
         }
         let text = place.file.len() + place.function.len() + LINE_BYTES.size;
-        self.take_room(OVERHEAD + size_of::<(Place, Frame)>() + text).then(|| {
+        self.take_room(OVERHEAD + size_of::<(BareFrame, Frame)>() + text).then(|| {
             let place = Arc::new(place);
             self.places.insert(place.clone());
             place
@@ -112,22 +112,29 @@ impl Interner {
     }
 
     /// The places of a key, without giving its stack an id. An unknown key has none.
-    pub fn places(&self, process: ProcessId, key: u64) -> &[Arc<Place>] {
+    pub fn places(&self, process: ProcessId, key: u64) -> &[Arc<BareFrame>] {
         self.keys.get(&(process, key)).map_or(&[], |key| &self.stacks[key.stack as usize].1)
     }
 
     /// The places come with an id that is new.
-    pub fn resolve(&mut self, process: ProcessId, key: u64) -> (StackId, Option<&[Arc<Place>]>) {
+    pub fn resolve(
+        &mut self,
+        process: ProcessId,
+        key: u64,
+    ) -> (StackId, Option<&[Arc<BareFrame>]>) {
         let Some(key) = self.keys.get(&(process, key)) else { return (StackId::NONE, None) };
         self.identify(key.stack)
     }
 
     /// Does what `resolve` does, for a stack that has no key.
-    pub fn resolve_places(&mut self, places: Vec<Place>) -> (StackId, Option<&[Arc<Place>]>) {
+    pub fn resolve_places(
+        &mut self,
+        places: Vec<BareFrame>,
+    ) -> (StackId, Option<&[Arc<BareFrame>]>) {
         self.intern(places).map_or((StackId::NONE, None), |index| self.identify(index))
     }
 
-    fn identify(&mut self, index: u32) -> (StackId, Option<&[Arc<Place>]>) {
+    fn identify(&mut self, index: u32) -> (StackId, Option<&[Arc<BareFrame>]>) {
         let (id, places) = &mut self.stacks[index as usize];
         if *id != StackId::NONE {
             return (*id, None);

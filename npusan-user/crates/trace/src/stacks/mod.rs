@@ -33,8 +33,8 @@ use rustc_hash::FxHashMap;
 
 use self::code::Codes;
 use self::hints::{HintMap, Hints};
+pub use self::interner::BareFrame;
 use self::interner::Interner;
-pub use self::interner::Place;
 use self::native::Libraries;
 use self::python::Python;
 use self::quoter::Quoter;
@@ -169,7 +169,7 @@ impl Stacks {
     }
 
     /// Does what `resolve` does, for a stack of a [`ThreadSample`].
-    pub fn resolve_places(&mut self, places: &[Place]) -> (StackId, Option<Box<[Frame]>>) {
+    pub fn resolve_places(&mut self, places: &[BareFrame]) -> (StackId, Option<Box<[Frame]>>) {
         with_frames(self.interner.resolve_places(places.to_vec()))
     }
 
@@ -233,12 +233,12 @@ impl Watched {
         }
     }
 
-    fn python_stack(&mut self, era: u64, frames: &[PythonFrame]) -> Vec<Place> {
+    fn python_stack(&mut self, era: u64, frames: &[PythonFrame]) -> Vec<BareFrame> {
         self.python_eras.note(era);
         self.python.as_ref().map(|python| self.codes.places(python, frames)).unwrap_or_default()
     }
 
-    fn native_stack(&mut self, era: u64, addresses: &[u64]) -> Vec<Place> {
+    fn native_stack(&mut self, era: u64, addresses: &[u64]) -> Vec<BareFrame> {
         self.native_eras.note(era);
         self.native_places(addresses)
     }
@@ -248,7 +248,7 @@ impl Watched {
         id: ProcessId,
         data: &[u8],
         mut rules: Option<&mut Rules>,
-    ) -> Vec<Place> {
+    ) -> Vec<BareFrame> {
         let Ok(copy) = bytemuck::try_pod_read_unaligned::<StackCopy>(data) else {
             return Vec::new();
         };
@@ -264,13 +264,15 @@ impl Watched {
         self.native_places(&addresses)
     }
 
-    fn native_places(&mut self, addresses: &[u64]) -> Vec<Place> {
+    fn native_places(&mut self, addresses: &[u64]) -> Vec<BareFrame> {
         addresses.iter().map(|&address| self.libraries.at(address).0.clone()).collect()
     }
 }
 
 #[inline]
-fn with_frames((id, places): (StackId, Option<&[Arc<Place>]>)) -> (StackId, Option<Box<[Frame]>>) {
+fn with_frames(
+    (id, places): (StackId, Option<&[Arc<BareFrame>]>),
+) -> (StackId, Option<Box<[Frame]>>) {
     (id, places.map(|places| places.iter().map(|place| place.frame()).collect()))
 }
 

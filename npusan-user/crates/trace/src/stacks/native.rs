@@ -6,7 +6,7 @@ use npusan_common::stack::Rule;
 use npusan_elf::Elf;
 use rustc_hash::FxHashMap;
 
-use super::interner::Place;
+use super::interner::BareFrame;
 use super::{Loaded, unwind};
 use crate::target::Module;
 
@@ -19,7 +19,7 @@ limit!(NAME_BYTES = "function name length": 512, "bytes of a native function's n
 #[derive(Default)]
 pub struct Libraries {
     modules: Vec<Loaded>,
-    known: FxHashMap<u64, (Place, Rule)>,
+    known: FxHashMap<u64, (BareFrame, Rule)>,
 }
 
 impl Libraries {
@@ -27,7 +27,7 @@ impl Libraries {
         Self { modules: modules.to_vec(), known: FxHashMap::default() }
     }
 
-    pub fn at(&mut self, address: u64) -> &(Place, Rule) {
+    pub fn at(&mut self, address: u64) -> &(BareFrame, Rule) {
         ADDRESSES.clear_if_full(&mut self.known);
         self.known.entry(address).or_insert_with(|| describe(&self.modules, address))
     }
@@ -48,8 +48,8 @@ fn find(modules: &[Loaded], address: u64) -> Option<(&Module, &Elf, u64)> {
 }
 
 /// A function with no symbol goes by its address in the file, which is what `addr2line` takes.
-fn describe(modules: &[Loaded], address: u64) -> (Place, Rule) {
-    let place = |file: &str, function: String| Place {
+fn describe(modules: &[Loaded], address: u64) -> (BareFrame, Rule) {
+    let place = |file: &str, function: String| BareFrame {
         file: file.into(),
         function: function.into(),
         line: 0,

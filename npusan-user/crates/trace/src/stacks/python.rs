@@ -125,5 +125,5 @@ fn pthread_tid(modules: &[Loaded], arch: Arch) -> u32 {
 }
 
 fn word(elf: &Elf, address: u64) -> Option<u64> {
-    Some(u64::from_le_bytes(*elf.bytes_from(address)?.first_chunk()?))
+    npusan_elf::u64_at(elf.bytes_from(address)?, 0)
 }

@@ -108,9 +108,7 @@ impl Quoter {
         };
         let frames = self.bare.stack(stack).map(with_text).collect();
         let quoted = self.intern(activity, frames, sink);
-        if REMEMBERED.is_reached(self.by_process.len()) {
-            self.by_process.clear();
-        }
+        REMEMBERED.clear_if_full(&mut self.by_process);
         self.by_process.insert((process, stack), quoted);
         Some(quoted)
     }

@@ -9,7 +9,7 @@ use npusan_activity::limit;
 use npusan_common::stack::PAGE;
 
 use super::code::Codes;
-use super::interner::Place;
+use super::interner::BareFrame;
 use super::native::Libraries;
 use super::python::Python;
 use super::{Loaded, blocked, thread_states};
@@ -35,8 +35,8 @@ pub struct Sampler {
 pub struct ThreadSample {
     pub thread: u32,
     pub name: String,
-    pub python: Vec<Place>,
-    pub native: Vec<Place>,
+    pub python: Vec<BareFrame>,
+    pub native: Vec<BareFrame>,
 }
 
 impl Sampler {
@@ -65,7 +65,7 @@ impl Sampler {
         procfs::threads(pid).take(THREADS.size).map(sample).collect()
     }
 
-    fn native_stack(&self, thread: u32) -> Option<Vec<Place>> {
+    fn native_stack(&self, thread: u32) -> Option<Vec<BareFrame>> {
         let registers = || procfs::blocked_registers(self.process.pid(), thread);
         let (stack, counter) = (0..TRIES).find_map(|_| registers())?;
         let mut libraries = self.libraries.lock().unwrap_or_else(PoisonError::into_inner);

@@ -361,8 +361,8 @@ fn names_are_demangled_and_bounded() {
     assert!(long.starts_with("xxx") && long.len() == 512, "{long}");
 }
 
-fn places(line: u32) -> Vec<Place> {
-    vec![Place { file: "a.py".into(), function: "f".into(), line, native: false }]
+fn places(line: u32) -> Vec<BareFrame> {
+    vec![BareFrame { file: "a.py".into(), function: "f".into(), line, native: false }]
 }
 
 #[test]
@@ -386,7 +386,7 @@ fn past_the_cap_a_new_stack_is_unknown_and_old_ones_stay() {
     let mut interner = Interner::default();
     let mut define = |key: u64, line| {
         let file = "a".repeat(1 << 16).into();
-        let places = vec![Place { file, function: "f".into(), line, native: false }];
+        let places = vec![BareFrame { file, function: "f".into(), line, native: false }];
         interner.define((ID, key), 0, places, |_, _| true);
         interner.resolve(ID, key).0
     };

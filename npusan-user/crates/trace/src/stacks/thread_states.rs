@@ -43,7 +43,5 @@ pub fn frames(process: &Process, layout: &Layout, state: u64) -> Vec<PythonFrame
 
 /// A word that is not 0.
 fn word(process: &Process, base: u64, offset: u64) -> Option<u64> {
-    let mut bytes = [0; 8];
-    process.read(base.wrapping_add(offset), &mut bytes).ok()?;
-    Some(u64::from_le_bytes(bytes)).filter(|word| *word != 0)
+    process.read_u64(base.wrapping_add(offset)).filter(|word| *word != 0)
 }

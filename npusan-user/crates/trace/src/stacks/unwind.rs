@@ -14,8 +14,8 @@ limit!(PYTHON_FRAMES = "Python frames": stack::MAX_PYTHON_FRAMES, "frames of a P
 pub fn frames(copy: &StackCopy, mut rule_at: impl FnMut(u64) -> Rule) -> Vec<u64> {
     let first_page = copy.start.stack & !(PAGE as u64 - 1);
     let read = |address: u64| {
-        let rest = copy.pages.as_flattened().get(address.wrapping_sub(first_page) as usize..);
-        rest.and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
+        npusan_elf::u64_at(copy.pages.as_flattened(), address.wrapping_sub(first_page) as usize)
+            .unwrap_or(0)
     };
     let (mut cursor, mut addresses): (Cursor, _) = (copy.start, Vec::new());
     while !NATIVE_FRAMES.is_reached(addresses.len()) {

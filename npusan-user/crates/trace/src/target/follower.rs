@@ -6,7 +6,6 @@
 
 use std::path::Path;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use npusan_activity::limit;
 use npusan_activity::limit::{Overflow, Overflows};
 use rustc_hash::FxHashMap;
@@ -59,10 +58,6 @@ impl Follower {
     }
 
     fn new(census: Option<Census>) -> Self {
-        // Each process that the caller keeps takes four descriptors, and each probe one or two.
-        if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-        }
         Self {
             census,
             followed: FxHashMap::default(),

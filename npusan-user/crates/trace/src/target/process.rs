@@ -1,14 +1,14 @@
 //! One process, held so that a later owner of its PID is never mistaken for it.
 
 use std::ffi::CStr;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
-use std::{fmt, ptr};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -160,6 +160,11 @@ impl Process {
             .or_else(|cause| modules::open_by_name(&self.view(), module, &cause))
     }
 
+    pub fn read_u64(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
+    }
+
     /// Fills `buffer` from its memory, or fails.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         let len = buffer.len();
@@ -231,9 +236,9 @@ impl Process {
     }
 
     pub(super) fn signal(&self, signal: Signal) {
-        let (pidfd, no_info) = (self.0.pidfd.as_raw_fd(), ptr::null::<libc::siginfo_t>());
-        // SAFETY: the descriptor is open, and the call allows a null siginfo.
-        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, signal as i32, no_info, 0) };
+        if let Some(signal) = rustix::process::Signal::from_named_raw(signal as i32) {
+            _ = rustix::process::pidfd_send_signal(&self.0.pidfd, signal);
+        }
     }
 
     fn path(&self) -> PathBuf {
@@ -257,8 +262,7 @@ impl fmt::Debug for Process {
 }
 
 fn pidfd_open(pid: u32) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes no pointer.
-    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    let pid =
+        i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw).ok_or(Errno::EINVAL)?;
+    Ok(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?)
 }

@@ -1,12 +1,13 @@
 //! What passes between npusan and the supervisor: events one way, and answers back.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -67,54 +68,50 @@ pub struct Link {
 
 impl Link {
     pub fn pair() -> io::Result<(Self, Self)> {
-        let (mut fds, kind) = ([0; 2], libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC);
-        // SAFETY: the array has room for the two descriptors.
-        Errno::result(unsafe { libc::socketpair(libc::AF_UNIX, kind, 0, fds.as_mut_ptr()) })?;
-        // SAFETY: the descriptors are new, so nothing else owns them.
-        let [ours, theirs] = fds.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
         let lapses = shared_counter()?;
         Ok((Self { socket: ours, lapses }, Self { socket: theirs, lapses }))
     }
 
     /// Waits for room if need be. A message to a peer that has gone is dropped.
     pub fn send(&self, message: &impl Serialize) {
-        while self.transmit(message, 0) == Err(Errno::EINTR) {}
+        while self.transmit(message, SendFlags::empty()) == Err(Errno::INTR) {}
     }
 
     /// Gives false if there is no room for now.
     pub fn try_send(&self, message: &impl Serialize) -> bool {
-        self.transmit(message, libc::MSG_DONTWAIT) != Err(Errno::EAGAIN)
+        self.transmit(message, SendFlags::DONTWAIT) != Err(Errno::AGAIN)
     }
 
-    fn transmit(&self, message: &impl Serialize, flags: i32) -> nix::Result<isize> {
+    fn transmit(&self, message: &impl Serialize, flags: SendFlags) -> Result<usize, Errno> {
         let mut buffer = [0; MESSAGE_BYTES];
-        let bytes = postcard::to_slice(message, &mut buffer).map_err(|_| Errno::EMSGSIZE)?;
-        let (fd, flags) = (self.socket.as_raw_fd(), flags | libc::MSG_NOSIGNAL);
-        // SAFETY: the pointer and length are those of a live slice.
-        Errno::result(unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), flags) })
+        let bytes = postcard::to_slice(message, &mut buffer).map_err(|_| Errno::MSGSIZE)?;
+        net::send(&self.socket, bytes, flags | SendFlags::NOSIGNAL)
     }
 
     /// Never blocks.
     pub fn receive<T: DeserializeOwned>(&self) -> Received<T> {
-        self.fetch(libc::MSG_DONTWAIT)
+        self.fetch(RecvFlags::DONTWAIT)
     }
 
     /// Waits for the next message, and leaves it to be received.
     pub fn peek<T: DeserializeOwned>(&self) -> Received<T> {
-        self.fetch(libc::MSG_PEEK)
+        self.fetch(RecvFlags::PEEK)
     }
 
-    fn fetch<T: DeserializeOwned>(&self, flags: i32) -> Received<T> {
-        let (fd, mut buffer) = (self.socket.as_raw_fd(), [0u8; MESSAGE_BYTES]);
+    fn fetch<T: DeserializeOwned>(&self, flags: RecvFlags) -> Received<T> {
+        let mut buffer = [0; MESSAGE_BYTES];
         loop {
-            // SAFETY: the pointer and length are those of a live array.
-            let length =
-                unsafe { libc::recv(fd, buffer.as_mut_ptr().cast(), MESSAGE_BYTES, flags) };
-            return match Errno::result(length) {
+            return match net::recv(&self.socket, &mut buffer, flags) {
                 // A peer that left tickets unread shows as one reset, ahead of its last messages.
-                Err(Errno::EINTR | Errno::ECONNRESET) => continue,
-                Err(Errno::EAGAIN) => Received::Nothing,
-                Ok(0) | Err(_) => Received::Closed,
+                Err(Errno::INTR | Errno::CONNRESET) => continue,
+                Err(Errno::AGAIN) => Received::Nothing,
+                Ok((0, _)) | Err(_) => Received::Closed,
                 Ok(_) => postcard::from_bytes(&buffer).map_or(Received::Closed, Received::Message),
             };
         }
@@ -122,8 +119,7 @@ impl Link {
 
     /// Ends the conversation, though other handles on this end remain.
     pub fn close(&self) {
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::shutdown(self.socket.as_raw_fd(), libc::SHUT_RDWR) };
+        _ = net::shutdown(&self.socket, Shutdown::Both);
     }
 
     pub fn lapses(&self) -> u32 {

@@ -94,9 +94,7 @@ fn awaits_urgent_data(thread: u32) -> bool {
 
 /// Where a stopped thread is.
 pub fn program_counter(thread: u32) -> Option<u64> {
-    // On every architecture, this file ends with the program counter.
-    let registers = procfs::text(procfs::directory(thread).join("syscall")).ok()?;
-    u64::from_str_radix(registers.trim_end().rsplit_once("0x")?.1, 16).ok()
+    procfs::blocked_registers(thread, thread).map(|(_, counter)| counter)
 }
 
 fn in_loader(thread: u32) -> Option<bool> {
