@@ -184,7 +184,7 @@ impl Chunks {
             let bulk = entry.as_mut_ptr();
             // SAFETY: the entry is ours until it is submitted, and `len` is within its data.
             unsafe {
-                (*bulk).header = self.call.header;
+                ring::copy_header(&raw mut (*bulk).header, &self.call.header);
                 (*bulk).header.kind = record::BULK;
                 (*bulk).offset = offset as u32;
                 let into = (&raw mut (*bulk).data).cast();

@@ -87,3 +87,18 @@ pub unsafe fn send(header: *const Header, len: u64) -> bool {
     // SAFETY: the caller vouches for the bytes, and the verifier checks them.
     unsafe { bpf_ringbuf_output(ring, header.cast_mut().cast(), len, NO_WAKEUP) == 0 }
 }
+
+/// A plain assignment would become a `memmove`, which goes by bytes and costs the verifier dearly.
+///
+/// # Safety
+/// `to` must be valid for writes.
+#[inline(always)]
+pub unsafe fn copy_header(to: *mut Header, from: &Header) {
+    for word in 0..size_of::<Header>() / 8 {
+        // SAFETY: a header is made of whole, aligned words, and the caller vouches for `to`.
+        unsafe {
+            let value = core::ptr::from_ref(from).cast::<u64>().add(word).read_volatile();
+            to.cast::<u64>().add(word).write_volatile(value);
+        }
+    }
+}

@@ -69,7 +69,7 @@ fn send_part(chunks: &Chunks, cursor: &mut Cursor, sources: &Sources) -> bool {
     let part = entry.as_mut_ptr();
     // SAFETY: the entry is ours until it is submitted, and `len` is within its data.
     unsafe {
-        (*part).header = chunks.call.header;
+        ring::copy_header(&raw mut (*part).header, &chunks.call.header);
         (*part).header.kind = record::SOURCE;
         (*part).address = address;
         let error = bpf_probe_read_user((&raw mut (*part).data).cast(), len as u32, address as _);

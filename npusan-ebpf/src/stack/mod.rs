@@ -4,6 +4,7 @@
 //! that it can tell a register holds. So the loops here keep what they carry in the thread's map
 //! value, of which it knows nothing, and have few branches.
 
+mod callees;
 mod code;
 mod memory;
 mod native;
@@ -16,12 +17,13 @@ use aya_ebpf::programs::ProbeContext;
 use npusan_common::process::Process;
 use npusan_common::record::{self, Header};
 use npusan_common::stack::{
-    CALLEE_SPAN, Cursor, MAX_PYTHON_FRAMES, NATIVE_SPAN, Prefix, PythonFrame, ThreadKey,
+    CALLEE_SPAN, Config, Cursor, MAX_PYTHON_FRAMES, NATIVE_SPAN, Prefix, PythonFrame, ThreadKey,
 };
 
 pub use self::code::freed as code_freed;
 use self::memory::Memory;
 use self::thread_state::Finder;
+use crate::registers::Registers;
 use crate::ring;
 
 /// The keys that user space has. One that is evicted is just sent again.
@@ -39,6 +41,8 @@ pub struct ThreadState {
     /// How far above the stack pointer native frames are followed, and the key that they gave.
     native_span: u64,
     native_key: u64,
+    /// A hash of the Python instruction and the stack pointer, if its native callees are wanted.
+    path: u64,
     cursor: Cursor,
     /// The name, file and line table of the code object being sent.
     parts: [u64; 3],
@@ -72,6 +76,7 @@ pub fn capture(
     state.memory.forget();
     store(&mut state.frame, 0);
     store(&mut state.native_key, 0);
+    store(&mut state.path, 0);
     store(&mut state.native_span, u64::from(callees) * CALLEE_SPAN);
     let thread = ThreadKey { process: process.id, thread: inner_tid };
     if config.interpreter != 0 && !state.finder.innermost_frame(config, &thread, &mut state.frame) {
@@ -79,16 +84,31 @@ pub fn capture(
     }
     if reload(&state.frame) == 0 {
         store(&mut state.native_span, NATIVE_SPAN);
+    } else if reload(&state.native_span) != 0 {
+        recall_callees(context, state, config);
     }
     // Each walk is called from one place, or the verifier would go through it twice.
     if config.modules != 0 && reload(&state.native_span) != 0 {
         let key = native::capture(context, state, config);
         store(&mut state.native_key, key);
+        state.memory.forget();
     }
     match reload(&state.frame) {
         0 => reload(&state.native_key),
         _ => python::capture(state, &config.layout),
     }
+}
+
+/// Spares the native walk if this path has been walked before.
+#[inline(never)]
+fn recall_callees(context: &ProbeContext, state: &mut ThreadState, config: &Config) -> u64 {
+    let place = mix(mix(0, reload(&state.scope)), config.modules.into());
+    let instruction = python::instruction(state, &config.layout);
+    let path = mix(mix(place, instruction), Registers::of(context).stack());
+    store(&mut state.path, path);
+    store(&mut state.native_key, callees::recall(path));
+    store(&mut state.native_span, u64::from(reload(&state.native_key) == 0) * CALLEE_SPAN);
+    0
 }
 
 impl ThreadState {

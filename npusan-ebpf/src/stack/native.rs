@@ -14,7 +14,7 @@ use npusan_common::stack::{
 };
 
 use super::memory::{Reach, read_into};
-use super::{Record, ThreadState, address_reserved, mix, reload, store};
+use super::{Record, ThreadState, address_reserved, callees, mix, reload, store};
 use crate::registers::Registers;
 use crate::ring::{self, NO_WAKEUP, RING};
 
@@ -31,7 +31,9 @@ pub fn capture(context: &ProbeContext, state: &mut ThreadState, config: &Config)
         state.cursor = start(context, reload(&state.native_span));
         return send_copy(state);
     }
-    if state.is_sent() { state.key() } else { state.send(size_of::<u64>()) }
+    let key = if state.is_sent() { state.key() } else { state.send(size_of::<u64>()) };
+    callees::remember(reload(&state.path), key);
+    key
 }
 
 #[inline(always)]

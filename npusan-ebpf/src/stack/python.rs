@@ -28,19 +28,31 @@ pub fn capture(state: &mut ThreadState, layout: &Layout) -> u64 {
     state.send(size_of::<PythonFrame>())
 }
 
-#[inline(never)]
-fn walk(state: &mut ThreadState, layout: &Layout) -> u64 {
-    let reach = || Reach {
+/// A hash of what `state.frame` is running.
+#[inline(always)]
+pub fn instruction(state: &mut ThreadState, layout: &Layout) -> u64 {
+    let Some(frame) = state.memory.view(reload(&state.frame), || reach(layout)) else { return 0 };
+    let position = frame.word(reload(&layout.frame_position)) & u64::from(u32::MAX);
+    mix(mix(code::epoch(), frame.word(reload(&layout.frame_code))), position)
+}
+
+#[inline(always)]
+fn reach(layout: &Layout) -> Reach {
+    Reach {
         size: reload(&layout.frame_size),
         below: reload(&layout.read_below),
         at_least: reload(&layout.read_at_least),
-    };
+    }
+}
+
+#[inline(never)]
+fn walk(state: &mut ThreadState, layout: &Layout) -> u64 {
     for _ in 0..MAX_STEPS {
         let address = reload(&state.frame);
         if address == 0 {
             break;
         }
-        let Some(frame) = state.memory.view(address, reach) else { break };
+        let Some(frame) = state.memory.view(address, || reach(layout)) else { break };
         store(&mut state.frame, frame.word(reload(&layout.frame_previous)));
         if frame.word(reload(&layout.frame_owner)) as u16 & 0xff == reload(&layout.shim_owner) {
             continue;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
 use aya::programs::uprobe::UProbeScope;
 use aya::programs::{PerfEvent, RawTracePoint, UProbe};
-use aya::{Ebpf, EbpfLoader};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use npusan_activity::limit;
@@ -86,6 +86,8 @@ impl Probes {
     pub fn load(sizes: Sizes, allow_multi: bool) -> Result<Self> {
         let mut ebpf = EbpfLoader::new()
             .btf(None)
+            // The default would put megabytes of the verifier's steps into a refusal.
+            .verifier_log_level(VerifierLogLevel::STATS)
             .map_max_entries("RING", sizes.ring_bytes)
             .map_max_entries("THREADS", sizes.threads)
             .load(OBJECT)
