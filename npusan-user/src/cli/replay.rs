@@ -101,10 +101,10 @@ impl<R: Read + Send> Recording<R> {
         merger.iter_mut().for_each(|merger| merger.next_recording());
         let mut count = 0u64;
         loop {
-            let feed = |activity: &Activity| {
+            let feed = |activity: Activity| {
                 count += 1;
-                let Some(merger) = &mut merger else { return sink.activity(activity) };
-                let Some(merged) = merger.merge(activity) else { return };
+                let Some(merger) = &mut merger else { return sink.take(activity) };
+                let Some(merged) = merger.merge(&activity) else { return };
                 sink.activity(&merged);
                 if lacks_checks && matches!(merged.kind, Kind::Process(_)) {
                     sink.activity(&Activity { kind: unchecked(), ..merged });

@@ -61,9 +61,13 @@ impl Relay<'_> {
 }
 
 impl Sink for Relay<'_> {
-    #[inline]
     fn activity(&mut self, activity: &Activity) {
-        self.batch.push(activity.clone());
+        self.take(activity.clone());
+    }
+
+    #[inline]
+    fn take(&mut self, activity: Activity) {
+        self.batch.push(activity);
         if self.batch.len() == BATCH {
             self.flush();
         }

@@ -22,6 +22,11 @@ pub struct Needs {
 pub trait Sink {
     fn activity(&mut self, activity: &Activity);
 
+    /// As `activity`, but a sink that keeps it needs no copy.
+    fn take(&mut self, activity: Activity) {
+        self.activity(&activity);
+    }
+
     /// Called about ten times a second, whether or not anything happened. `Break` ends the run.
     fn tick(&mut self) -> ControlFlow<()>;
 

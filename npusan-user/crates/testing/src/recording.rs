@@ -29,7 +29,7 @@ pub fn decode(file: &[u8]) -> (Vec<Activity>, Result<Ending, Error>) {
     let mut all = Vec::new();
     let ending = Reader::new(file).and_then(|mut reader| {
         loop {
-            if let Some(ending) = reader.next_block(|activity| all.push(activity.clone()))? {
+            if let Some(ending) = reader.next_block(|activity| all.push(activity))? {
                 return Ok(ending);
             }
         }

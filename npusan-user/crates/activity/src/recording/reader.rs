@@ -72,10 +72,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// Hands `visit` the activities of one block. Gives the ending once there are no more.
-    pub fn next_block(
-        &mut self,
-        mut visit: impl FnMut(&Activity),
-    ) -> Result<Option<Ending>, Error> {
+    pub fn next_block(&mut self, mut visit: impl FnMut(Activity)) -> Result<Option<Ending>, Error> {
         if let Some(ending) = self.load_block()? {
             return Ok(Some(ending));
         }
@@ -84,7 +81,7 @@ impl<R: Read> Reader<R> {
             let ((step, process, thread, stack, kind), after) = postcard::take_from_bytes(rest)
                 .map_err(|_| Error::Unknown { offset: self.offset })?;
             time = time.wrapping_add_signed(step);
-            visit(&Activity { time, process, thread, stack, kind });
+            visit(Activity { time, process, thread, stack, kind });
             rest = after;
         }
         self.offset += (size_of::<Sealed>() + self.packed.len()) as u64;

@@ -56,43 +56,38 @@ impl Quoter {
 
     /// Takes `new`, and gives `sink` every activity that need not wait.
     pub fn deliver(&mut self, new: &mut Vec<Activity>, sink: &mut dyn Sink) {
-        let mut passed = 0;
-        if self.waiting.is_empty() {
-            while new.get_mut(passed).is_some_and(|activity| self.pass(activity, sink)) {
-                passed += 1;
-            }
-        } else {
-            while let Some(mut activity) = self.waiting.pop_front() {
-                if !self.pass(&mut activity, sink) {
-                    self.waiting.push_front(activity);
-                    break;
-                }
+        while let Some(activity) = self.waiting.pop_front() {
+            if let Some(held) = self.pass(activity, sink) {
+                self.waiting.push_front(held);
+                break;
             }
         }
-        if passed < new.len() {
-            self.waiting.extend(new.drain(passed..));
+        for activity in new.drain(..) {
+            let held = if self.is_waiting() { Some(activity) } else { self.pass(activity, sink) };
+            self.waiting.extend(held);
         }
-        new.clear();
         if self.waiting.is_empty() && !self.ended.is_empty() {
             self.by_process.retain(|(process, _), _| !self.ended.contains(process));
             self.ended.drain(..).for_each(|id| self.sources.forget(id));
         }
     }
 
-    /// Gives false if the activity must wait.
+    /// Gives the activity back if it must wait.
     #[inline]
-    fn pass(&mut self, activity: &mut Activity, sink: &mut dyn Sink) -> bool {
+    fn pass(&mut self, mut activity: Activity, sink: &mut dyn Sink) -> Option<Activity> {
         if let Kind::Stack { .. } = activity.kind {
-            self.bare.observe(activity);
-            return true;
+            self.bare.observe(&activity);
+            return None;
         }
         if activity.stack != StackId::NONE {
             let known = self.by_process.get(&(activity.process, activity.stack)).copied();
-            let Some(quoted) = known.or_else(|| self.quote(activity, sink)) else { return false };
+            let Some(quoted) = known.or_else(|| self.quote(&activity, sink)) else {
+                return Some(activity);
+            };
             activity.stack = quoted;
         }
-        sink.activity(activity);
-        true
+        sink.take(activity);
+        None
     }
 
     /// The id of the activity's stack with its text, or `None` while that is being read.
