@@ -70,7 +70,7 @@ fn take_from_reserve(slot: u32, len: u64) -> bool {
     let free = size.saturating_sub(RING.query(BPF_RB_AVAIL_DATA.into()));
     let quarters_read = RING.query(BPF_RB_CONS_POS.into()) / (size / 4).max(1);
     let before = if used.quarters_read == quarters_read { used.bytes } else { 0 };
-    let fits = before + len <= free;
+    let fits = before + 2 * len <= free;
     if fits {
         *used = ReserveUse { quarters_read, bytes: before + len };
     }

@@ -41,7 +41,7 @@ pub struct ThreadState {
     /// How far above the stack pointer native frames are followed, and the key that they gave.
     native_span: u64,
     native_key: u64,
-    /// A hash of the Python instruction and the stack pointer, if its native callees are wanted.
+    /// A hash of the innermost Python frames and the stack pointer, if native callees are wanted.
     path: u64,
     cursor: Cursor,
     /// The name, file and line table of the code object being sent.
@@ -103,8 +103,8 @@ pub fn capture(
 #[inline(never)]
 fn recall_callees(context: &ProbeContext, state: &mut ThreadState, config: &Config) -> u64 {
     let place = mix(mix(0, reload(&state.scope)), config.modules.into());
-    let instruction = python::instruction(state, &config.layout);
-    let path = mix(mix(place, instruction), Registers::of(context).stack());
+    let instructions = python::instructions(state, &config.layout);
+    let path = mix(mix(place, instructions), Registers::of(context).stack());
     store(&mut state.path, path);
     store(&mut state.native_key, callees::recall(path));
     store(&mut state.native_span, u64::from(reload(&state.native_key) == 0) * CALLEE_SPAN);

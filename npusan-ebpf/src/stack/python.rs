@@ -28,12 +28,21 @@ pub fn capture(state: &mut ThreadState, layout: &Layout) -> u64 {
     state.send(size_of::<PythonFrame>())
 }
 
-/// A hash of what `state.frame` is running.
+/// A hash of what the innermost frames are running. One would not do, since all of `torch.ops` is
+/// called from one line.
 #[inline(always)]
-pub fn instruction(state: &mut ThreadState, layout: &Layout) -> u64 {
-    let Some(frame) = state.memory.view(reload(&state.frame), || reach(layout)) else { return 0 };
-    let position = frame.word(reload(&layout.frame_position)) & u64::from(u32::MAX);
-    mix(mix(code::epoch(), frame.word(reload(&layout.frame_code))), position)
+pub fn instructions(state: &mut ThreadState, layout: &Layout) -> u64 {
+    let (mut hash, mut address) = (code::epoch(), reload(&state.frame));
+    for _ in 0..3 {
+        let Some(frame) = state.memory.view(address, || reach(layout)) else { break };
+        let position = frame.word(reload(&layout.frame_position)) & u64::from(u32::MAX);
+        hash = mix(mix(hash, frame.word(reload(&layout.frame_code))), position);
+        address = frame.word(reload(&layout.frame_previous));
+        if address == 0 {
+            break;
+        }
+    }
+    hash
 }
 
 #[inline(always)]

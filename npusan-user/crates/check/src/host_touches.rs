@@ -33,7 +33,8 @@ struct Reading {
     download: (Epoch, u64),
     first: Use,
     loads: u32,
-    loads_of_first_word: u32,
+    /// How many of the loads are of the first one's word, by the first one's line.
+    repeats: u32,
 }
 
 /// What one access shows.
@@ -59,6 +60,8 @@ pub struct HostTouches {
     /// Covers the work up to some download that the host may poll.
     before_flags: Clock,
     /// Covers the work up to some download into a buffer that the host has been seen to poll.
+    before_polled_buffers: Clock,
+    /// Covers the work up to some download whose own poll has been seen.
     before_polls: Clock,
     readings: Vec<Reading>,
     /// How often each line has made an access that a poll could explain.
@@ -71,6 +74,11 @@ pub struct HostTouches {
 impl HostTouches {
     pub fn after_cut(self) -> Self {
         Self { polls: self.polls, captured_downloads: self.captured_downloads, ..Self::default() }
+    }
+
+    /// These bytes go to another owner, who may not poll them.
+    pub fn forget_polls(&mut self, span: Span) {
+        self.polls.buffers.retain(|start| !(span.start..span.end()).contains(start));
     }
 
     pub fn note_captured_download(&mut self, to: Span) {
@@ -94,7 +102,7 @@ impl HostTouches {
         let is_polled = self.polls.buffers.contains(&to.start);
         let is_flag = is_polled || to.len <= WORD;
         for (clock, applies) in
-            [(&mut self.before_flags, is_flag), (&mut self.before_polls, is_polled)]
+            [(&mut self.before_flags, is_flag), (&mut self.before_polled_buffers, is_polled)]
         {
             if applies {
                 clock.join_seen(view.own);
@@ -135,7 +143,8 @@ impl HostTouches {
             self.unproved.remove(&line);
             return Some(case);
         }
-        let is_explained = self.before_polls.covers(copy.epoch) || self.polls.lines.contains(&line);
+        let is_explained =
+            self.before_polled_buffers.covers(copy.epoch) || self.polls.lines.contains(&line);
         // Each download counts once, at its first load.
         let is_try = evidence == Evidence::FirstLoad || touch.footprint.mode == Mode::Write;
         if is_explained || !is_try || !LINES.has_room_for(&self.unproved, &line) {
@@ -155,10 +164,11 @@ impl HostTouches {
         let (first, now) = (reading.first.source.at, load.source.at);
         let (first_word, word) = (reading.first.footprint.start, load.footprint.start);
         reading.loads = reading.loads.saturating_add(1);
-        reading.loads_of_first_word += u32::from(word == first_word && reading.loads <= SPIN);
         let is_same_line = (first.thread, first.stack) == (now.thread, now.stack);
+        reading.repeats =
+            reading.repeats.saturating_add((is_same_line && word == first_word).into());
         let goes_on = reading.loads == 2 && is_same_line && word > first_word;
-        if (reading.loads, reading.loads_of_first_word) == (SPIN, SPIN) {
+        if (reading.loads, reading.repeats) == (SPIN, SPIN) {
             self.note_poll(download, first.stack);
         }
         goes_on.then_some(Evidence::NoPoll)
@@ -173,12 +183,13 @@ impl HostTouches {
             return None;
         }
         let first = load.clone();
-        self.readings.push(Reading { download, first, loads: 1, loads_of_first_word: 1 });
+        self.readings.push(Reading { download, first, loads: 1, repeats: 1 });
         Some(Evidence::FirstLoad)
     }
 
     fn note_poll(&mut self, (copy, start): (Epoch, u64), line: StackId) {
         self.before_flags.advance(copy);
+        self.before_polled_buffers.advance(copy);
         self.before_polls.advance(copy);
         if !LINES.is_reached(self.polls.lines.len().max(self.polls.buffers.len())) {
             self.polls.lines.insert(line);

@@ -177,8 +177,8 @@ impl Interval {
         &mut self.uploads
     }
 
-    pub fn note_captured_download(&mut self, to: Span) {
-        self.host_touches.note_captured_download(to);
+    pub fn host_touches(&mut self) -> &mut HostTouches {
+        &mut self.host_touches
     }
 
     /// The work at `download` writes `to`, where the host may poll it.

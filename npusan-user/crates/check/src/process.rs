@@ -197,7 +197,7 @@ impl ProcessChecker {
             self.context
                 .host_destinations
                 .iter()
-                .for_each(|&to| interval.note_captured_download(to));
+                .for_each(|&to| interval.host_touches().note_captured_download(to));
             let accesses = launch::captured(launch, interval, results);
             self.captures.launch(launch, interval.schedule().lanes_mut().tick(), source, accesses);
         } else {
@@ -248,6 +248,7 @@ impl ProcessChecker {
         let now = self.interval.now();
         let Some(owner) = block.origin.owner() else {
             self.interval.overwrite(block.span);
+            self.interval.host_touches().forget_polls(block.span);
             return self.interval.memory_mut().allocate_in_runtime(
                 block.span,
                 now,
@@ -287,6 +288,7 @@ impl ProcessChecker {
         self.interval.reuse_pinned(&last, self.source(name, None), results);
         self.free_under_graphs(&last, true, results);
         self.interval.overwrite(span);
+        self.interval.host_touches().forget_polls(span);
         self.interval.memory_mut().history_mut().shadow_mut().forget(span);
     }
 

@@ -145,7 +145,7 @@ impl Decoder {
 
     /// Whether the watchpoints should stay where they are, since the program has done so little.
     pub fn needs_longer_turn(&mut self, id: ProcessId) -> bool {
-        self.with(id, |decoder, _, _| decoder.host_buffers().needs_longer_turn())
+        self.with(id, |decoder, _, _| decoder.host_buffers().needs_longer_turn(Self::now()))
     }
 
     /// The words of the process that are to have watchpoints next.

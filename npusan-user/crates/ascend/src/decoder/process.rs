@@ -173,7 +173,7 @@ impl ProcessDecoder {
     }
 
     pub fn awaits_look(&self, time: u64) -> bool {
-        self.stalls.awaits_look(time)
+        !self.state.between_windows && self.stalls.awaits_look(time)
     }
 
     pub fn announce_threads(&mut self, tables: &mut Tables) {

@@ -19,6 +19,8 @@ pub struct Allocator {
     /// The last free that needed records got none, so the next records may be for that free.
     defers_records: bool,
     streams: HandleMap<TorchStream, StreamId>,
+    /// By a `BlockPool`'s address, the private pool that it was last seen to belong to, or 0.
+    private_pools: HandleMap<u64, u64>,
 }
 
 impl Allocator {
@@ -28,6 +30,15 @@ impl Allocator {
 
     pub fn note_allocation(&mut self) {
         self.has_allocated = true;
+    }
+
+    /// Gives the private pool of a `BlockPool`. `read` is `None` if its page was unmapped, which is
+    /// likely at a free, since the allocator touches that page only afterwards.
+    pub fn private_pool(&mut self, block_pool: u64, read: Option<u64>) -> Option<u64> {
+        if let Some(private) = read {
+            self.private_pools.insert(block_pool, private);
+        }
+        read.or_else(|| self.private_pools.get(&block_pool).copied())
     }
 
     pub fn stream(&self, named: TorchStream) -> Option<StreamId> {

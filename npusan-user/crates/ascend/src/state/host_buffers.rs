@@ -14,8 +14,8 @@ limit!(LINES = "lines that change uploads": 4096, "lines of a process",
 
 /// A buffer loses its turns once no copy has used it for this long, beyond twice its longest pause.
 const IDLE_NS: u64 = 10_000_000_000;
-/// A turn lasts until some buffer has been copied this often. It has then seen two whole steps, and
-/// it takes two stores to show that a line changes a word.
+/// A turn lasts until one of its buffers has been copied this often. It has then seen two whole
+/// periods, and it takes two stores to show that a line changes a word.
 const COPIES_IN_A_TURN: u32 = 3;
 /// PyTorch shares out the reading of a tensor among threads from about this size.
 const PARALLEL_BYTES: u64 = 32 << 10;
@@ -28,20 +28,40 @@ pub enum Direction {
 
 type Key = (Direction, u64);
 
+/// When something that recurs has last happened.
+#[derive(Default)]
+struct Rhythm {
+    last: u64,
+    longest_pause: u64,
+}
+
+impl Rhythm {
+    fn note(&mut self, time: u64) {
+        if self.last != 0 {
+            self.longest_pause = self.longest_pause.max(time.saturating_sub(self.last));
+        }
+        self.last = time;
+    }
+
+    fn goes_on(&self, time: u64) -> bool {
+        self.last != 0 && time.saturating_sub(self.last) < IDLE_NS + 2 * self.longest_pause
+    }
+}
+
 #[derive(Default)]
 struct Buffer {
-    /// The length of its latest copy, and when that was issued.
+    /// The length of its latest copy.
     len: u64,
-    copied: u64,
-    /// The longest time from one of its copies to the next.
-    longest_pause: u64,
-    /// How many of its copies have been issued since the latest turn began.
-    copies_in_turn: u32,
+    copies: Rhythm,
     recurs: bool,
+    /// A graph's node copies it, so any replay may.
+    is_captured: bool,
     /// How many turns it has had, and when the last one began.
     turns: u64,
     watched: u64,
-    /// One of its copies has been issued while it had its watchpoints.
+    /// How many of its copies have been issued in its latest turn.
+    copies_in_turn: u32,
+    /// One of its copies has been issued in some turn.
     was_watched: bool,
 }
 
@@ -49,6 +69,8 @@ struct Slot {
     word: Word,
     buffer: Key,
     hits: u32,
+    /// How many of those came after a copy that was watched from its start.
+    judged_hits: u32,
     /// What the word held at its last hit, and which line that was.
     last: Option<(u64, StackId)>,
 }
@@ -56,8 +78,7 @@ struct Slot {
 #[derive(Default)]
 pub struct HostBuffers {
     buffers: FxHashMap<Key, Buffer>,
-    /// The buffers that a graph's node copies, as any replay may.
-    captured: FxHashSet<Key>,
+    replays: Rhythm,
     slots: Vec<Slot>,
     /// When all watchpoints of this turn were in place.
     since: Option<u64>,
@@ -68,18 +89,12 @@ pub struct HostBuffers {
 }
 
 impl Buffer {
-    fn wants_turns(&self, time: u64) -> bool {
-        self.recurs && time.saturating_sub(self.copied) < IDLE_NS + 2 * self.longest_pause
+    fn last_used(&self, replays: &Rhythm) -> u64 {
+        if self.is_captured { self.copies.last.max(replays.last) } else { self.copies.last }
     }
 
-    /// Tells whether this is its first copy with watchpoints.
-    fn note_copy(&mut self, time: u64, is_watched: bool) -> bool {
-        if self.len > 0 {
-            self.longest_pause = self.longest_pause.max(time.saturating_sub(self.copied));
-        }
-        self.copied = time;
-        self.copies_in_turn = self.copies_in_turn.saturating_add(1);
-        is_watched && !std::mem::replace(&mut self.was_watched, true)
+    fn wants_turns(&self, replays: &Rhythm, time: u64) -> bool {
+        self.recurs && (self.copies.goes_on(time) || self.is_captured && replays.goes_on(time))
     }
 
     /// A download has its first and last items watched, by which the checker tells a read from a
@@ -109,56 +124,61 @@ fn word_at(span: Span, address: u64, trigger: Trigger) -> Word {
     [8, 4, 2].into_iter().map(aligned).find(fits).unwrap_or(aligned(1))
 }
 
+fn buffers_of(slots: &[Slot]) -> impl Iterator<Item = Key> {
+    slots.chunk_by(|one, next| one.buffer == next.buffer).map(|slots| slots[0].buffer)
+}
+
 impl HostBuffers {
     pub fn note_copy(&mut self, span: Span, direction: Direction, is_captured: bool, time: u64) {
         if span.len == 0 || span.start.checked_add(span.len).is_none() {
             return;
         }
         if BUFFERS.is_reached(self.buffers.len()) {
-            let mut ages: Vec<_> = self.buffers.values().map(|it| it.copied).collect();
+            let mut ages: Vec<_> =
+                self.buffers.values().map(|it| it.last_used(&self.replays)).collect();
             let median = *ages.select_nth_unstable(BUFFERS.size / 2).1;
-            self.buffers.retain(|_, buffer| buffer.copied > median);
-            self.captured.retain(|key| self.buffers.contains_key(key));
+            self.buffers.retain(|_, buffer| buffer.last_used(&self.replays) > median);
         }
-        let key = (direction, span.start);
-        let is_watched = self.is_watched(key);
-        let buffer = self.buffers.entry(key).or_default();
+        let buffer = self.buffers.entry((direction, span.start)).or_default();
         if !buffer.recurs && (buffer.len > 0 || is_captured) {
             buffer.recurs = true;
             self.unreported.recurring += 1;
             self.has_new_download |= direction == Direction::Download;
         }
-        self.unreported.watched += u64::from(buffer.note_copy(time, is_watched));
         buffer.len = span.len;
-        if is_captured {
-            self.captured.insert(key);
-        }
+        buffer.copies.note(time);
+        buffer.is_captured |= is_captured;
+        self.count_watched_copies(|key, _| key == (direction, span.start));
     }
 
     pub fn note_replay(&mut self, time: u64) {
-        for &key in &self.captured {
-            let is_watched = self.is_watched(key);
-            if let Some(buffer) = self.buffers.get_mut(&key) {
-                self.unreported.watched += u64::from(buffer.note_copy(time, is_watched));
+        self.replays.note(time);
+        self.count_watched_copies(|_, buffer| buffer.is_captured);
+    }
+
+    fn count_watched_copies(&mut self, is_copied: impl Fn(Key, &Buffer) -> bool) {
+        for key in buffers_of(&self.slots).filter(|_| self.since.is_some()) {
+            if let Some(buffer) = self.buffers.get_mut(&key).filter(|it| is_copied(key, it)) {
+                buffer.copies_in_turn = buffer.copies_in_turn.saturating_add(1);
+                let is_first = !std::mem::replace(&mut buffer.was_watched, true);
+                self.unreported.watched += u64::from(is_first);
             }
         }
     }
 
-    fn is_watched(&self, buffer: Key) -> bool {
-        self.since.is_some() && self.slots.iter().any(|slot| slot.buffer == buffer)
-    }
-
     /// Whether the turn under way has yet to see enough of a slow program, and can still see it.
-    pub fn needs_longer_turn(&self) -> bool {
+    pub fn needs_longer_turn(&self, time: u64) -> bool {
+        let watched = || buffers_of(&self.slots).filter_map(|key| self.buffers.get(&key));
         self.since.is_some()
             && !self.has_new_download
             && self.exhausted().is_none()
-            && self.buffers.values().all(|it| it.copies_in_turn < COPIES_IN_A_TURN)
+            && watched().any(|it| it.wants_turns(&self.replays, time))
+            && watched().all(|it| it.copies_in_turn < COPIES_IN_A_TURN)
     }
 
-    /// The buffer of a watchpoint that has had all its hits, so that the kernel has turned it off.
-    fn exhausted(&self) -> Option<Key> {
-        self.slots.iter().find(|slot| slot.hits >= ALLOWANCE).map(|slot| slot.buffer)
+    /// A watchpoint that has had all its hits, so that the kernel has turned it off.
+    fn exhausted(&self) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.hits >= ALLOWANCE)
     }
 
     /// Whether a download has begun to recur since the last turn was chosen.
@@ -168,17 +188,19 @@ impl HostBuffers {
 
     /// Whether a buffer in use has yet to have two turns, which an upload needs for its two words.
     pub fn has_newcomer(&self, time: u64) -> bool {
-        self.buffers.values().any(|it| it.turns < 2 && it.wants_turns(time))
+        self.buffers.values().any(|it| it.turns < 2 && it.wants_turns(&self.replays, time))
     }
 
     /// Chooses the words of the next turn. The buffers that have waited longest go first, but one
     /// download is among the first two, since nothing else can catch an early read. A buffer whose
     /// hits have cut the last turn short lets the others have this one.
     pub fn choose(&mut self, time: u64) -> Vec<Word> {
-        let in_use = self.buffers.iter().filter(|(_, it)| it.wants_turns(time));
+        let in_use = self.buffers.iter().filter(|(_, it)| it.wants_turns(&self.replays, time));
         let mut queue: Vec<_> = in_use.map(|(&key, buffer)| (buffer.watched, key)).collect();
-        if queue.len() > 1 {
-            queue.retain(|&(_, key)| Some(key) != self.exhausted());
+        // Hits that were not judged may be a poll, which the other buffers' verdicts depend on.
+        let busy = self.exhausted().filter(|slot| slot.judged_hits > ALLOWANCE / 2);
+        if let Some(busy) = busy.filter(|_| queue.len() > 1) {
+            queue.retain(|&(_, key)| key != busy.buffer);
         }
         queue.sort_unstable();
         if let Some(download @ 1..) = queue.iter().position(|(_, key)| key.0 == Direction::Download)
@@ -195,6 +217,7 @@ impl HostBuffers {
                     word,
                     buffer,
                     hits: 0,
+                    judged_hits: 0,
                     last: None,
                 }));
             }
@@ -205,10 +228,9 @@ impl HostBuffers {
     /// The chosen words have their watchpoints from `time` on.
     pub fn begin_turn(&mut self, time: u64) {
         self.since = Some(time);
-        self.buffers.values_mut().for_each(|buffer| buffer.copies_in_turn = 0);
-        for slots in self.slots.chunk_by(|one, next| one.buffer == next.buffer) {
-            let Some(buffer) = self.buffers.get_mut(&slots[0].buffer) else { continue };
-            (buffer.turns, buffer.watched) = (buffer.turns + 1, time);
+        for key in buffers_of(&self.slots) {
+            let Some(buffer) = self.buffers.get_mut(&key) else { continue };
+            (buffer.turns, buffer.watched, buffer.copies_in_turn) = (buffer.turns + 1, time, 0);
         }
     }
 
@@ -249,7 +271,8 @@ impl HostBuffers {
             Trigger::LoadOrStore => Mode::Read,
         };
         // The host may have polled an older copy before the watchpoints were there.
-        let is_new = self.buffers.get(&slot.buffer)?.copied > since;
+        let is_new = self.buffers.get(&slot.buffer)?.last_used(&self.replays) > since;
+        slot.judged_hits += u32::from(is_new);
         is_new.then_some((Span { start: address, len: len.into() }, mode))
     }
 }
@@ -301,11 +324,12 @@ mod tests {
         (1..=2).for_each(|number| copy(&mut buffers, number));
         assert_eq!(buffers.choose(3 * step - 1).len(), 1);
         buffers.begin_turn(3 * step - 1);
+        assert!(!buffers.needs_longer_turn(9 * step), "the program has fallen idle");
         for number in 3..6 {
-            assert!(buffers.needs_longer_turn());
+            assert!(buffers.needs_longer_turn(number * step - 1));
             copy(&mut buffers, number);
         }
-        assert!(!buffers.needs_longer_turn());
+        assert!(!buffers.needs_longer_turn(5 * step));
     }
 
     #[test]
@@ -332,14 +356,22 @@ mod tests {
     }
 
     #[test]
-    fn a_busy_buffer_leaves_the_next_turn_to_the_others() {
-        let mut buffers = HostBuffers::default();
-        [64, 128].into_iter().for_each(|at| recurring(&mut buffers, at, 8, Direction::Download));
-        assert_eq!(buffers.choose(3).len(), 2);
-        buffers.begin_turn(3);
-        (0..ALLOWANCE).for_each(|_| _ = buffers.hit(64, 0, StackId(1), 4));
-        assert!(!buffers.needs_longer_turn());
-        assert_eq!(buffers.choose(5).iter().map(|word| word.address).collect::<Vec<_>>(), [128]);
+    fn a_busy_buffer_leaves_the_next_turn_to_the_others_once_its_hits_were_judged() {
+        for (is_judged, expected) in [(true, &[128][..]), (false, &[64, 128])] {
+            let mut buffers = HostBuffers::default();
+            [64, 128]
+                .into_iter()
+                .for_each(|at| recurring(&mut buffers, at, 8, Direction::Download));
+            assert_eq!(buffers.choose(3).len(), 2);
+            buffers.begin_turn(3);
+            if is_judged {
+                buffers.note_copy(Span { start: 64, len: 8 }, Direction::Download, false, 4);
+            }
+            (0..ALLOWANCE).for_each(|_| _ = buffers.hit(64, 0, StackId(1), 5));
+            assert!(!buffers.needs_longer_turn(5));
+            let next: Vec<_> = buffers.choose(6).iter().map(|word| word.address).collect();
+            assert_eq!(next, expected);
+        }
     }
 
     #[test]

@@ -103,13 +103,14 @@ impl BlockChunks {
             RawBlock::parse(hit.chunk(self.block)?)?;
         let device = u16::try_from(device).ok()?;
         let owner = cx.stream_on(stream, device);
-        // The pool's page may be unmapped for now, and the allocator touches it only later.
-        let pool =
-            hit.u64(self.private_pool, 0).filter(|_| cx.process.pools.support().names_pools());
-        let origin = pool.map_or(Origin::Pool { owner }, |pool| Origin::KnownPool {
-            owner,
-            private: (pool != 0).then_some(PoolId(pool)),
-        });
+        let origin = if cx.process.pools.support().names_pools() {
+            let (pool, read) =
+                (hit.u64(self.block, BLOCK_POOL as usize)?, hit.u64(self.private_pool, 0));
+            let private = cx.process.allocator.private_pool(pool, read)?;
+            Origin::KnownPool { owner, private: (private != 0).then_some(PoolId(private)) }
+        } else {
+            Origin::Pool { owner }
+        };
         Some((Block { span, origin, device: Some(device) }, recorded_streams))
     }
 }

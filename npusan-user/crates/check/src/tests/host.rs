@@ -77,6 +77,30 @@ fn a_polled_buffer_proves_the_earlier_copies_even_once_it_has_no_watchpoint() {
 }
 
 #[test]
+fn only_one_line_s_repeated_loads_are_a_poll() {
+    let loads = |step| match step {
+        0 => (1..5).map(|line| (line, 0)).collect(),
+        _ => vec![(1, 0)],
+    };
+    reads(false, loads).expect_warning(HostBufferRace, Uncertainty::MayBePolled);
+}
+
+#[test]
+fn a_block_s_next_owner_is_not_taken_to_poll() {
+    let (mut p, x) = start();
+    let host = p.allocate(Origin::Pinned);
+    for (line, words) in [(1, &[7; 9][..]), (2, &[0, 7])] {
+        p.expect_clean();
+        p.push(Kind::PinnedAlloc { name: OP, span: host.block.span });
+        p.push(Kind::HostDestination(host.block.span));
+        p.copy(M, x, host);
+        words.iter().for_each(|&word| touch(&mut p, line, host, word, Mode::Read));
+        p.sync(M);
+    }
+    p.expect(HostBufferRace);
+}
+
+#[test]
 fn a_refill_after_a_flag_is_a_warning_until_the_flag_is_seen_to_be_polled() {
     for [polls, in_graph] in [[false, false], [true, false], [false, true]] {
         let (mut p, x) = start();
