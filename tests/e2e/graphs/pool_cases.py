@@ -6,6 +6,7 @@ Under `run` the same cases are judged by the graphs' own nodes.
 import os
 import select
 import sys
+import threading
 
 import runner
 import torch
@@ -55,6 +56,18 @@ def output_is_read_early(fixed):
     alone.replay()
     with other_stream(waits=fixed):
         output + 1
+
+
+@case(RACE)
+def output_is_read_early_on_another_thread(fixed):
+    def read():
+        with other_stream(waits=fixed):
+            output - 1
+
+    alone.replay()
+    reader = threading.Thread(target=read)
+    reader.start()
+    reader.join()
 
 
 @case(RACE)

@@ -1,6 +1,7 @@
 """Tensors that are freed while another stream may use them, and blocks that are used again."""
 
 import gc
+import time
 
 import torch
 from common import idle, in_thread, main, npu, on, reallocate, side, sync, third, throws
@@ -45,6 +46,17 @@ def a_record_covers_one_stream():
     with on(third):
         x.abs()  # missing_record_stream: aclnnAbs reads
     del x  # missing_record_stream: freed
+
+
+def a_record_is_no_wait_even_if_the_allocator_sees_the_use_end():
+    x = idle()
+    with on(side):
+        y = x.neg()  # data_race: aclnnNeg writes
+    x.record_stream(side)
+    del x
+    time.sleep(0.1)
+    y.abs()  # data_race: aclnnAbs reads
+    sync()
 
 
 def recorded_before_the_use():

@@ -176,11 +176,18 @@ impl CoveredFrees {
     /// Whether the owner, whose clock is `own`, has waited for the use. If so, that is noted.
     pub fn judge(&mut self, free: &UnprotectedFree, own: &Clock, lines: &Lines) -> bool {
         let covered = own.covers(free.used.epoch);
-        if covered && !self.is_full() {
+        if covered {
+            self.note_late(free, lines);
+        }
+        covered
+    }
+
+    /// The owner has waited for the use after the block was freed.
+    pub fn note_late(&mut self, free: &UnprotectedFree, lines: &Lines) {
+        if !self.is_full() {
             let (at_lines, at_use, at_allocation) = Covered::of(free, lines);
             self.late.extend([at_lines, at_use].into_iter().chain(at_allocation));
         }
-        covered
     }
 
     pub fn is_full(&self) -> bool {

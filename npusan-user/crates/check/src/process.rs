@@ -6,7 +6,7 @@ use npusan_activity::{
     Span, StreamId, ThreadRanges, limit,
 };
 
-use crate::clock::View;
+use crate::clock::{Clock, View};
 use crate::finding::{Place, ReportedAccess, Uncertainty};
 use crate::findings::Results;
 use crate::graph::{Captures, GraphPools, Graphs, OpaqueGraphs};
@@ -321,9 +321,15 @@ impl ProcessChecker {
         };
         freed.uncertainty = (may_be_a_graphs && freed.allocation.allocated.is_none())
             .then_some(Uncertainty::GraphPool);
+        let mut before_guards = Clock::default();
+        if let Guards::Known(streams) = &freed.guards {
+            let guards = streams.iter().filter_map(|&stream| lanes.find(stream, 0));
+            guards.for_each(|guard| before_guards.join_seen(lanes.view(guard).own));
+        }
         memory.free_to_pool(
             freed,
             View { host: lanes.host(), ..lanes.view(lane) },
+            &before_guards,
             covered,
             results,
         );
@@ -365,6 +371,10 @@ impl ProcessChecker {
         if !was_seen_to_begin || capture.as_ref().is_some_and(|capture| capture.is_interrupted()) {
             self.pools.note_capturing(stream);
             self.retract();
+        }
+        let (_, _, covered) = self.interval.memory_and_order();
+        for free in capture.iter().flat_map(|capture| capture.covered_frees()) {
+            covered.note_late(free, &results.lines);
         }
         let Some(id) = id else { return };
         self.destroy_graph(id, results);

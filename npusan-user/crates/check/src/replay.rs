@@ -34,7 +34,7 @@ pub fn opaque(
         Task::Signal(Signalled { ends_old_wait, ..Signalled::default() }),
         results,
     );
-    interval.schedule().wait_unseen(lane, Cause::Signal);
+    interval.schedule().wait_unseen(lane, Cause::InOpaqueGraph);
     interval.schedule().distrust_signals();
     let memory = interval.memory_mut();
     let part = graphs.part(replay.graph, |access| memory.footprint(access, results.overflows()));

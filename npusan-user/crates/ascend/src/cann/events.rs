@@ -164,7 +164,7 @@ fn stepped(cx: &mut Context, call: &Hit, (name, event_at, stream_at, step): Step
     let records = matches!(kind, Kind::Record { .. });
     cx.emit(kind);
     if records {
-        allocator::event_recorded(cx, stream);
+        allocator::event_recorded(cx, event, stream);
     }
 }
 

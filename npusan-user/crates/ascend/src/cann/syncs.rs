@@ -67,8 +67,13 @@ pub fn sites(table: &mut Table) {
         let mut site = Site::cann(name, 2).purpose(Purpose::Ordering);
         site.direct_only = name.starts_with("rt");
         let status = site.at_return().read(Read::new(arg(1), 4));
-        let site = site.on_entry(move |cx, call| begin(cx, subject, call));
+        let site = site.on_entry(move |cx, call| {
+            if !is_the_allocators(cx, subject, call) {
+                begin(cx, subject, call);
+            }
+        });
         table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
+            _ if is_the_allocators(cx, subject, call) => {}
             None if exit.status() == 0 => cx.lose(),
             status => end(cx, subject, call, exit.status() == 0 && status == Some(done)),
         }));
@@ -86,6 +91,11 @@ pub fn sites(table: &mut Table) {
             end(cx, Subject::Event, call, exit.status() == 0 && status == Some(0) && awaited);
         }
     }));
+}
+
+fn is_the_allocators(cx: &Context, subject: Subject, query: &Hit) -> bool {
+    matches!(subject, Subject::Event)
+        && cx.process.since_cut.guard_events.contains(EventId(query.arg(0)))
 }
 
 fn scope(cx: &mut Context, subject: Subject, call: &Hit) -> Scope {

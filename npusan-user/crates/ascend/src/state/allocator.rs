@@ -1,6 +1,6 @@
 //! What is known of torch_npu's caching allocator, and of the streams that guard its blocks.
 
-use npusan_activity::{Block, Guards, Kind, StreamId};
+use npusan_activity::{Block, EventId, Guards, Kind, Origin, StreamId};
 use smallvec::SmallVec;
 
 use super::HandleMap;
@@ -54,14 +54,19 @@ impl Allocator {
         &mut self,
         free: PendingFree,
         recorded: &mut RecordedStreams,
+        events: &mut GuardEvents,
         out: &mut Output,
     ) {
-        let PendingFree { ticket, provenance, block, expected, guards } = free;
+        let PendingFree { ticket, provenance, block, expected, guards, guard_events } = free;
         let was_deferring = std::mem::replace(&mut self.defers_records, guards.is_none());
         let guards = guards.filter(|guards| !was_deferring && guards.len() == expected);
         if let (Some(named), Some([stream])) = (recorded.take(block.span.start), guards.as_deref())
         {
             self.identify(named, *stream);
+        }
+        // The history of a graph's block outlasts its free, so there the queries must still count.
+        if guards.is_some() && !matches!(block.origin, Origin::KnownPool { private: Some(_), .. }) {
+            guard_events.into_iter().for_each(|event| events.0.insert(event, ()));
         }
         let guards = guards.map_or(Guards::Unknown, Guards::Known);
         out.add_at(ticket, provenance, Kind::Free { block, guards });
@@ -89,6 +94,23 @@ impl RecordedStreams {
     }
 }
 
+/// The events whose latest record is the allocator's own, for a freed block.
+///
+/// It queries them at each allocation. An answer of "done" is luck that the program cannot see, and
+/// would hide its races if it counted as a sync. What it means for the block is in the free's guards.
+#[derive(Default)]
+pub struct GuardEvents(HandleMap<EventId, ()>);
+
+impl GuardEvents {
+    pub fn contains(&self, event: EventId) -> bool {
+        self.0.contains(&event)
+    }
+
+    pub fn forget(&mut self, event: EventId) {
+        self.0.remove(&event);
+    }
+}
+
 /// A free whose guards are still to come.
 pub struct PendingFree {
     ticket: Ticket,
@@ -97,11 +119,12 @@ pub struct PendingFree {
     expected: usize,
     /// It is `None` until the allocator starts on its records.
     guards: Option<SmallVec<[StreamId; 2]>>,
+    guard_events: SmallVec<[EventId; 2]>,
 }
 
 impl PendingFree {
     pub fn new(ticket: Ticket, provenance: Provenance, block: Block, expected: usize) -> Self {
-        Self { ticket, provenance, block, expected, guards: None }
+        Self { ticket, provenance, block, expected, guards: None, guard_events: SmallVec::new() }
     }
 
     pub fn begin_records(&mut self) {
@@ -109,9 +132,10 @@ impl PendingFree {
     }
 
     /// Notes a record on `stream`, and tells whether the allocator will make no more.
-    pub fn add_record(&mut self, stream: StreamId) -> bool {
+    pub fn add_record(&mut self, event: EventId, stream: StreamId) -> bool {
         let Some(guards) = &mut self.guards else { return true };
         guards.push(stream);
+        self.guard_events.push(event);
         guards.len() == self.expected
     }
 }

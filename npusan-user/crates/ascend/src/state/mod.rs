@@ -78,6 +78,7 @@ pub struct SinceCut {
     pub buffers: models::Buffers,
     pub captures: captures::Captures,
     pub executors: executors::Executors,
+    pub guard_events: allocator::GuardEvents,
     pub kernel_arguments: kernels::KernelArguments,
     /// The events that the checker has been told are not ordinary ones.
     pub notifies: HandleMap<u64, ()>,

@@ -7,7 +7,7 @@
 //! While a capture or a `MemPool` is active, the allocator puts those records off. Its own are told
 //! from the program's by what it does first, which is to ask for the current context.
 
-use npusan_activity::{Block, Guards, Kind, Origin, PoolId, Span, StreamId, limit};
+use npusan_activity::{Block, EventId, Guards, Kind, Origin, PoolId, Span, StreamId, limit};
 use npusan_common::plan::{RESULT, STACK};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, arg};
 use smallvec::SmallVec;
@@ -19,6 +19,7 @@ use crate::locate::block::{self, RawBlock};
 use crate::locate::pools::{BLOCK_POOL, POOL_OWNER};
 use crate::site::Purpose;
 use crate::site::{Lookup, Site, Table};
+use crate::state::SinceCut;
 use crate::state::allocator::{PendingFree, TorchStream};
 
 limit!(GUARDS = "recorded streams": 4096, "streams that one block was recorded on",
@@ -104,8 +105,7 @@ impl BlockChunks {
         let device = u16::try_from(device).ok()?;
         let owner = cx.stream_on(stream, device);
         let origin = if cx.process.pools.support().names_pools() {
-            let (pool, read) =
-                (hit.u64(self.block, BLOCK_POOL as usize)?, hit.u64(self.private_pool, 0));
+            let (pool, read) = (hit.u64(self.block, BLOCK_POOL)?, hit.u64(self.private_pool, 0));
             let private = cx.process.allocator.private_pool(pool, read)?;
             Origin::KnownPool { owner, private: (private != 0).then_some(PoolId(private)) }
         } else {
@@ -165,9 +165,10 @@ pub fn current_stream_is(cx: &mut Context, stream: StreamId) {
     }
 }
 
-/// The thread records an event on `stream`, which may be the allocator's doing.
-pub fn event_recorded(cx: &mut Context, stream: StreamId) {
-    if cx.thread.freeing.as_mut().is_some_and(|free| free.add_record(stream)) {
+/// The thread records `event` on `stream`, which may be the allocator's doing.
+pub fn event_recorded(cx: &mut Context, event: EventId, stream: StreamId) {
+    cx.process.since_cut.guard_events.forget(event);
+    if cx.thread.freeing.as_mut().is_some_and(|free| free.add_record(event, stream)) {
         finish_free(cx);
     }
 }
@@ -182,6 +183,7 @@ pub fn interrupt(cx: &mut Context, site: &Site) {
 
 pub fn finish_free(cx: &mut Context) {
     if let Some(free) = cx.thread.freeing.take() {
-        cx.process.allocator.finish_free(free, &mut cx.process.since_cut.recorded_streams, cx.out);
+        let SinceCut { recorded_streams, guard_events, .. } = &mut cx.process.since_cut;
+        cx.process.allocator.finish_free(free, recorded_streams, guard_events, cx.out);
     }
 }

@@ -144,7 +144,7 @@ fn describe(
         }
         RECORD => {
             cx.emit(Kind::Record { event, stream });
-            allocator::event_recorded(cx, stream);
+            allocator::event_recorded(cx, event, stream);
         }
         WAIT => cx.emit(Kind::Wait { event, stream }),
         RESET => cx.emit(Kind::Reset { event, stream }),

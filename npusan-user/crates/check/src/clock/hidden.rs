@@ -20,6 +20,8 @@ pub enum Cause {
     Anything,
     /// Any signal of this process: a flag, a notify, a value, or an opaque graph.
     Signal,
+    /// As `Signal`, but the wait is only a possibility: it would be a node of an opaque graph.
+    InOpaqueGraph,
     /// As `Signal`, until the event that has this identity is seen to be recorded.
     Event(Seq),
     /// The wait is only a possibility: it would have been issued before the last cut. Only the

@@ -86,6 +86,8 @@ pub struct Capture {
     /// For each block of its pool, the last use by each stream other than the block's own.
     foreign_uses: FxHashMap<Seq, Vec<Use>>,
     pending_frees: PendingFrees,
+    /// The frees in it whose owner did wait before its next node.
+    covered_frees: Vec<UnprotectedFree>,
     launches: u32,
     seen: Seen,
 }
@@ -97,6 +99,10 @@ impl Capture {
 
     pub fn is_interrupted(&self) -> bool {
         self.seen == Seen::AcrossCut
+    }
+
+    pub fn covered_frees(&self) -> &[UnprotectedFree] {
+        &self.covered_frees
     }
 
     pub fn invalidate(&mut self) {
@@ -184,7 +190,9 @@ impl Capture {
 
     fn judge_frees(&mut self, owner: StreamId, work: &Position) {
         for free in self.pending_frees.take_before(owner, work.epoch.seq) {
-            if !work.clock.covers(free.used.epoch) {
+            if work.clock.covers(free.used.epoch) {
+                self.covered_frees.push(free);
+            } else {
                 let may_wait = work.clock.hidden.beyond(&free.used.hidden_order).next().is_some();
                 let case = free.into_case(work.epoch);
                 self.result

@@ -181,11 +181,13 @@ impl Memory {
         }
     }
 
-    /// Sets aside each other stream's last use that nothing protects. `view` is the owner's.
+    /// Sets aside each other stream's last use that nothing protects. `view` is the owner's, and
+    /// `before_guards` covers all that the allocator will see finish before it reuses the block.
     pub fn free_to_pool(
         &mut self,
         freed: Freed,
         view: View,
+        before_guards: &Clock,
         covered: &mut CoveredFrees,
         results: &mut Results,
     ) {
@@ -210,7 +212,9 @@ impl Memory {
                     }
                 }
             }
+            let needs_own_record = old.ended == freed.seq && old.source.stream != owner;
             !view.finished.covers(old.epoch)
+                && (needs_own_record || !before_guards.covers(old.epoch))
         });
         for last in exposed {
             let user = last.source.stream;

@@ -104,6 +104,39 @@ fn a_replay_is_work_of_its_stream() {
 }
 
 #[test]
+fn a_fork_inside_a_capture_excuses_the_warm_up_of_the_same_lines() {
+    let layer = |p: &mut Program, current, shared| {
+        p.wait_stream(S, current);
+        p.reuse(shared);
+        p.write(S, shared);
+        p.wait_stream(current, S);
+        p.read(current, shared);
+        p.free(shared);
+    };
+    let mut p = Program::default();
+    let [warm, captured] = [(); 2].map(|()| p.old(Origin::Pool { owner: S }));
+    layer(&mut p, M, warm);
+    p.sync_all();
+    p.expect(MissingRecordStream);
+    p.capture(|p| (0..2).for_each(|_| layer(p, C, captured)));
+    p.expect_clean();
+}
+
+#[test]
+fn what_a_guard_has_waited_for_is_over_when_the_block_comes_back() {
+    for waits in [false, true] {
+        let (mut p, x) = start();
+        p.write(M, x);
+        waits.then(|| p.wait_stream(S, M));
+        p.free_guarded(x, &[S]);
+        p.reuse(x);
+        p.write(S2, x);
+        p.sync_all();
+        p.expect_unless(waits, UseAfterFree);
+    }
+}
+
+#[test]
 fn the_rule_holds_inside_a_capture() {
     for (forks, guards) in [(true, false), (false, false), (false, true)] {
         let mut p = Program::default();

@@ -87,6 +87,19 @@ fn an_old_graph_writes_the_live_blocks_of_its_own_pool() {
 }
 
 #[test]
+fn an_old_graph_may_itself_record_the_event_that_its_reader_waits_for() {
+    let (mut p, output, _) = attached(true);
+    for _ in 0..2 {
+        p.replay(M, OLD);
+        p.wait(S, EventId(5));
+        p.push(Kind::Reset { event: EventId(5), stream: S });
+        p.read(S, output);
+        p.sync_all();
+    }
+    p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
+}
+
+#[test]
 fn a_weakly_held_output_counts_too_and_a_shared_pool_gives_a_warning() {
     for (sole_user, is_weak) in [(true, true), (false, true), (false, false)] {
         let (mut p, output, weak) = attached(sole_user);

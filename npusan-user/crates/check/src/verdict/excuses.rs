@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::case::{Against, Case};
 use crate::clock::{Cause, Clock, Epoch, HiddenOrder, Lane, Seq, UnseenWait, View};
-use crate::finding::Uncertainty;
+use crate::finding::{Place, Uncertainty};
+use crate::lines::Lines;
 use crate::order::{CallbackThread, Callbacks, Lanes, Signalled};
 use crate::usage::Use;
 
@@ -73,6 +74,7 @@ impl Excuses {
         case: &Case,
         lanes: &Lanes,
         callbacks: &Callbacks,
+        lines: &Lines,
     ) -> Result<Questions, Uncertainty> {
         let (used, mut questions) = (&case.used, Questions::default());
         let mut could_precede = |work: &Use, later: &HiddenOrder| {
@@ -83,7 +85,7 @@ impl Excuses {
                 // In an event race the reverse order is the very harm, and no excuse.
                 let either = could_precede(used, &other.hidden_order)
                     || case.event_race.is_none() && could_precede(other, &used.hidden_order);
-                (either || may_be_its_callback(used, other), other.epoch.lane)
+                (either || may_be_its_callback(used, other, lines), other.epoch.lane)
             }
             Against::Refill(other) => (could_precede(used, &lanes.host().hidden), other.epoch.lane),
             // A capture has weighed its own frees.
@@ -123,7 +125,9 @@ impl Excuses {
                 Cause::Event(event) if self.recorded.contains_key(&event) => {
                     return self.recorded[&event].covers(work.epoch);
                 }
-                Cause::Event(_) | Cause::Signal => &self.signalled,
+                // The graph may give the signal itself, after it has made its access.
+                Cause::Event(_) | Cause::Signal if work.is_of_opaque_graph() => return true,
+                Cause::Event(_) | Cause::Signal | Cause::InOpaqueGraph => &self.signalled,
                 Cause::BeforeCut => &self.before_first_signals,
             };
             if wait.at.lane != Lane::HOST && !lanes.host().covers(wait.at) {
@@ -136,8 +140,11 @@ impl Excuses {
 }
 
 /// An opaque graph may hold a host callback, which another thread runs in the middle of the replay.
-fn may_be_its_callback(replay: &Use, later: &Use) -> bool {
-    replay.is_of_opaque_graph() && replay.source.at.thread != later.source.at.thread
+fn may_be_its_callback(replay: &Use, later: &Use, lines: &Lines) -> bool {
+    let Place { thread, stack, .. } = later.source.at;
+    replay.is_of_opaque_graph()
+        && replay.source.at.thread != thread
+        && !lines.is_of_python_thread(stack)
 }
 
 /// The lanes from before the cut that `own` follow. A stream that waits for a capturing one is

@@ -89,7 +89,7 @@ impl Suspects {
                 Ok(Questions::default())
             }
             Some(uncertainty) => Err(uncertainty),
-            None => excuses.weigh(case, scene.lanes, callbacks),
+            None => excuses.weigh(case, scene.lanes, callbacks, &results.lines),
         };
         let uncertainty = match weighed {
             // The host has finished its access, and the callback that made it has not returned.

@@ -31,8 +31,8 @@ pub fn check_kernel() -> Result<()> {
     // Before Linux 5.11, maps count as locked memory. Each watched process takes four
     // descriptors, and without multi-attach each probe takes one or two.
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    for resource in [Resource::RLIMIT_MEMLOCK, Resource::RLIMIT_NOFILE] {
+        let _ = getrlimit(resource).and_then(|(_, most)| setrlimit(resource, most, most));
     }
     let release = uname().map(|name| name.release().display().to_string()).unwrap_or_default();
     match is_program_supported(ProgramType::KProbe) {
