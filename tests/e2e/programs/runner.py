@@ -19,6 +19,8 @@ import traceback
 import torch
 import torch_npu  # noqa: F401
 
+IDLE_THREADS = 32
+
 
 def steps(name):
     """The program as a generator that yields once."""
@@ -42,13 +44,15 @@ def drop_pages_before_each_line(library):
     """`library` is absent_pages.c."""
     library.share_heap()
     # The states of these threads come before the main thread's in the interpreter's list.
-    for _ in range(32):
+    for _ in range(IDLE_THREADS):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
 
     def trace(frame, _event, _argument):
         if os.path.dirname(frame.f_code.co_filename) != os.path.dirname(__file__):
             return None
-        library.drop_pages()
+        # A thread that is running could lose a page in the middle of a probe.
+        if threading.active_count() == 1 + IDLE_THREADS:
+            library.drop_pages()
         return trace
 
     sys.settrace(trace)
