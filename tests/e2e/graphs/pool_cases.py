@@ -60,12 +60,13 @@ def output_is_read_early(fixed):
 
 @case(RACE)
 def output_is_read_early_on_another_thread(fixed):
-    def read():
+    # The tests know a finding's case by the name of a function in its stack.
+    def output_is_read_early_on_another_thread():
         with other_stream(waits=fixed):
             output - 1
 
     alone.replay()
-    reader = threading.Thread(target=read)
+    reader = threading.Thread(target=output_is_read_early_on_another_thread)
     reader.start()
     reader.join()
 
