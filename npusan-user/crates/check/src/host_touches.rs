@@ -31,9 +31,10 @@ const TRIES: u32 = 16;
 struct Reading {
     /// The copy, and where it starts.
     download: (Epoch, u64),
-    first: Use,
+    first_line: StackId,
     loads: u32,
-    /// How many of the loads are of the first one's word, by the first one's line.
+    /// The latest load's thread, line and word, and how many loads in a row have had those.
+    latest: (u32, StackId, u64),
     repeats: u32,
 }
 
@@ -161,15 +162,17 @@ impl HostTouches {
         let Some(reading) = self.readings.iter_mut().find(|it| it.download == download) else {
             return self.begin_reading(download, load);
         };
-        let (first, now) = (reading.first.source.at, load.source.at);
-        let (first_word, word) = (reading.first.footprint.start, load.footprint.start);
+        let now @ (thread, line, word) = identity(load);
+        let (last_thread, last_line, last_word) = std::mem::replace(&mut reading.latest, now);
+        let is_same_line = (last_thread, last_line) == (thread, line);
         reading.loads = reading.loads.saturating_add(1);
-        let is_same_line = (first.thread, first.stack) == (now.thread, now.stack);
         reading.repeats =
-            reading.repeats.saturating_add((is_same_line && word == first_word).into());
-        let goes_on = reading.loads == 2 && is_same_line && word > first_word;
-        if (reading.loads, reading.repeats) == (SPIN, SPIN) {
-            self.note_poll(download, first.stack);
+            if is_same_line && word == last_word { reading.repeats.saturating_add(1) } else { 1 };
+        let goes_on = reading.loads == 2 && is_same_line && word > last_word;
+        if reading.repeats == SPIN {
+            // A poll often starts with one test of the word on a line of its own.
+            self.unproved.remove(&reading.first_line);
+            self.note_poll(download, line);
         }
         goes_on.then_some(Evidence::NoPoll)
     }
@@ -182,8 +185,13 @@ impl HostTouches {
         if READINGS.is_reached(self.readings.len()) {
             return None;
         }
-        let first = load.clone();
-        self.readings.push(Reading { download, first, loads: 1, repeats: 1 });
+        self.readings.push(Reading {
+            download,
+            first_line: load.source.at.stack,
+            latest: identity(load),
+            loads: 1,
+            repeats: 1,
+        });
         Some(Evidence::FirstLoad)
     }
 
@@ -196,4 +204,8 @@ impl HostTouches {
             self.polls.buffers.insert(start);
         }
     }
+}
+
+fn identity(load: &Use) -> (u32, StackId, u64) {
+    (load.source.at.thread, load.source.at.stack, load.footprint.start)
 }

@@ -483,7 +483,13 @@ impl Interval {
         if handling.remembered && belongs {
             self.memory.history_mut().record(&new, view, cases, overflows);
         } else {
-            self.memory.history().check(&new, view, cases, overflows);
+            let mut found = Vec::new();
+            self.memory.history().check(&new, view, &mut found, overflows);
+            // A guarded use is over before its block's next owner begins, however late it is checked.
+            let is_with_next_owner = |case: &Case| {
+                case.kind == FindingKind::UseAfterFree && case.used.epoch == new.epoch
+            };
+            cases.extend(found.into_iter().filter(|case| belongs || !is_with_next_owner(case)));
         }
     }
 

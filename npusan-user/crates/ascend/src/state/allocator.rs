@@ -55,6 +55,7 @@ impl Allocator {
         free: PendingFree,
         recorded: &mut RecordedStreams,
         events: &mut GuardEvents,
+        has_graphs: bool,
         out: &mut Output,
     ) {
         let PendingFree { ticket, provenance, block, expected, guards, guard_events } = free;
@@ -65,7 +66,11 @@ impl Allocator {
             self.identify(named, *stream);
         }
         // The history of a graph's block outlasts its free, so there the queries must still count.
-        if guards.is_some() && !matches!(block.origin, Origin::KnownPool { private: Some(_), .. }) {
+        let may_be_a_graphs = match block.origin {
+            Origin::KnownPool { private, .. } => private.is_some(),
+            _ => has_graphs,
+        };
+        if guards.is_some() && !may_be_a_graphs {
             guard_events.into_iter().for_each(|event| events.0.insert(event, ()));
         }
         let guards = guards.map_or(Guards::Unknown, Guards::Known);

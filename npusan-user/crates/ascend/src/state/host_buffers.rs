@@ -59,7 +59,7 @@ struct Buffer {
     /// How many turns it has had, and when the last one began.
     turns: u64,
     watched: u64,
-    /// How many of its copies have been issued in its latest turn.
+    /// How many of its copies have been issued since the latest turn began.
     copies_in_turn: u32,
     /// One of its copies has been issued in some turn.
     was_watched: bool,
@@ -79,6 +79,7 @@ struct Slot {
 pub struct HostBuffers {
     buffers: FxHashMap<Key, Buffer>,
     replays: Rhythm,
+    replays_in_turn: u32,
     slots: Vec<Slot>,
     /// When all watchpoints of this turn were in place.
     since: Option<u64>,
@@ -148,18 +149,19 @@ impl HostBuffers {
         buffer.len = span.len;
         buffer.copies.note(time);
         buffer.is_captured |= is_captured;
+        buffer.copies_in_turn = buffer.copies_in_turn.saturating_add(1);
         self.count_watched_copies(|key, _| key == (direction, span.start));
     }
 
     pub fn note_replay(&mut self, time: u64) {
         self.replays.note(time);
+        self.replays_in_turn = self.replays_in_turn.saturating_add(1);
         self.count_watched_copies(|_, buffer| buffer.is_captured);
     }
 
     fn count_watched_copies(&mut self, is_copied: impl Fn(Key, &Buffer) -> bool) {
         for key in buffers_of(&self.slots).filter(|_| self.since.is_some()) {
             if let Some(buffer) = self.buffers.get_mut(&key).filter(|it| is_copied(key, it)) {
-                buffer.copies_in_turn = buffer.copies_in_turn.saturating_add(1);
                 let is_first = !std::mem::replace(&mut buffer.was_watched, true);
                 self.unreported.watched += u64::from(is_first);
             }
@@ -169,11 +171,16 @@ impl HostBuffers {
     /// Whether the turn under way has yet to see enough of a slow program, and can still see it.
     pub fn needs_longer_turn(&self, time: u64) -> bool {
         let watched = || buffers_of(&self.slots).filter_map(|key| self.buffers.get(&key));
+        let copies =
+            |it: &Buffer| it.copies_in_turn.max(self.replays_in_turn * u32::from(it.is_captured));
+        // Buffers that have fallen out of use must not keep the watchpoints from those in use.
+        let most_copies = watched().map(copies).max().filter(|&most| most > 0);
+        let most_copies = most_copies.or_else(|| self.buffers.values().map(copies).max());
         self.since.is_some()
             && !self.has_new_download
             && self.exhausted().is_none()
             && watched().any(|it| it.wants_turns(&self.replays, time))
-            && watched().all(|it| it.copies_in_turn < COPIES_IN_A_TURN)
+            && most_copies < Some(COPIES_IN_A_TURN)
     }
 
     /// A watchpoint that has had all its hits, so that the kernel has turned it off.
@@ -227,10 +234,11 @@ impl HostBuffers {
 
     /// The chosen words have their watchpoints from `time` on.
     pub fn begin_turn(&mut self, time: u64) {
-        self.since = Some(time);
+        (self.since, self.replays_in_turn) = (Some(time), 0);
+        self.buffers.values_mut().for_each(|buffer| buffer.copies_in_turn = 0);
         for key in buffers_of(&self.slots) {
             let Some(buffer) = self.buffers.get_mut(&key) else { continue };
-            (buffer.turns, buffer.watched, buffer.copies_in_turn) = (buffer.turns + 1, time, 0);
+            (buffer.turns, buffer.watched) = (buffer.turns + 1, time);
         }
     }
 
@@ -278,126 +286,4 @@ impl HostBuffers {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn recurring(buffers: &mut HostBuffers, start: u64, len: u64, direction: Direction) {
-        (1..=2).for_each(|time| buffers.note_copy(Span { start, len }, direction, false, time));
-    }
-
-    #[test]
-    fn every_recurring_buffer_gets_a_turn_and_words_stay_inside_it() {
-        let mut buffers = HostBuffers::default();
-        let spans: Vec<_> = (1..20).map(|n| Span { start: (n << 20) + n, len: n * n }).collect();
-        let copy_all = |buffers: &mut HostBuffers, time| {
-            let directions = [Direction::Upload, Direction::Download].repeat(10);
-            for (span, direction) in spans.iter().zip(directions) {
-                buffers.note_copy(*span, direction, false, time);
-            }
-        };
-        (1..=2).for_each(|time| copy_all(&mut buffers, time));
-        buffers.note_copy(Span { start: 64, len: 8 }, Direction::Download, false, 2);
-        let mut total = (0, 0);
-        for time in 10..40 {
-            let words = buffers.choose(time);
-            assert!(words.len() <= SLOTS);
-            for Word { address, len, .. } in words {
-                let span = spans[(address >> 20) as usize - 1];
-                assert!(span.start <= address && address + u64::from(len) <= span.end());
-                assert_eq!(address % u64::from(len), 0);
-            }
-            buffers.begin_turn(time);
-            copy_all(&mut buffers, time);
-            let turn = buffers.end_turn(time + 1).unwrap();
-            total = (total.0 + turn.recurring, total.1 + turn.watched);
-        }
-        assert_eq!(total, (19, 19));
-        assert_eq!(buffers.choose(2 * IDLE_NS), []);
-    }
-
-    #[test]
-    fn a_slow_program_keeps_its_buffers_and_gets_long_turns() {
-        let (mut buffers, step) = (HostBuffers::default(), 3 * IDLE_NS);
-        let copy = |buffers: &mut HostBuffers, number| {
-            buffers.note_copy(Span { start: 64, len: 8 }, Direction::Upload, false, number * step);
-        };
-        (1..=2).for_each(|number| copy(&mut buffers, number));
-        assert_eq!(buffers.choose(3 * step - 1).len(), 1);
-        buffers.begin_turn(3 * step - 1);
-        assert!(!buffers.needs_longer_turn(9 * step), "the program has fallen idle");
-        for number in 3..6 {
-            assert!(buffers.needs_longer_turn(number * step - 1));
-            copy(&mut buffers, number);
-        }
-        assert!(!buffers.needs_longer_turn(5 * step));
-    }
-
-    #[test]
-    fn a_buffer_counts_as_watched_only_if_it_was_copied_meanwhile() {
-        let mut buffers = HostBuffers::default();
-        recurring(&mut buffers, 64, 64, Direction::Download);
-        buffers.choose(3);
-        buffers.begin_turn(3);
-        assert_eq!(buffers.end_turn(4).map(|turn| (turn.recurring, turn.watched)), Some((1, 0)));
-    }
-
-    #[test]
-    fn a_buffer_that_is_copied_both_ways_takes_turns_with_itself() {
-        let mut buffers = HostBuffers::default();
-        recurring(&mut buffers, 64, 8, Direction::Download);
-        recurring(&mut buffers, 64, 8, Direction::Upload);
-        let turn = |time| {
-            let words = buffers.choose(time);
-            buffers.begin_turn(time);
-            words.iter().map(|word| word.trigger).collect::<Vec<_>>()
-        };
-        let triggers: Vec<_> = (3..7).flat_map(turn).collect();
-        assert_eq!(triggers, [Trigger::LoadOrStore, Trigger::Store].repeat(2));
-    }
-
-    #[test]
-    fn a_busy_buffer_leaves_the_next_turn_to_the_others_once_its_hits_were_judged() {
-        for (is_judged, expected) in [(true, &[128][..]), (false, &[64, 128])] {
-            let mut buffers = HostBuffers::default();
-            [64, 128]
-                .into_iter()
-                .for_each(|at| recurring(&mut buffers, at, 8, Direction::Download));
-            assert_eq!(buffers.choose(3).len(), 2);
-            buffers.begin_turn(3);
-            if is_judged {
-                buffers.note_copy(Span { start: 64, len: 8 }, Direction::Download, false, 4);
-            }
-            (0..ALLOWANCE).for_each(|_| _ = buffers.hit(64, 0, StackId(1), 5));
-            assert!(!buffers.needs_longer_turn(5));
-            let next: Vec<_> = buffers.choose(6).iter().map(|word| word.address).collect();
-            assert_eq!(next, expected);
-        }
-    }
-
-    #[test]
-    fn a_hit_counts_only_after_a_copy_that_was_watched_from_its_start() {
-        let mut buffers = HostBuffers::default();
-        recurring(&mut buffers, 64, 64, Direction::Download);
-        buffers.choose(3);
-        buffers.begin_turn(3);
-        assert_eq!(buffers.hit(64, 0, StackId(1), 4), None);
-        buffers.note_copy(Span { start: 64, len: 64 }, Direction::Download, false, 5);
-        assert_eq!(
-            buffers.hit(64, 0, StackId(1), 6),
-            Some((Span { start: 64, len: 1 }, Mode::Read))
-        );
-        (0..ALLOWANCE).for_each(|_| _ = buffers.hit(127, 0, StackId(1), 7));
-        assert_eq!(buffers.hit(64, 0, StackId(1), 8), None);
-    }
-
-    #[test]
-    fn a_line_that_never_changes_an_upload_is_left_out() {
-        let mut buffers = HostBuffers::default();
-        recurring(&mut buffers, 64, 64, Direction::Upload);
-        buffers.choose(3);
-        buffers.begin_turn(3);
-        buffers.note_copy(Span { start: 64, len: 64 }, Direction::Upload, false, 4);
-        assert!((0..4).all(|_| buffers.hit(64, 7, StackId(1), 5).is_none()));
-        assert!((7..11).filter_map(|value| buffers.hit(64, value, StackId(2), 5)).count() >= 2);
-    }
-}
+mod tests;

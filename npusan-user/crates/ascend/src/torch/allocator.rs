@@ -183,7 +183,9 @@ pub fn interrupt(cx: &mut Context, site: &Site) {
 
 pub fn finish_free(cx: &mut Context) {
     if let Some(free) = cx.thread.freeing.take() {
+        let graphs = cx.process.graphs.progress();
+        let has_graphs = graphs.captures + graphs.replays > 0;
         let SinceCut { recorded_streams, guard_events, .. } = &mut cx.process.since_cut;
-        cx.process.allocator.finish_free(free, recorded_streams, guard_events, cx.out);
+        cx.process.allocator.finish_free(free, recorded_streams, guard_events, has_graphs, cx.out);
     }
 }

@@ -35,6 +35,7 @@ pub struct Callbacks {
     threads: FxHashMap<u32, CallbackThread>,
     /// Covers the work that callbacks have launched.
     launched: Clock,
+    has_begun_any: bool,
 }
 
 impl Callbacks {
@@ -54,8 +55,14 @@ impl Callbacks {
         self.queued.insert(run, (before, thread));
     }
 
+    /// Whether some thread has been seen to run callbacks.
+    pub fn are_in_use(&self) -> bool {
+        self.has_begun_any
+    }
+
     /// The thread starts a callback. Gives the point that its stream has thus reached.
     pub fn begin(&mut self, thread: u32, run: Option<CallbackRun>) -> Option<Rc<Mark>> {
+        self.has_begun_any = true;
         THREADS.clear_if_full(&mut self.threads);
         let (before, state) = run.and_then(|run| self.queued.remove(&run)).unzip();
         self.threads.insert(thread, state.unwrap_or(CallbackThread::Unplaced));

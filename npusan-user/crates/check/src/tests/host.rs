@@ -83,6 +83,7 @@ fn only_one_line_s_repeated_loads_are_a_poll() {
         _ => vec![(1, 0)],
     };
     reads(false, loads).expect_warning(HostBufferRace, Uncertainty::MayBePolled);
+    reads(false, |_| [vec![(1, 0)], vec![(2, 0); 9]].concat()).expect_clean();
 }
 
 #[test]

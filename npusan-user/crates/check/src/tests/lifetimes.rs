@@ -208,6 +208,18 @@ fn a_held_use_still_meets_the_free_of_its_block() {
 }
 
 #[test]
+fn a_held_use_that_is_guarded_is_over_before_the_block_s_next_owner_begins() {
+    let (mut p, x) = start();
+    p.value_wait(S, 0x100, Condition::Equal, 1);
+    p.read(S, x);
+    p.free_guarded(x, &[S]);
+    p.reuse(x);
+    p.write(M, x);
+    p.sync_all();
+    p.expect_clean();
+}
+
+#[test]
 fn a_held_owner_frees_after_what_it_waits_for() {
     let (mut p, x) = start();
     let flag = p.event(EventKind::Flag);

@@ -85,7 +85,7 @@ impl Excuses {
                 // In an event race the reverse order is the very harm, and no excuse.
                 let either = could_precede(used, &other.hidden_order)
                     || case.event_race.is_none() && could_precede(other, &used.hidden_order);
-                (either || may_be_its_callback(used, other, lines), other.epoch.lane)
+                (either || may_be_its_callback(used, other, callbacks, lines), other.epoch.lane)
             }
             Against::Refill(other) => (could_precede(used, &lanes.host().hidden), other.epoch.lane),
             // A capture has weighed its own frees.
@@ -140,11 +140,12 @@ impl Excuses {
 }
 
 /// An opaque graph may hold a host callback, which another thread runs in the middle of the replay.
-fn may_be_its_callback(replay: &Use, later: &Use, lines: &Lines) -> bool {
+/// A thread of the program's own is suspected only where callbacks are seen, since one may wake it.
+fn may_be_its_callback(replay: &Use, later: &Use, callbacks: &Callbacks, lines: &Lines) -> bool {
     let Place { thread, stack, .. } = later.source.at;
     replay.is_of_opaque_graph()
         && replay.source.at.thread != thread
-        && !lines.is_of_python_thread(stack)
+        && (callbacks.are_in_use() || !lines.is_of_python_thread(stack))
 }
 
 /// The lanes from before the cut that `own` follow. A stream that waits for a capturing one is
