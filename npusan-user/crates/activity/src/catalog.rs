@@ -137,6 +137,11 @@ impl Catalog {
             .map(|(_, operation)| *operation)
     }
 
+    /// Whether a call of the communication library involves only two ranks.
+    pub fn is_point_to_point(&self, call: NameId) -> bool {
+        ascend::POINT_TO_POINT.iter().any(|part| self.name(call).contains(part))
+    }
+
     /// Innermost first.
     pub fn stack(&self, id: StackId) -> impl Iterator<Item = &Frame> {
         let frames = self.stacks.get((id.0 as usize).wrapping_sub(1));

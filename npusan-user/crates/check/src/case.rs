@@ -19,8 +19,9 @@ pub struct Case {
 pub enum Against {
     /// A later use. Either could have been put before the other.
     Use(Use),
-    /// A later upload, by whose issue the host should have waited.
-    Refill(Use),
+    /// A later action of the host: an upload, a load or store, or the reuse of a pinned block. The
+    /// host should have waited before it.
+    HostAction(Use),
     /// A free. `at` is when the block's owner, or the host, should have waited for the use.
     Free { block: Allocation, at: Epoch },
     /// A free that came before.
@@ -54,7 +55,7 @@ impl Case {
     /// The later use, if the case is between two.
     pub fn other(&self) -> Option<&Use> {
         match &self.against {
-            Against::Use(other) | Against::Refill(other) => Some(other),
+            Against::Use(other) | Against::HostAction(other) => Some(other),
             Against::Free { .. } | Against::Freed(_) => None,
         }
     }

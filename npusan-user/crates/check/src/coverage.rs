@@ -15,7 +15,7 @@ limit!(ROWS = "rows of the coverage": 4096, "rows in each of its lists",
 pub type Unchecked = (LaunchKind, NameId, Gap);
 
 /// The replay of a graph whose inside was not seen.
-pub(crate) const OPAQUE: Unchecked = (LaunchKind::Model, NameId::NONE, Gap::OpaqueGraph);
+const OPAQUE: Unchecked = (LaunchKind::Model, NameId::NONE, Gap::OpaqueGraph);
 
 /// A line whose work was not ordered with work that npusan could not see into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,6 +95,15 @@ impl Coverage {
     pub(crate) fn count_gap(&mut self, what: Unchecked, launches: u64) {
         self.launches += launches;
         add_row(&mut self.unchecked, what, launches);
+    }
+
+    pub(crate) fn count_replay(&mut self, is_opaque: bool) {
+        if is_opaque {
+            self.count_gap(OPAQUE, 1);
+            self.opaque_replays += 1;
+        } else {
+            self.seen_replays += 1;
+        }
     }
 
     pub(crate) fn count_unordered(&mut self, name: NameId) {

@@ -2,16 +2,16 @@
 
 use crate::clock::Lane;
 use crate::finding::Uncertainty;
-use crate::findings::Results;
 use crate::graph::GraphPools;
-use crate::interval::Interval;
+use crate::interval::{Interval, Lifetimes};
+use crate::results::Results;
 use crate::verdict::Ending;
 
 /// Applies the `record_stream` rule to the blocks that are still alive. That is a fair demand only
 /// of a program that was watched from its start to its exit.
 pub fn check_live_blocks(exited: bool, interval: &mut Interval, results: &mut Results) {
     interval.give_up_waits(results);
-    let (memory, lanes, _) = interval.memory_and_order();
+    let Lifetimes { memory, lanes, .. } = interval.lifetimes();
     let uncertainty = (!exited || lanes.is_after_cut()).then_some(Uncertainty::StillAlive);
     let cases = memory.exposed_live_blocks(lanes, results.overflows());
     interval.report(cases.into_iter().map(|case| case.with_uncertainty(uncertainty)), results);
@@ -33,7 +33,7 @@ fn judge_last_frees(
     pools: &GraphPools,
     results: &mut Results,
 ) {
-    let (memory, lanes, covered) = interval.memory_and_order();
+    let Lifetimes { memory, lanes, covered } = interval.lifetimes();
     let mut frees = memory.pending_frees().take_all();
     let owner_lane =
         |owner: Option<_>| owner.and_then(|it| lanes.find(it, 0)).unwrap_or(Lane::HOST);

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::case::{Against, Case};
 use crate::clock::{Clock, View};
 use crate::finding::{EventRace, FindingKind};
+use crate::limits::size;
 use crate::memory::Run;
 use crate::order::{FlagChange, Signal};
 use crate::part::Part;
@@ -21,9 +22,14 @@ limit!(FLAGS = "flags checked for races": 1 << 16, "flags and values of a proces
 limit!(UPDATES = "pending updates": 1 << 14, "updated groups of a process's graphs",
     Hides("Finished ones go first, at no cost; then all are forgotten"));
 
-/// The latest reset and the latest record of each flag.
 #[derive(Default)]
-pub struct FlagHistory(FxHashMap<Signal, [Option<Use>; 2]>);
+pub struct FlagHistory(FxHashMap<Signal, LatestChanges>);
+
+#[derive(Default)]
+struct LatestChanges {
+    reset: Option<Use>,
+    record: Option<Use>,
+}
 
 impl FlagHistory {
     /// Gives the case if `new`, which makes `change`, is not ordered after the opposite change.
@@ -34,25 +40,28 @@ impl FlagHistory {
         view: View,
         overflows: &mut Overflows,
     ) -> Option<Case> {
-        if FLAGS.is_reached(self.0.len()) {
+        if self.0.len() >= size(&FLAGS) {
             self.0.retain(|_, latest| {
-                latest.iter().flatten().any(|old| !view.finished.covers(old.epoch))
+                latest
+                    .reset
+                    .iter()
+                    .chain(&latest.record)
+                    .any(|old| !view.finished.covers(old.epoch))
             });
-            if self.0.len() > FLAGS.size / 2 {
+            if self.0.len() > size(&FLAGS) / 2 {
                 overflows.count(&FLAGS, std::mem::take(&mut self.0).len());
             }
         }
-        let latest = self.0.entry(change.flag).or_default();
-        let opposite =
-            latest[usize::from(!change.sets)].clone().filter(|old| !view.covers(old.epoch));
-        let case = opposite.map(|old| {
+        let LatestChanges { reset, record } = self.0.entry(change.flag).or_default();
+        let (own, opposite) = if change.sets { (record, reset) } else { (reset, record) };
+        let case = opposite.clone().filter(|old| !view.covers(old.epoch)).map(|old| {
             let (reset, record) = if change.sets { (old, new.clone()) } else { (new.clone(), old) };
             match reset.epoch.seq < record.epoch.seq {
                 true => case(EventRace::RecordBeforeReset, reset, record),
                 false => case(EventRace::ResetBeforeRecord, record, reset),
             }
         });
-        latest[usize::from(change.sets)] = Some(new);
+        *own = Some(new);
         case
     }
 }
@@ -70,9 +79,9 @@ impl Updates {
         overflows: &mut Overflows,
     ) {
         self.0.remove(&old.serial());
-        if UPDATES.is_reached(self.0.len()) {
+        if self.0.len() >= size(&UPDATES) {
             self.0.retain(|_, update| !finished.covers(update.epoch));
-            if self.0.len() > UPDATES.size / 2 {
+            if self.0.len() > size(&UPDATES) / 2 {
                 overflows.count(&UPDATES, std::mem::take(&mut self.0).len());
             }
         }

@@ -1,12 +1,10 @@
 //! The findings of all processes: one for each bug, however often and wherever it is hit.
 
-use npusan_activity::{Overflows, ProcessId, StackId, limit};
+use npusan_activity::{Limit, Overflows, ProcessId, StackId, limit};
 use rustc_hash::FxHashMap;
 
-use crate::coverage::Coverage;
 use crate::finding::{Finding, FindingKind, Uncertainty};
 use crate::limits::size;
-use crate::lines::Lines;
 use crate::usage::Site;
 
 // Each has room of its own, so that warnings and suppressed findings crowd out no finding.
@@ -48,38 +46,13 @@ struct Listing {
     last_activity: u64,
 }
 
-/// What the checkers of all processes share: all that they give out, and the lines of stacks.
-#[derive(Default)]
-pub struct Results {
-    pub findings: Findings,
-    pub coverage: Coverage,
-    pub lines: Lines,
-}
-
-impl Results {
-    /// Counts `hits`, or with `None` one hit unless this activity has had one. Only the first hit of
-    /// a bug is described.
-    pub fn add(
-        &mut self,
-        key: Key,
-        process: ProcessId,
-        hits: Option<u64>,
-        describe: impl FnOnce() -> Finding,
-    ) {
-        self.findings.add(key, process, hits, describe, &mut self.coverage.overflows);
-    }
-
-    pub fn overflows(&mut self) -> &mut Overflows {
-        &mut self.coverage.overflows
-    }
-}
-
 #[derive(Default)]
 pub struct Findings {
     all: Vec<Finding>,
     listings: FxHashMap<Key, Listing>,
     /// How many findings and how many warnings count against their limits.
-    counted: [usize; 2],
+    counted_findings: usize,
+    counted_warnings: usize,
     suppressed: usize,
     activity: u64,
 }
@@ -114,11 +87,19 @@ impl Findings {
             && self.suppressed < size(&SUPPRESSED)
         {
             self.suppressed += 1;
-            self.counted[usize::from(finding.uncertainty.is_some())] -= 1;
+            *self.room(finding.uncertainty).1 -= 1;
         }
     }
 
-    fn add(
+    /// The limit that applies to a finding or a warning, and how many count against it.
+    fn room(&mut self, uncertainty: Option<Uncertainty>) -> (&'static Limit, &mut usize) {
+        match uncertainty {
+            None => (&FINDINGS, &mut self.counted_findings),
+            Some(_) => (&WARNINGS, &mut self.counted_warnings),
+        }
+    }
+
+    pub fn add(
         &mut self,
         key: Key,
         process: ProcessId,
@@ -136,8 +117,7 @@ impl Findings {
             }
             return;
         }
-        let is_warning = usize::from(key.uncertainty.is_some());
-        let (limit, counted) = (&[FINDINGS, WARNINGS][is_warning], &mut self.counted[is_warning]);
+        let (limit, counted) = self.room(key.uncertainty);
         if *counted >= size(limit) {
             return overflows.count(limit, 1);
         }

@@ -22,7 +22,7 @@ pub struct Footprint {
 }
 
 /// Why an access may not happen at all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Guess {
     /// It is a word that points into no known allocation, in a process that has unknown ones.
     StrayPointer,

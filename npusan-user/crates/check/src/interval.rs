@@ -5,24 +5,22 @@
 
 use std::rc::Rc;
 
-use npusan_activity::{
-    Access, CallbackRun, Extent, Limit, Mode, NameId, ProcessId, Region, Scope, Span, StreamId,
-};
+use npusan_activity::{CallbackRun, Limit, Mode, NameId, ProcessId, Scope, Span, StreamId};
 
 use crate::case::{Against, Case};
-use crate::clock::{Epoch, Lane};
+use crate::clock::{Cause, Epoch, Lane, Seq};
 use crate::event_races::{self, FlagHistory, Updates};
 use crate::finding::{EventRace, FindingKind, Node, Place};
-use crate::findings::Results;
 use crate::frees::CoveredFrees;
 use crate::graph::Graph;
-use crate::host_touches::HostTouches;
-use crate::memory::{Freed, Memory, Run, Uploads};
+use crate::host::{HostAccess, HostBuffers};
+use crate::memory::{Freed, Memory, Run};
 use crate::order::{
-    Callbacks, Events, FlagChange, HELD, Lanes, Ordering, Schedule, Signalled, Sync, Syncs,
+    Callbacks, Events, FlagChange, HELD, Lanes, OrderingCall, PendingSync, Schedule, Signalled,
+    Syncs,
 };
 use crate::part::Part;
-use crate::shape::encloses;
+use crate::results::Results;
 use crate::static_inputs::StaticInputs;
 use crate::unseen_work::{Unseen, UnseenWork};
 use crate::usage::{InGraph, Source, Use};
@@ -60,6 +58,12 @@ pub struct Handling {
     pub may_be_input: bool,
 }
 
+pub struct Lifetimes<'a> {
+    pub memory: &'a mut Memory,
+    pub lanes: &'a mut Lanes,
+    pub covered: &'a mut CoveredFrees,
+}
+
 pub struct Interval {
     process: ProcessId,
     /// Where the activity in hand happened.
@@ -70,8 +74,7 @@ pub struct Interval {
     syncs: Syncs,
     callbacks: Callbacks,
     memory: Memory,
-    uploads: Uploads,
-    host_touches: HostTouches,
+    host: HostBuffers,
     covered_frees: CoveredFrees,
     flag_history: FlagHistory,
     updates: Updates,
@@ -94,8 +97,7 @@ impl Interval {
             syncs: Syncs::default(),
             callbacks: Callbacks::default(),
             memory: Memory::default(),
-            uploads: Uploads::default(),
-            host_touches: HostTouches::default(),
+            host: HostBuffers::default(),
             covered_frees: CoveredFrees::default(),
             flag_history: FlagHistory::default(),
             updates: Updates::default(),
@@ -114,7 +116,7 @@ impl Interval {
             (old.now, old.races_off, old.covered_frees);
         self.schedule = Schedule::new(old.schedule.into_lanes().after_cut());
         (self.events, self.memory) = (old.events.after_cut(), old.memory.after_cut());
-        self.host_touches = old.host_touches.after_cut();
+        self.host = old.host.after_cut();
     }
 
     #[inline]
@@ -148,6 +150,19 @@ impl Interval {
         self.schedule.lanes()
     }
 
+    pub fn lanes_mut(&mut self) -> &mut Lanes {
+        self.schedule.lanes_mut()
+    }
+
+    pub fn lane(&mut self, stream: StreamId) -> Lane {
+        self.schedule.lane(stream)
+    }
+
+    /// Gives the next place in program order.
+    pub fn tick(&mut self) -> Seq {
+        self.schedule.lanes_mut().tick()
+    }
+
     pub fn unmet_waits(&self) -> Vec<(StreamId, Place)> {
         self.schedule.unmet_waits().collect()
     }
@@ -164,34 +179,38 @@ impl Interval {
         &mut self.syncs
     }
 
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
     pub fn memory_mut(&mut self) -> &mut Memory {
         &mut self.memory
     }
 
     /// The memory, with the clocks and the record of covered frees that its rules need.
-    pub fn memory_and_order(&mut self) -> (&mut Memory, &mut Lanes, &mut CoveredFrees) {
-        (&mut self.memory, self.schedule.lanes_mut(), &mut self.covered_frees)
+    pub fn lifetimes(&mut self) -> Lifetimes<'_> {
+        let lanes = self.schedule.lanes_mut();
+        Lifetimes { memory: &mut self.memory, lanes, covered: &mut self.covered_frees }
     }
 
-    pub fn uploads(&mut self) -> &mut Uploads {
-        &mut self.uploads
-    }
-
-    pub fn host_touches(&mut self) -> &mut HostTouches {
-        &mut self.host_touches
+    pub fn host(&mut self) -> &mut HostBuffers {
+        &mut self.host
     }
 
     /// The work at `download` writes `to`, where the host may poll it.
     pub fn note_download(&mut self, download: Epoch, to: Span) {
-        if self.host_touches.note_download(download, to, self.schedule.lanes().view(download.lane))
-        {
+        if self.host.touches().note_download(
+            download,
+            to,
+            self.schedule.lanes().view(download.lane),
+        ) {
             self.excuses.note_pollable(download);
         }
     }
 
     /// Something other than the host's stores and value writes changes `span`, or it changes hands.
     pub fn overwrite(&mut self, span: Span) {
-        self.uploads.overwrite(span);
+        self.host.uploads().overwrite(span);
         self.schedule.overwrite(span);
     }
 
@@ -210,14 +229,15 @@ impl Interval {
         at
     }
 
-    /// Does what belongs to the moment of issue, and leaves the rest to the lane's turn.
+    /// Checks at once for a use of freed device memory. The race check runs when the lane reaches the
+    /// use, which is later if the lane is held.
     #[inline]
     pub fn issue(&mut self, new: Use, handling: Handling, results: &mut Results) {
         if let Some(case) = self.memory.use_of_freed(&new) {
             return self.report([case], results);
         }
         if new.footprint.writes() {
-            self.uploads.overwrite(new.footprint.hull);
+            self.host.uploads().overwrite(new.footprint.hull);
         }
         if self.lanes().is_held(new.epoch.lane) {
             self.submit(new.epoch, Task::Use(Box::new(new), handling), results);
@@ -235,50 +255,32 @@ impl Interval {
 
     /// The host itself loads or stores `word`.
     pub fn touch(&mut self, word: Span, mode: Mode, source: Source, results: &mut Results) {
-        let Some((touch, copies)) = self.pending_uses(word, mode, source, results) else { return };
-        let host = self.schedule.lanes().host();
-        // A watchpoint does not tell which bytes of its word were touched.
-        let copies = copies.iter().filter(|copy| encloses(copy.footprint.hull, word));
-        self.cases.extend(copies.filter_map(|copy| self.host_touches.judge(copy, &touch, host)));
-        self.weigh_cases(results);
+        let Some(access) = self.host_access((word, mode), source, results) else { return };
+        let cases = self.host.touch(access, self.schedule.lanes().host());
+        self.report(cases, results);
     }
 
     /// The pinned pool gives the bytes of `last` to a new owner, who may write them at once.
     pub fn reuse_pinned(&mut self, last: &Freed, source: Source, results: &mut Results) {
-        let pending = self.pending_uses(last.allocation.span, Mode::Write, source, results);
-        let Some((reuse, copies)) = pending.filter(|(_, copies)| !copies.is_empty()) else {
-            return;
-        };
+        let write = (last.allocation.span, Mode::Write);
+        let Some(access) = self.host_access(write, source, results) else { return };
         self.memory.note_pinned_reuse(last);
-        for copy in copies {
-            let (copy, reuse) = (Use { ended: last.seq, ..copy }, Against::Refill(reuse.clone()));
-            let case = Case::new(FindingKind::UseAfterFree, copy, reuse);
-            self.cases.extend(self.host_touches.allow_for_polls(case));
-        }
-        self.weigh_cases(results);
+        self.report(self.host.reuse(access, last), results);
     }
 
-    /// An access that the host makes now, and the pending uses that are sure to conflict with it.
-    fn pending_uses(
+    fn host_access(
         &mut self,
-        span: Span,
-        mode: Mode,
+        what: (Span, Mode),
         source: Source,
         results: &mut Results,
-    ) -> Option<(Use, Vec<Use>)> {
-        let access = Access { mode, extent: Extent::Exact, region: Region::bytes(span) };
-        let footprint = self.memory.footprint(&access, results.overflows())?;
-        let own = Use::new(self.schedule.lanes_mut().next_epoch(Lane::HOST), footprint, source);
-        let view = self.schedule.lanes().view(Lane::HOST);
-        let conflicts = self.memory.history().conflicts(&own, view, results.overflows());
-        let is_sure = |used: &&Use| used.footprint.uncertainty().is_none();
-        let pending = conflicts.distinct(&own).filter(is_sure).cloned().collect();
-        Some((own, pending))
+    ) -> Option<HostAccess> {
+        let lanes = self.schedule.lanes_mut();
+        HostAccess::new(what, source, &mut self.memory, lanes, results.overflows())
     }
 
     /// Compares the staged sample with those of earlier uploads. `source` is what was sampled.
     pub fn compare_sample(&mut self, source: &Use, results: &mut Results) {
-        let hidden_order = self.schedule.lanes_mut().hidden_order(source.epoch.lane);
+        let hidden_order = self.lanes_mut().hidden_order(source.epoch.lane);
         let source = Use { hidden_order, ..source.clone() };
         let (lanes, history) = (self.schedule.lanes(), self.memory.history());
         let steady =
@@ -286,17 +288,25 @@ impl Interval {
                 && !self.schedule.is_holding()
                 && lanes.unknown_until(source.epoch.lane).is_none()
                 && lanes.host().covers_all(history.shadow().forgotten());
-        let changed = self.uploads.compare(&source, steady, lanes.host(), results.overflows());
-        for upload in changed {
-            let case =
-                Case::new(FindingKind::HostBufferRace, upload, Against::Refill(source.clone()));
-            self.cases.extend(self.host_touches.allow_for_polls(case));
-        }
-        self.weigh_cases(results);
+        let cases = self.host.compare_sample(&source, steady, lanes.host(), results.overflows());
+        self.report(cases, results);
+    }
+
+    /// A call of which nothing is known may make its lane wait for anything, or the host for the lane.
+    pub fn order_unseen(&mut self, lane: Lane) {
+        let before = self.lanes().view(lane).own.clone();
+        self.lanes_mut().add_maybe(Lane::HOST, &before);
+        self.schedule.wait_unseen(lane, Cause::Anything);
     }
 
     /// `node` names the graph and its replay, if the call is a step of one.
-    pub fn order(&mut self, lane: Lane, call: Ordering, node: Option<Node>, results: &mut Results) {
+    pub fn order(
+        &mut self,
+        lane: Lane,
+        call: OrderingCall,
+        node: Option<Node>,
+        results: &mut Results,
+    ) {
         if let Some(change) = self.events.flag_change(call, &mut self.schedule)
             && let Some(word) = self.memory.word(results.overflows())
         {
@@ -354,7 +364,7 @@ impl Interval {
         }
     }
 
-    fn complete(&mut self, sync: Sync, results: &mut Results) {
+    fn complete(&mut self, sync: PendingSync, results: &mut Results) {
         while sync.give_up_wait(&mut self.schedule) {
             self.run_ready(results);
         }
@@ -368,14 +378,14 @@ impl Interval {
     }
 
     pub fn queue_callback(&mut self, run: CallbackRun, lane: Lane, blocks: bool) {
-        self.host_touches.note_callback(self.schedule.lanes().view(lane));
+        self.host.touches().note_callback(self.schedule.lanes().view(lane));
         self.callbacks.queue(run, lane, blocks, self.now, &mut self.schedule);
     }
 
     pub fn begin_callback(&mut self, run: Option<CallbackRun>, results: &mut Results) {
         self.end_callback(results);
         if let Some(before) = self.callbacks.begin(self.now.thread, run) {
-            self.complete(Sync::of_mark(before, self.now), results);
+            self.complete(PendingSync::of_mark(before, self.now), results);
         }
     }
 
@@ -404,6 +414,13 @@ impl Interval {
 
     pub fn close_suspects(&mut self, ending: Ending, results: &mut Results) {
         self.suspects.close(ending, self.schedule.lanes(), results);
+    }
+
+    /// A capture or an update ends on `stream`, and its beginning was missed. Some of what passed for
+    /// work never ran, so only the conflicts that are known to lie elsewhere are reported.
+    pub fn retract(&mut self, stream: StreamId, results: &mut Results) {
+        let lane = self.schedule.lane(stream);
+        self.suspects.retract(lane, self.schedule.lanes(), results);
     }
 
     #[inline]
@@ -514,38 +531,40 @@ impl Interval {
     ) {
         let unseen = part.gaps().find_map(|(name, gap)| Unseen::of(name, gap));
         self.begin_work(at, source, unseen.or(part.is_unseen().then_some(Unseen::Graph)), results);
+        self.note_fills(&part, at);
+        let run = self.start_run(part, at, source);
+        self.cases.extend(self.updates.check(&run, self.schedule.lanes().view(at.lane)));
+        self.check_freed_blocks(&run, issued, results);
+        let view = self.schedule.lanes().view(at.lane);
+        self.memory.history_mut().run(run, view, &mut self.cases, results.overflows());
+    }
+
+    fn note_fills(&mut self, part: &Part, at: Epoch) {
         for span in part.filled() {
             self.schedule.overwrite(span);
-            if self.host_touches.is_captured_download(span) {
+            if self.host.touches().is_captured_download(span) {
                 self.note_download(at, span);
             }
         }
-        let run = self.start_run(part, at, source);
-        self.cases.extend(self.updates.check(&run, self.schedule.lanes().view(at.lane)));
-        let mut was_overtaken = false;
-        for (index, block) in run.part.dangling() {
-            if run.part.freed_at(index) > Some(issued) {
-                was_overtaken = true;
-            } else {
-                self.cases.push(Case::new(
-                    FindingKind::UseAfterFree,
-                    run.use_at(index),
-                    Against::Freed(block),
-                ));
+    }
+
+    /// Checks a run's accesses to memory that has been freed. Its replay was `issued` at that point.
+    fn check_freed_blocks(&mut self, run: &Run, issued: u64, results: &mut Results) {
+        let freed_while_held = |index: &usize| run.part.freed_at(*index) > Some(issued);
+        let (overtaken, dangling): (Vec<_>, Vec<_>) =
+            run.part.dangling().into_iter().partition(|(index, _)| freed_while_held(index));
+        for (index, block) in dangling {
+            let used = run.use_at(index);
+            self.cases.push(Case::new(FindingKind::UseAfterFree, used, Against::Freed(block)));
+        }
+        // Memory that was freed while the replay was held is judged as any other held use's is.
+        if !overtaken.is_empty() {
+            let handling = Handling { remembered: true, may_be_input: false };
+            for index in (0..run.part.access_count()).filter(freed_while_held) {
+                self.access(run.use_at(index), handling, results);
             }
         }
-        // Memory that was freed while the replay was held is no different from any other held use's.
-        let accesses = 0..if was_overtaken { run.part.access_count() } else { 0 };
-        for index in accesses.filter(|&index| run.part.freed_at(index) > Some(issued)) {
-            self.access(
-                run.use_at(index),
-                Handling { remembered: true, may_be_input: false },
-                results,
-            );
-        }
-        self.cases.extend(self.memory.replay_of_freed(&run));
-        let view = self.schedule.lanes().view(at.lane);
-        self.memory.history_mut().run(run, view, &mut self.cases, results.overflows());
+        self.cases.extend(self.memory.replay_of_freed(run));
     }
 
     fn run_opaque(

@@ -2,15 +2,15 @@
 
 use npusan_activity::{Access, CallbackRun, Gap, Launch, LaunchKind, Mode, Span, StreamId};
 
-use crate::clock::Lane;
+use crate::clock::{Epoch, Lane};
 use crate::coverage::Coverage;
-use crate::findings::Results;
 use crate::footprint::Footprint;
 use crate::graph::OpaqueGraphs;
 use crate::interval::{Handling, Interval, Task};
 use crate::memory::Holder;
 use crate::part::{NodeAccess, is_callback, writes_host_unseen};
 use crate::recent::Recent;
+use crate::results::Results;
 use crate::shape::overlap;
 use crate::unseen_work::Unseen;
 use crate::usage::{Source, Use};
@@ -24,10 +24,10 @@ pub struct Destinations<'a> {
 }
 
 impl Destinations<'_> {
-    fn may_be_input(self, write: &Footprint, interval: &mut Interval) -> bool {
+    fn may_be_input(self, write: &Footprint, interval: &Interval) -> bool {
         write.mode == Mode::Write
             && interval.lanes().is_after_cut()
-            && matches!(interval.memory_mut().blocks().holder(write.start), Holder::Unknown)
+            && matches!(interval.memory().blocks().holder(write.start), Holder::Unknown)
             && !self.host.iter().any(|span| overlap(*span, write.hull))
             && !self.opaque_graphs.holds(write.start)
     }
@@ -40,11 +40,11 @@ fn writes_first(accesses: &[Access]) -> impl Iterator<Item = &Access> {
 }
 
 /// Whether later work is checked against an access that such a launch makes at `address`.
-pub fn is_remembered(kind: LaunchKind, address: u64, interval: &mut Interval) -> bool {
+pub fn is_remembered(kind: LaunchKind, address: u64, interval: &Interval) -> bool {
     match kind {
         // Nothing says when it ends.
         LaunchKind::DetachedCallback => false,
-        LaunchKind::Callback => !interval.memory_mut().is_on_heap(address),
+        LaunchKind::Callback => !interval.memory().is_on_heap(address),
         _ => true,
     }
 }
@@ -73,38 +73,19 @@ pub fn eager(
     recent: &mut Recent,
     results: &mut Results,
 ) {
-    let Launch { id, kind, stream, gap, ref accesses, .. } = *launch;
-    let is_sampled = interval.uploads().unstage(stream);
-    let unseen = count(launch, interval.checks_races(), &mut results.coverage);
-    interval
-        .memory_mut()
-        .history()
-        .shadow()
-        .warm(accesses.iter().map(|access| access.region.start));
-
-    let lane = interval.schedule().lane(stream);
-    if is_callback(kind) {
-        interval.queue_callback(
-            CallbackRun { launch: id, replay: id },
-            lane,
-            kind == LaunchKind::Callback,
-        );
-    } else if kind == LaunchKind::Collective {
-        interval.append(lane, Task::BeginCollective, results);
-    }
-    let at = interval.append(lane, Task::Launch(source, unseen), results);
-    if writes_host_unseen(kind, gap) {
-        interval.uploads().distrust_until(at);
-    }
+    let is_sampled = interval.host().uploads().unstage(launch.stream);
+    let starts = launch.accesses.iter().map(|access| access.region.start);
+    interval.memory().history().shadow().warm(starts);
+    let at = begin(launch, source, interval, results);
     destinations.host.iter().for_each(|&to| interval.note_download(at, to));
     let mut shown = None;
-    for access in writes_first(accesses) {
+    for access in writes_first(&launch.accesses) {
         let Some(footprint) = interval.memory_mut().footprint(access, results.overflows()) else {
             continue;
         };
         shown.get_or_insert_with(|| footprint.clone());
         let handling = Handling {
-            remembered: is_remembered(kind, footprint.start, interval),
+            remembered: is_remembered(launch.kind, footprint.start, interval),
             may_be_input: destinations.may_be_input(&footprint, interval),
         };
         let new = Use::new(at, footprint, source);
@@ -113,10 +94,31 @@ pub fn eager(
         }
         interval.issue(new, handling, results);
     }
-    if kind == LaunchKind::Collective {
-        interval.append(lane, Task::EndCollective, results);
+    if launch.kind == LaunchKind::Collective {
+        interval.append(at.lane, Task::EndCollective, results);
     }
     recent.push(at, source, shown);
+}
+
+/// Counts a launch and gives it to its lane, with any ordering that it brings. Gives its epoch.
+#[inline]
+fn begin(launch: &Launch, source: Source, interval: &mut Interval, results: &mut Results) -> Epoch {
+    let Launch { id, kind, stream, gap, .. } = *launch;
+    let unseen = count(launch, interval.checks_races(), &mut results.coverage);
+    let lane = interval.lane(stream);
+    if is_callback(kind) {
+        let run = CallbackRun { launch: id, replay: id };
+        interval.queue_callback(run, lane, kind == LaunchKind::Callback);
+    } else if kind == LaunchKind::Collective {
+        interval.append(lane, Task::BeginCollective, results);
+    } else if gap == Some(Gap::UnknownCall) {
+        interval.order_unseen(lane);
+    }
+    let at = interval.append(lane, Task::Launch(source, unseen), results);
+    if writes_host_unseen(kind, gap) {
+        interval.host().uploads().distrust_until(at);
+    }
+    at
 }
 
 /// The host touches memory at once, waiting for no stream.
@@ -127,7 +129,7 @@ pub fn on_host(
     interval: &mut Interval,
     results: &mut Results,
 ) {
-    let at = interval.schedule().lanes_mut().next_epoch(Lane::HOST);
+    let at = interval.lanes_mut().next_epoch(Lane::HOST);
     interval.begin_host_access(at, source, results);
     for access in accesses {
         let Some(footprint) = interval.memory_mut().footprint(access, results.overflows()) else {
@@ -149,7 +151,7 @@ pub fn captured(
     interval: &mut Interval,
     results: &mut Results,
 ) -> Vec<(NodeAccess, Option<StreamId>)> {
-    interval.uploads().unstage(launch.stream);
+    interval.host().uploads().unstage(launch.stream);
     let memory = interval.memory_mut();
     let node_access = |access| {
         let footprint = memory.footprint(access, results.overflows())?;

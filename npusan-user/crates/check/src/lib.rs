@@ -6,10 +6,21 @@
 //! hide a conflict is counted in the coverage, so that such a run is not called clean. History may
 //! be dropped at a limit, but an ordering never is, unless all history goes with it.
 //!
+//! | Term | Meaning |
+//! |---|---|
+//! | Lane | A slot of the vector clocks: one stream, one branch of a replay, or the host |
+//! | Use | An access, with the epoch at which its lane makes it |
+//! | Mark | A release point of a lane, which a wait or a sync acquires |
+//! | Held work | Work whose stream waits for a record that has not been issued yet |
+//! | Part | A run of a graph's nodes with no ordering to the outside between them |
+//! | Case | A conflict that is not yet a finding or a warning |
+//!
 //! To read it from the top: `process` routes activities; `interval` holds all that a cut ends, and
 //! checks work in its turn; `order` decides what happens before what; `memory` holds the blocks and
-//! their shadow; `graph` holds captures; and `verdict` makes findings of what the checks detect.
+//! their shadow; `graph` holds captures; `host` judges the host's own accesses; and `verdict` makes
+//! findings of what the checks detect.
 
+mod allocations;
 mod case;
 mod clock;
 mod coverage;
@@ -20,7 +31,7 @@ mod findings;
 mod footprint;
 mod frees;
 mod graph;
-mod host_touches;
+mod host;
 mod interval;
 mod launch;
 mod limits;
@@ -32,6 +43,7 @@ mod pinned_pool;
 mod process;
 mod recent;
 mod replay;
+mod results;
 mod shape;
 mod static_inputs;
 #[cfg(test)]
@@ -45,9 +57,9 @@ pub use finding::{
     Allocation, Edge, EventRace, Finding, FindingKind, Node, Place, ReportedAccess, SyncMistake,
     Uncertainty,
 };
-use findings::Results;
 use npusan_activity::{Activity, Catalog, Cut, Kind, ProcessId, StreamId, limit};
 use process::ProcessChecker;
+use results::Results;
 use rustc_hash::FxHashMap;
 
 limit!(PROCESSES = "processes": 1024, "processes at once", Hides("Further ones are not checked"));

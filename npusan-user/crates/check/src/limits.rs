@@ -1,4 +1,4 @@
-//! The size of a limit as the checker applies it. Tests shrink every limit at once, to show that
+//! The size of a limit as the checker applies it. Tests shrink all such limits at once, to show that
 //! passing one never makes a run look clean.
 
 use npusan_activity::Limit;

@@ -2,11 +2,13 @@
 
 use std::hash::BuildHasher;
 
-use npusan_activity::{Catalog, StackId};
+use npusan_activity::{Catalog, Frame, StackId};
 use rustc_hash::FxBuildHasher;
 
 /// The outermost functions of Python's main thread, and of one that `threading` has started.
 const THREAD_ROOTS: [&str; 3] = ["<module>", "_run_module_as_main", "_bootstrap"];
+/// A stack of this many frames may have been cut short of its root. No callback's is so deep.
+const DEEP: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Line {
@@ -31,11 +33,13 @@ impl Lines {
         if stack.0 as usize == self.0.len() + 1 {
             let frame = catalog.culprit(stack).filter(|frame| frame.line != 0);
             let digest = frame.map(|frame| FxBuildHasher.hash_one((&frame.file, frame.line)));
-            let outermost = catalog.stack(stack).last();
+            let outermost = catalog.stack(stack).enumerate().last();
+            let is_root = |(index, frame): (usize, &Frame)| {
+                index + 1 >= DEEP || THREAD_ROOTS.contains(&&*frame.function)
+            };
             self.0.push(Facts {
                 line: digest.map_or(Line::Unknown(stack), Line::Known),
-                is_of_python_thread: outermost
-                    .is_some_and(|it| THREAD_ROOTS.contains(&&*it.function)),
+                is_of_python_thread: outermost.is_some_and(is_root),
             });
         }
     }

@@ -5,14 +5,13 @@ use std::rc::Rc;
 use npusan_activity::{Accesses, CallbackRun, Gap, Replay};
 
 use crate::clock::{Cause, Epoch, HiddenOrder, Lane};
-use crate::coverage::OPAQUE;
 use crate::finding::Node;
-use crate::findings::Results;
-use crate::graph::{Graph, OpaqueGraphs, Step};
+use crate::graph::{Graph, OpaqueGraphs, PlanStep};
 use crate::interval::{Handling, Interval, Task};
 use crate::launch::is_remembered;
 use crate::memory::Run;
 use crate::order::Signalled;
+use crate::results::Results;
 use crate::usage::Source;
 
 /// Issues the replay of a graph whose capture was not wholly seen, and gives the point where it ends.
@@ -23,9 +22,8 @@ pub fn opaque(
     interval: &mut Interval,
     results: &mut Results,
 ) -> Epoch {
-    results.coverage.count_gap(OPAQUE, 1);
-    results.coverage.opaque_replays += 1;
-    let lane = interval.schedule().lane(replay.stream);
+    results.coverage.count_replay(true);
+    let lane = interval.lane(replay.stream);
     // It may hold records and waits of flags, as well as work.
     let ends_old_wait =
         interval.events().0.uses_signals() && !interval.syncs().has_replayed(replay.graph);
@@ -40,7 +38,7 @@ pub fn opaque(
     let part = graphs.part(replay.graph, |access| memory.footprint(access, results.overflows()));
     interval.append(lane, Task::RunOpaque(source, part), results);
     let end = finish(replay, lane, interval);
-    interval.uploads().distrust_until(end);
+    interval.host().uploads().distrust_until(end);
     end
 }
 
@@ -52,7 +50,7 @@ pub fn known(
     interval: &mut Interval,
     results: &mut Results,
 ) -> Epoch {
-    let lane = interval.schedule().lane(replay.stream);
+    let lane = interval.lane(replay.stream);
     let writes_host_unseen = count(graph, interval, results);
     follow_plan(graph, replay, source, lane, interval, results);
     if graph.is_forked() {
@@ -60,7 +58,7 @@ pub fn known(
     }
     let end = finish(replay, lane, interval);
     if writes_host_unseen {
-        interval.uploads().distrust_until(end);
+        interval.host().uploads().distrust_until(end);
     }
     end
 }
@@ -70,7 +68,7 @@ fn finish(replay: &Replay, lane: Lane, interval: &mut Interval) -> Epoch {
     let end = interval.schedule().mark(lane, now);
     let at = end.at;
     if let Some(earlier) = interval.syncs().note_replay(replay.graph, end) {
-        interval.schedule().lanes_mut().recycle(earlier);
+        interval.lanes_mut().recycle(earlier);
     }
     at
 }
@@ -83,16 +81,11 @@ fn count(graph: &Graph, interval: &mut Interval, results: &mut Results) -> bool 
         for (name, _) in part.gaps().filter(|(_, gap)| *gap == Gap::UnknownCall) {
             coverage.count_unordered(name);
         }
-        part.filled().for_each(|span| interval.uploads().overwrite(span));
+        part.filled().for_each(|span| interval.host().uploads().overwrite(span));
         writes_host_unseen |= part.writes_host_unseen();
         is_opaque |= part.is_unseen();
     }
-    if is_opaque {
-        coverage.count_gap(OPAQUE, 1);
-        coverage.opaque_replays += 1;
-    } else {
-        coverage.seen_replays += 1;
-    }
+    coverage.count_replay(is_opaque);
     writes_host_unseen
 }
 
@@ -104,42 +97,36 @@ fn follow_plan(
     interval: &mut Interval,
     results: &mut Results,
 ) {
-    let (now, issued) = (interval.now(), interval.schedule().lanes_mut().tick());
-    let mut copies: Vec<_> =
-        replay.callbacks.iter().filter_map(|call| Some((graph.callback(call.0)?, call))).collect();
-    copies.sort_by_key(|(place, _)| *place);
-
+    let (now, issued) = (interval.now(), interval.tick());
+    let copies = CallbackCopies::of(graph, replay);
     let (mut forks, mut marks) = (Vec::new(), Vec::new());
     for (number, &(branch, step)) in graph.plan().iter().enumerate() {
         let lane = if branch == 0 { trunk } else { fork(replay, branch, &mut forks, interval) };
         match step {
-            Step::Run(slot) => {
-                let at = interval.append(
-                    lane,
-                    Task::Run { graph: graph.clone(), slot, source, issued },
-                    results,
-                );
-                let first = copies.partition_point(|((own, _), _)| *own < slot);
-                for &((_, node), call) in
-                    copies[first..].iter().take_while(|((own, _), _)| *own == slot)
-                {
+            PlanStep::Run(slot) => {
+                if graph.part(slot).gaps().any(|(_, gap)| gap == Gap::UnknownCall) {
+                    interval.order_unseen(lane);
+                }
+                let task = Task::Run { graph: graph.clone(), slot, source, issued };
+                let at = interval.append(lane, task, results);
+                for copies in CallbackCopies::in_slot(&copies, slot) {
                     let (part, hidden_order) = (graph.part(slot), HiddenOrder::default());
                     let run = Run { part, at, stream: replay.stream, replay: now, hidden_order };
-                    issue_copies(&run, node, call, interval, results);
+                    issue_copies(&run, copies, interval, results);
                 }
             }
-            Step::Mark => marks.push((number, interval.schedule().mark(lane, now))),
-            Step::After(step) => {
+            PlanStep::Mark => marks.push((number, interval.schedule().mark(lane, now))),
+            PlanStep::After(step) => {
                 if let Ok(found) = marks.binary_search_by_key(&step, |(number, _)| *number) {
                     interval.schedule().wait_for(lane, marks[found].1.clone(), None);
                 }
             }
-            Step::External(call) => {
+            PlanStep::External(call) => {
                 let (graph, graph_number) = graph.name();
                 let node = Node { graph, graph_number, index: 0, replay: Some(now) };
                 interval.order(lane, call, Some(node), results);
             }
-            Step::Callback { launch, blocks } => {
+            PlanStep::Callback { launch, blocks } => {
                 interval.queue_callback(CallbackRun { launch, replay: replay.id }, lane, blocks);
             }
         }
@@ -154,7 +141,7 @@ fn follow_plan(
 
 /// The lane of one of a replay's other branches, which is added to `forks`.
 fn fork(replay: &Replay, branch: u32, forks: &mut Vec<Lane>, interval: &mut Interval) -> Lane {
-    let lanes = interval.schedule().lanes_mut();
+    let lanes = interval.lanes_mut();
     let lane =
         lanes.find(replay.stream, branch).unwrap_or_else(|| lanes.open(replay.stream, branch));
     if !forks.contains(&lane) {
@@ -163,16 +150,41 @@ fn fork(replay: &Replay, branch: u32, forks: &mut Vec<Lane>, interval: &mut Inte
     lane
 }
 
+/// The copies that one callback node has made in one replay.
+struct CallbackCopies<'a> {
+    /// The slot of the node's part, and the node's index in that part.
+    slot: usize,
+    node: usize,
+    launch: u64,
+    accesses: &'a Accesses,
+}
+
+impl<'a> CallbackCopies<'a> {
+    /// Those of all nodes, in the order of the graph.
+    fn of(graph: &Graph, replay: &'a Replay) -> Vec<Self> {
+        let place = |(launch, accesses): &'a (u64, Accesses)| {
+            let (slot, node) = graph.callback(*launch)?;
+            Some(Self { slot, node, launch: *launch, accesses })
+        };
+        let mut all: Vec<_> = replay.callbacks.iter().filter_map(place).collect();
+        all.sort_by_key(|copies| (copies.slot, copies.node));
+        all
+    }
+
+    fn in_slot(all: &[Self], slot: usize) -> &[Self] {
+        &all[all.partition_point(|it| it.slot < slot)..all.partition_point(|it| it.slot <= slot)]
+    }
+}
+
 /// The copies that a callback made in this replay are ordinary uses, at its node's place.
 fn issue_copies(
     run: &Run,
-    node: usize,
-    call: &(u64, Accesses),
+    copies: &CallbackCopies,
     interval: &mut Interval,
     results: &mut Results,
 ) {
-    let (launch, accesses) = call;
-    let Some(kind) = run.part.node(node).filter(|own| own.id == *launch).map(|own| own.kind) else {
+    let CallbackCopies { node, launch, accesses, .. } = *copies;
+    let Some(kind) = run.part.node(node).filter(|own| own.id == launch).map(|own| own.kind) else {
         return;
     };
     for access in accesses {

@@ -75,6 +75,20 @@ impl Use {
         Self { epoch, footprint, source, hidden_order, graph, ended, blame, superseded }
     }
 
+    /// Whether the allocation that it used is still alive.
+    pub fn is_live(&self) -> bool {
+        self.ended == 0
+    }
+
+    /// Notes that its allocation ends at `seq`. Returns false if that has ended before.
+    pub fn end_allocation(&mut self, seq: Seq) -> bool {
+        let was_live = self.is_live();
+        if was_live {
+            self.ended = seq;
+        }
+        was_live
+    }
+
     pub fn reported(&self) -> ReportedAccess {
         let node = self.node().filter(|node| node.graph_number != OPAQUE_GRAPH);
         self.source.reported(self.footprint.access(), node)

@@ -142,12 +142,10 @@ impl Rank {
     fn observe(&mut self, activity: &Activity, catalog: &Catalog) {
         let Activity { time, stack, .. } = *activity;
         // The stages of a healthy pipeline differ in what they send and receive.
-        let is_between_two =
-            |name| ["Send", "Recv"].iter().any(|it| catalog.name(name).contains(it));
         match activity.kind {
             Kind::Cut(_) => self.last_cut = time,
             Kind::Timing(Timing { metric: Metric::Collective, name, bytes, .. })
-                if !is_between_two(name) =>
+                if !catalog.is_point_to_point(name) =>
             {
                 self.collectives.get_or_insert((time, 0)).1 += 1;
                 (self.last, self.last_launch) = (Some(Collective { name, stack, bytes }), time);

@@ -32,8 +32,8 @@ type Line = (Box<str>, u32, Box<str>, Option<Box<str>>);
 
 /// The hits of one pair of lines.
 struct Bug {
-    /// The id is 0 if the bug is suppressed or is listed under another.
-    id: usize,
+    /// It has none if it is suppressed, or is listed under another bug.
+    id: Option<usize>,
     severity: Severity,
     /// The rule that suppresses it.
     rule: Option<usize>,
@@ -82,7 +82,7 @@ impl BugList {
             suppressed.extend(self.enter(index, facts, definitions).map(|_| index));
         }
         self.entered = all.len();
-        let listed = (known..self.bugs.len()).filter(|&at| self.bugs[at].id != 0);
+        let listed = (known..self.bugs.len()).filter(|&at| self.bugs[at].id.is_some());
         let news = listed.filter_map(|at| self.describe_group(at, all, definitions)).collect();
         suppressed.into_iter().for_each(|index| checker.suppress(index));
         news
@@ -102,25 +102,39 @@ impl BugList {
         // native frame stands for a whole function, so it is too coarse for that.
         let has_lines = key.lines.iter().all(|(_, line)| line.as_ref().is_some_and(|it| it.1 != 0));
         let twin = |is_warning| self.by_key.get(&Key { is_warning, ..key.clone() }).copied();
-        let [proved, unproved] = [false, true].map(|it| twin(it).filter(|_| has_lines));
-        let position = proved.unwrap_or_else(|| *self.by_key.entry(key).or_insert(self.bugs.len()));
-        if let Some(bug) = self.bugs.get_mut(position) {
-            bug.members.push(index);
+        let (proved, unproved) = if has_lines { (twin(false), twin(true)) } else { (None, None) };
+        if let Some(position) = proved.or_else(|| self.by_key.get(&key).copied()) {
+            self.bugs[position].members.push(index);
             self.grouping.repeat(facts, position, definitions);
             return rule;
         }
-        let (members, related) = (vec![index], Vec::new());
-        let mut bug = Bug { id: 0, severity, rule, members, leader: position, related };
-        bug.members.extend(unproved.map(|at| self.withdraw(at)).unwrap_or_default());
+        let mut members = vec![index];
+        members.extend(unproved.map(|warning| self.withdraw(warning)).unwrap_or_default());
+        let position = self.bugs.len();
+        self.by_key.insert(key, position);
+        self.bugs.push(Bug {
+            id: None,
+            severity,
+            rule,
+            members,
+            leader: position,
+            related: Vec::new(),
+        });
         if rule.is_none() {
-            bug.leader = self.grouping.place(facts, position, definitions);
-            match bug.leader {
-                leader if leader == position => bug.id = self.next_id(severity),
-                leader => self.bugs[leader].related.push(position),
-            }
+            self.list_new(position, facts, definitions);
         }
-        self.bugs.push(bug);
         rule
+    }
+
+    /// Gives a new bug an id of its own, or lists it under the bug whose fix cures it too.
+    fn list_new(&mut self, position: usize, facts: &check::Finding, definitions: &Definitions) {
+        let leader = self.grouping.place(facts, position, definitions);
+        self.bugs[position].leader = leader;
+        if leader == position {
+            self.bugs[position].id = Some(self.next_id(self.bugs[position].severity));
+        } else {
+            self.bugs[leader].related.push(position);
+        }
     }
 
     /// Takes the hits of a warning whose lines are now proved to conflict.
@@ -142,7 +156,7 @@ impl BugList {
     /// The indices of the bugs of this severity that lead a finding.
     fn leaders(&self, severity: Severity) -> impl Iterator<Item = usize> {
         let bugs = self.bugs.iter().enumerate();
-        let listed = bugs.filter(move |(_, bug)| bug.severity == severity && bug.id != 0);
+        let listed = bugs.filter(move |(_, bug)| bug.severity == severity && bug.id.is_some());
         listed.map(|(at, _)| at).filter(|&at| self.group(at).next().is_some())
     }
 
@@ -176,7 +190,7 @@ impl BugList {
         all: &[check::Finding],
         definitions: &Definitions,
     ) -> Option<Finding> {
-        let id = self.bugs[position].id;
+        let id = self.bugs[position].id?;
         let mut group = self.group(position).filter_map(|bug| bug.describe(id, all, definitions));
         let mut finding = group.next()?;
         let alone = finding.fix.edit.clone();

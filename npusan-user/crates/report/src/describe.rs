@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::explain;
 use super::finding::{
-    Access, Allocation, Finding, Fix, Node, Overlap, RecordStream, Severity, SyncMistake, Wait,
+    self, Access, Allocation, Finding, Fix, Node, Overlap, RecordStream, Severity, SyncMistake,
+    Wait,
 };
 use super::site::{Process, Site, Stream, sorted_set};
 
@@ -124,9 +125,9 @@ impl Describer<'_> {
                 self.operator(reported.op)
             },
             mode: match reported.access.mode {
-                Mode::Read => "read",
-                Mode::Write => "write",
-                Mode::Unknown => "unknown",
+                Mode::Read => finding::Mode::Read,
+                Mode::Write => finding::Mode::Write,
+                Mode::Unknown => finding::Mode::Unknown,
             },
             stream: self.stream(reported.stream),
             site: self.site(reported.at),
@@ -136,10 +137,10 @@ impl Describer<'_> {
             item_bytes: region.item_size,
             address: format!("{:#x}", region.start),
             extent: match reported.access.extent {
-                Extent::Exact => "exact",
-                Extent::Indexed => "indexed",
-                Extent::Pointer => "unknown",
-                Extent::ToEnd => "to_end",
+                Extent::Exact => finding::Extent::Exact,
+                Extent::Indexed => finding::Extent::Indexed,
+                Extent::Pointer => finding::Extent::Unknown,
+                Extent::ToEnd => finding::Extent::ToEnd,
             },
             annotation: self.name(reported.range),
             graph: reported.node.map(|node| self.node(node)),
@@ -206,7 +207,8 @@ fn name_steps(race: EventRace, finding: &mut Finding) {
         _ => "the arguments of a graph's nodes",
     };
     for step in [first, second] {
-        (step.is_step, step.shape, step.strides, step.extent) = (true, None, None, "unknown");
+        (step.is_step, step.shape, step.strides, step.extent) =
+            (true, None, None, finding::Extent::Unknown);
     }
     finding.overlap.description = subject.to_owned();
 }

@@ -169,11 +169,27 @@ impl Severity {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Read,
+    Write,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    Exact,
+    Indexed,
+    Unknown,
+    ToEnd,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Access {
     pub op: String,
-    /// `read`, `write` or `unknown`.
-    pub mode: &'static str,
+    pub mode: Mode,
     #[serde(flatten)]
     pub stream: Stream,
     /// For a graph's node, this is the line that captured it.
@@ -185,7 +201,7 @@ pub struct Access {
     pub shape: Option<Vec<u64>>,
     pub strides: Option<Vec<u64>>,
     pub address: String,
-    pub extent: &'static str,
+    pub extent: Extent,
     pub annotation: Option<String>,
     pub graph: Option<Node>,
     /// An access by the host has no launch.

@@ -14,6 +14,9 @@ pub const OPERATIONS: &[(&str, Operation)] = &[
     ("aclnnMultinomial", Operation::Sampling),
 ];
 
+/// Parts of the names of HCCL's calls between two ranks.
+pub const POINT_TO_POINT: &[&str] = &["Send", "Recv"];
+
 /// The framework's Python packages, as the start of a path below `site-packages`.
 pub const PACKAGES: &[&str] = &["torch/", "torch_npu/"];
 

@@ -1,4 +1,4 @@
-//! Ordering that may exist although npusan did not see it. A conflict that such an ordering could
+//! OrderingCall that may exist although npusan did not see it. A conflict that such an ordering could
 //! have prevented is only a warning.
 
 use std::rc::Rc;

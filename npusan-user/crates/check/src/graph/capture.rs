@@ -10,20 +10,20 @@ use crate::clock::{Cause, Clock, Epoch, Lane, Seq, UnseenWait};
 use crate::finding::{Allocation, Node, Place, Uncertainty};
 use crate::frees::{PendingFrees, UnprotectedFree};
 use crate::memory::Freed;
-use crate::order::{Mark, Ordering, Test};
+use crate::order::{Mark, OrderingCall, Test};
 use crate::part::{CapturedLaunch, NodeAccess, Nodes, Position, is_callback};
 use crate::usage::{InGraph, Source, Use, keep_latest};
 
 /// What a replay does on one branch.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum PlanStep {
     /// Runs the part in this slot.
     Run(usize),
     Mark,
     /// Waits for the mark that is this step of the plan.
     After(usize),
     /// A wait or a record that reaches outside the graph.
-    External(Ordering),
+    External(OrderingCall),
     /// The host callback that has this launch id comes next.
     Callback {
         launch: u64,
@@ -43,7 +43,7 @@ pub struct Draft {
 #[derive(Default)]
 pub struct Captured {
     /// Each step with its branch, in the order of capture.
-    pub plan: Vec<(u32, Step)>,
+    pub plan: Vec<(u32, PlanStep)>,
     pub drafts: Vec<Draft>,
     /// The blocks from outside that were freed meanwhile.
     pub frees: Vec<(Seq, Allocation)>,
@@ -60,13 +60,13 @@ struct Branch {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Signal {
+enum CapturedSignal {
     Flag(EventId),
     Value(u64),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Seen {
+enum Completeness {
     #[default]
     Whole,
     /// Something was missed or did not fit, so the graph will be opaque.
@@ -82,23 +82,23 @@ pub struct Capture {
     /// The plain events that were recorded in it, each with its step of the plan.
     records: FxHashMap<EventId, (usize, Rc<Mark>)>,
     /// The latest value that it gave each flag or word, and what came before that.
-    posts: FxHashMap<Signal, (u64, Clock)>,
+    posts: FxHashMap<CapturedSignal, (u64, Clock)>,
     /// For each block of its pool, the last use by each stream other than the block's own.
     foreign_uses: FxHashMap<Seq, Vec<Use>>,
     pending_frees: PendingFrees,
     /// The frees in it whose owner did wait before its next node.
     covered_frees: Vec<UnprotectedFree>,
     launches: u32,
-    seen: Seen,
+    seen: Completeness,
 }
 
 impl Capture {
     pub fn is_whole(&self) -> bool {
-        self.seen == Seen::Whole
+        self.seen == Completeness::Whole
     }
 
     pub fn is_interrupted(&self) -> bool {
-        self.seen == Seen::AcrossCut
+        self.seen == Completeness::AcrossCut
     }
 
     pub fn covered_frees(&self) -> &[UnprotectedFree] {
@@ -107,12 +107,12 @@ impl Capture {
 
     pub fn invalidate(&mut self) {
         if self.is_whole() {
-            self.seen = Seen::Partly;
+            self.seen = Completeness::Partly;
         }
     }
 
     pub fn interrupt(&mut self) {
-        self.seen = Seen::AcrossCut;
+        self.seen = Completeness::AcrossCut;
     }
 
     /// `None` unless it was wholly seen. Between two windows a capture is announced with nothing in
@@ -145,7 +145,7 @@ impl Capture {
         if is_callback(kind) {
             self.step(
                 branch,
-                Step::Callback { launch: id, blocks: kind == LaunchKind::Callback },
+                PlanStep::Callback { launch: id, blocks: kind == LaunchKind::Callback },
                 seq,
             );
         }
@@ -159,7 +159,7 @@ impl Capture {
         let slot = *self.branches[branch as usize].open.get_or_insert(drafts.len());
         if slot == drafts.len() {
             drafts.push(Draft { nodes: Nodes::default(), position: position.clone(), group: None });
-            plan.push((branch, Step::Run(slot)));
+            plan.push((branch, PlanStep::Run(slot)));
         }
         let accesses = accesses.into_iter().map(|(access, _)| access).collect();
         drafts[slot].nodes.push(CapturedLaunch { id, kind, gap, source, position }, accesses);
@@ -207,7 +207,7 @@ impl Capture {
     }
 
     /// Adds a step other than a run, and returns the branch's clock there.
-    fn step(&mut self, branch: u32, step: Step, seq: Seq) -> &mut Clock {
+    fn step(&mut self, branch: u32, step: PlanStep, seq: Seq) -> &mut Clock {
         // A group is replaced as one piece, so it cannot have an ordering in its middle.
         if self.branches[branch as usize].in_group {
             self.invalidate();
@@ -239,7 +239,7 @@ impl Capture {
     ) {
         let step = self.result.plan.len();
         let clock = if self.is_whole() {
-            self.step(branch, Step::Mark, seq).clone()
+            self.step(branch, PlanStep::Mark, seq).clone()
         } else {
             Clock::default()
         };
@@ -250,40 +250,58 @@ impl Capture {
     /// Gives the record that the wait follows.
     pub(super) fn wait(&mut self, branch: u32, seq: Seq, event: EventId) -> Option<Rc<Mark>> {
         let (step, mark) = self.records.get(&event)?.clone();
-        self.step(branch, Step::After(step), seq).join(&mark.clock());
+        self.step(branch, PlanStep::After(step), seq).join(&mark.clock());
         Some(mark)
     }
 
-    pub(super) fn external(&mut self, branch: u32, seq: Seq, call: Ordering) {
+    pub(super) fn external(&mut self, branch: u32, seq: Seq, call: OrderingCall) {
         match call {
-            Ordering::Record(event) => self.post(branch, seq, call, Signal::Flag(event), 1),
-            Ordering::Reset(event) => self.post(branch, seq, call, Signal::Flag(event), 0),
-            Ordering::ValueWrite { address, value } => {
-                self.post(branch, seq, call, Signal::Value(address), value);
+            OrderingCall::Record(event) => {
+                self.post(branch, seq, call, CapturedSignal::Flag(event), 1)
             }
-            Ordering::Wait(event) => {
-                self.wait_for_post(branch, seq, call, Signal::Flag(event), Test::FLAG_SET);
+            OrderingCall::Reset(event) => {
+                self.post(branch, seq, call, CapturedSignal::Flag(event), 0)
             }
-            Ordering::ValueWait { address, value, until } => {
+            OrderingCall::ValueWrite { address, value } => {
+                self.post(branch, seq, call, CapturedSignal::Value(address), value);
+            }
+            OrderingCall::Wait(event) => {
+                self.wait_for_post(branch, seq, call, CapturedSignal::Flag(event), Test::FLAG_SET);
+            }
+            OrderingCall::ValueWait { address, value, until } => {
                 self.wait_for_post(
                     branch,
                     seq,
                     call,
-                    Signal::Value(address),
+                    CapturedSignal::Value(address),
                     Test::Value(until, value),
                 );
             }
         }
     }
 
-    fn post(&mut self, branch: u32, seq: Seq, call: Ordering, signal: Signal, value: u64) {
-        let clock = self.step(branch, Step::External(call), seq).clone();
+    fn post(
+        &mut self,
+        branch: u32,
+        seq: Seq,
+        call: OrderingCall,
+        signal: CapturedSignal,
+        value: u64,
+    ) {
+        let clock = self.step(branch, PlanStep::External(call), seq).clone();
         self.posts.insert(signal, (value, clock));
     }
 
-    fn wait_for_post(&mut self, branch: u32, seq: Seq, call: Ordering, signal: Signal, test: Test) {
+    fn wait_for_post(
+        &mut self,
+        branch: u32,
+        seq: Seq,
+        call: OrderingCall,
+        signal: CapturedSignal,
+        test: Test,
+    ) {
         let post = self.posts.get(&signal).filter(|(value, _)| test.accepts(*value)).cloned();
-        let clock = self.step(branch, Step::External(call), seq);
+        let clock = self.step(branch, PlanStep::External(call), seq);
         match post {
             Some((_, posted)) => clock.join(&posted),
             // Through other streams, it may be waiting for another branch.

@@ -10,7 +10,7 @@ use crate::clock::{Epoch, Lane, Seq};
 use crate::finding::Place;
 use crate::limits::size;
 use crate::memory::Freed;
-use crate::order::{Ordering, Waits};
+use crate::order::{OrderingCall, Waits};
 use crate::part::{CapturedLaunch, NodeAccess, Nodes, Position};
 use crate::usage::Source;
 
@@ -198,7 +198,7 @@ impl Captures {
         }
     }
 
-    pub fn external(&mut self, stream: StreamId, call: Ordering, seq: Seq) {
+    pub fn external(&mut self, stream: StreamId, call: OrderingCall, seq: Seq) {
         if let Some((capture, branch)) = self.grow(stream, 1) {
             capture.external(branch, seq, call);
         }

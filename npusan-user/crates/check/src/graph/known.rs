@@ -6,7 +6,7 @@ use std::rc::Rc;
 use npusan_activity::{GroupId, StreamId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::capture::{Draft, Step};
+use super::capture::{Draft, PlanStep};
 use crate::case::Case;
 use crate::clock::{Clock, Seq, View};
 use crate::coverage::Coverage;
@@ -25,7 +25,7 @@ struct Slot {
 pub struct Graph {
     name: GraphName,
     slots: Vec<Slot>,
-    plan: Vec<(u32, Step)>,
+    plan: Vec<(u32, PlanStep)>,
     /// The slot and the node of each callback, by its launch.
     callbacks: FxHashMap<u64, (usize, usize)>,
     /// It has nodes on several branches, which may race.
@@ -41,13 +41,14 @@ impl Graph {
     pub(super) fn new(
         name: GraphName,
         drafts: Vec<Draft>,
-        plan: Vec<(u32, Step)>,
+        plan: Vec<(u32, PlanStep)>,
         unprotected: &[Case],
     ) -> Self {
         let branch = |draft: &Draft| draft.position.epoch.lane;
         let forked = drafts.windows(2).any(|pair| branch(&pair[0]) != branch(&pair[1]));
-        let shows =
-            |(_, step): &(_, Step)| matches!(step, Step::External(_) | Step::Callback { .. });
+        let shows = |(_, step): &(_, PlanStep)| {
+            matches!(step, PlanStep::External(_) | PlanStep::Callback { .. })
+        };
         let (drafts, plan) = if plan.iter().any(shows) { (drafts, plan) } else { flatten(drafts) };
         let (mut slots, mut callbacks) = (Vec::new(), FxHashMap::default());
         for (slot, Draft { nodes, position, group }) in drafts.into_iter().enumerate() {
@@ -67,7 +68,7 @@ impl Graph {
     }
 
     /// Each step with its branch, in the order of capture.
-    pub fn plan(&self) -> &[(u32, Step)] {
+    pub fn plan(&self) -> &[(u32, PlanStep)] {
         &self.plan
     }
 
@@ -144,15 +145,16 @@ fn view_at<'a>(position: &'a Position, nothing: &'a Clock) -> View<'a> {
     View { lane, own, host: nothing, finished: nothing, released: Seq::MAX }
 }
 
-/// With no step that reaches outside, the graph's own order shows to nobody. So all but the groups
-/// become one part, and all parts run on the replaying stream itself.
-fn flatten(drafts: Vec<Draft>) -> (Vec<Draft>, Vec<(u32, Step)>) {
+/// If no wait, record or callback reaches outside the graph, other work cannot observe the order
+/// inside it. So all nodes outside updatable groups become one part, and every part runs on the
+/// replaying stream.
+fn flatten(drafts: Vec<Draft>) -> (Vec<Draft>, Vec<(u32, PlanStep)>) {
     let (mut kept, fixed): (Vec<_>, Vec<_>) =
         drafts.into_iter().partition(|draft| draft.group.is_some());
     kept.extend(fixed.into_iter().reduce(|mut all, draft| {
         all.nodes.append(draft.nodes);
         all
     }));
-    let plan = (0..kept.len()).map(|slot| (0, Step::Run(slot))).collect();
+    let plan = (0..kept.len()).map(|slot| (0, PlanStep::Run(slot))).collect();
     (kept, plan)
 }

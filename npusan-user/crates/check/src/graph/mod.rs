@@ -7,7 +7,7 @@ mod opaque;
 mod pools;
 mod store;
 
-pub use capture::Step;
+pub use capture::PlanStep;
 pub use captures::Captures;
 pub use known::Graph;
 pub use opaque::OpaqueGraphs;

@@ -25,7 +25,8 @@ limit!(GRAPHS = "opaque graphs": 1 << 16, "graphs of a process, and as many pool
 struct Pool {
     segments: SpanMap<()>,
     /// What a replay accesses if the pool is shared, and if it is not.
-    parts: [Option<Rc<Part>>; 2],
+    shared_part: Option<Rc<Part>>,
+    exclusive_part: Option<Rc<Part>>,
 }
 
 #[derive(Default)]
@@ -55,7 +56,8 @@ impl OpaqueGraphs {
             segments.punch(segment);
             segments.insert(segment, ());
         }
-        self.pools.insert(contents.pool, Pool { segments, parts: Default::default() });
+        self.pools
+            .insert(contents.pool, Pool { segments, shared_part: None, exclusive_part: None });
     }
 
     /// The memory goes back to the runtime, and may come back as another pool's.
@@ -63,7 +65,7 @@ impl OpaqueGraphs {
         for pool in self.pools.values_mut() {
             if pool.segments.overlapping(memory).next().is_some() {
                 pool.segments.punch(memory);
-                pool.parts = Default::default();
+                (pool.shared_part, pool.exclusive_part) = (None, None);
             }
         }
     }
@@ -80,15 +82,19 @@ impl OpaqueGraphs {
     ) -> Option<Rc<Part>> {
         let &(id, sole_user) = self.graphs.get(&graph)?;
         let pool = self.pools.get_mut(&id)?;
-        if pool.parts[usize::from(sole_user)].is_none() {
+        if pool.part(sole_user).is_none() {
             let part = Part::new((GraphId(id.0), OPAQUE_GRAPH), pool.node(sole_user, footprint));
-            pool.parts[usize::from(sole_user)] = Some(Rc::new(part));
+            *pool.part(sole_user) = Some(Rc::new(part));
         }
-        pool.parts[usize::from(sole_user)].clone()
+        pool.part(sole_user).clone()
     }
 }
 
 impl Pool {
+    fn part(&mut self, sole_user: bool) -> &mut Option<Rc<Part>> {
+        if sole_user { &mut self.exclusive_part } else { &mut self.shared_part }
+    }
+
     fn node(
         &self,
         sole_user: bool,

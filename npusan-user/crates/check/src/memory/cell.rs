@@ -263,7 +263,7 @@ impl Index {
         let (key, slot) = self.newest.get(&new.epoch.lane)?;
         let uses = &mut self.classes.get_mut(key)?.uses;
         let old = uses.get(slot)?;
-        let plain = |own: &Use| own.ended == 0 && own.graph.is_none() && !own.superseded;
+        let plain = |own: &Use| own.is_live() && own.graph.is_none() && !own.superseded;
         let joins = old.footprint.is_continued_by(&new.footprint)
             && old.epoch.seq > released
             && old.source.site() == new.source.site()

@@ -14,10 +14,10 @@ use super::runs::Run;
 use crate::case::{Against, Case};
 use crate::clock::{Clock, Epoch, Lane, Seq, View};
 use crate::finding::{Allocation, FindingKind, Place, Uncertainty};
-use crate::findings::Results;
 use crate::footprint::{Footprint, Guess};
 use crate::frees::{CoveredFrees, PendingFrees, UnprotectedFree};
 use crate::order::Lanes;
+use crate::results::Results;
 use crate::shape::{RANK, Shapes, between, overlap};
 use crate::usage::{PrivateBlock, Use, keep_latest};
 
@@ -43,6 +43,31 @@ impl Freed {
     pub fn is_guarded(&self, used: &Use) -> bool {
         is_guarded(&self.guards, used)
     }
+
+    /// `view` is that of the block's owner.
+    fn protection(&self, used: &Use, view: View) -> Protection {
+        if used.source.stream == self.allocation.owner {
+            Protection::OwnStream
+        } else if self.is_guarded(used) {
+            Protection::Recorded
+        } else if view.own.covers(used.epoch) {
+            Protection::OwnerWaited
+        } else if view.host.covers(used.epoch) {
+            Protection::HostSynced
+        } else {
+            Protection::None
+        }
+    }
+}
+
+/// What keeps a use safe from the next owner of its freed block. model.md lists the same cases.
+enum Protection {
+    OwnStream,
+    Recorded,
+    OwnerWaited,
+    HostSynced,
+    /// Nothing does so far. The owner may still wait before it works again.
+    None,
 }
 
 fn is_guarded(guards: &Guards, used: &Use) -> bool {
@@ -152,11 +177,16 @@ impl Memory {
         self.has_unknown_blocks |= !self.blocks.add_pool_block(span, block, overflows);
         let (shadow, kept) = (self.history.shadow_mut(), !self.lifetimes_off);
         shadow.retain(span, |old| {
-            let was_nothing = old.footprint.guess == Some(Guess::StrayPointer) && old.ended == 0;
-            old.ended = if old.ended == 0 { seq } else { old.ended };
+            let was_nothing =
+                old.end_allocation(seq) && old.footprint.guess == Some(Guess::StrayPointer);
             kept && !was_nothing && !old.superseded && !finished.covers(old.epoch)
         });
         shadow.make_room(finished, overflows);
+    }
+
+    /// Drops the history of these bytes.
+    pub fn forget(&mut self, span: Span) {
+        self.history.shadow_mut().forget(span);
     }
 
     pub fn allocate_in_runtime(&mut self, span: Span, at: Place, overflows: &mut Overflows) {
@@ -199,17 +229,13 @@ impl Memory {
         };
         let mut exposed = Vec::new();
         shadow.retain(span, |old| {
-            if old.ended == 0 {
-                old.ended = freed.seq;
-                if old.source.stream != owner {
-                    // The allocator sees a guarded use finish before the block is anyone else's.
-                    if freed.is_guarded(old) {
-                        return false;
-                    } else if view.own.covers(old.epoch) {
-                        covered.note_early(old, &freed.allocation, lines);
-                    } else if !view.host.covers(old.epoch) {
-                        keep_latest(&mut exposed, old);
-                    }
+            if old.end_allocation(freed.seq) {
+                match freed.protection(old, view) {
+                    // The allocator sees this use finish before the block is anyone else's.
+                    Protection::Recorded => return false,
+                    Protection::OwnerWaited => covered.note_early(old, &freed.allocation, lines),
+                    Protection::OwnStream | Protection::HostSynced => {}
+                    Protection::None => keep_latest(&mut exposed, old),
                 }
             }
             let needs_own_record = old.ended == freed.seq && old.source.stream != owner;
@@ -273,8 +299,8 @@ impl Memory {
         self.blocks.note_free(Free { seq, allocation, guards: Guards::Unknown });
     }
 
-    /// Catches a held use up with the free of its block, if that has come meanwhile. Returns
-    /// whether the use still belongs in the history.
+    /// A use that was held may be checked after its block was freed. This applies the rules of that
+    /// free to it, and returns whether the use still belongs in the history.
     pub fn catch_up_with_free(
         &mut self,
         late: &mut Use,
@@ -299,7 +325,7 @@ impl Memory {
             UnprotectedFree::new(late.clone(), free.allocation.clone(), None, free.seq);
         let lane = lanes.find(owner, 0).unwrap_or(Lane::HOST);
         // An owner that has worked since the free cannot have waited for work that was still held.
-        late.blame = Some(match lanes.launches(lane)[0] {
+        late.blame = Some(match lanes.launches(lane).latest {
             seq if seq > free.seq => {
                 let blame = unprotected.blame();
                 cases.push(unprotected.into_case(Epoch { lane, seq }));
@@ -323,7 +349,7 @@ impl Memory {
     /// A pool's blocks outlive their frees for a graph, but not the release of the pool's memory.
     pub fn replay_of_freed(&self, run: &Run) -> Option<Case> {
         let part = &run.part;
-        if part.mapped_at().get() >= self.blocks.last_return() {
+        if part.checked_for_frees_at().get() >= self.blocks.last_return() {
             return None;
         }
         let mut gone = Vec::new();
@@ -331,7 +357,7 @@ impl Memory {
             part.each_access(returned, &mut |index| gone.push(index));
         }
         let Some(first) = gone.into_iter().min() else {
-            part.mapped_at().set(self.blocks.last_return());
+            part.checked_for_frees_at().set(self.blocks.last_return());
             return None;
         };
         self.use_of_freed(&run.use_at(first))
@@ -348,7 +374,7 @@ impl Memory {
         for (span, block) in self.blocks.live_pool_blocks().filter(|(_, it)| it.private.is_none()) {
             let lane = lanes.find(block.owner, 0).unwrap_or(Lane::HOST);
             let is_exposed = |old: &&Use| {
-                let foreign = old.ended == 0 && old.source.stream != Some(block.owner);
+                let foreign = old.is_live() && old.source.stream != Some(block.owner);
                 foreign
                     && !block.is_recorded(old.source.stream)
                     && !lanes.view(lane).covers(old.epoch)

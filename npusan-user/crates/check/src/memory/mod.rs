@@ -7,10 +7,8 @@ mod history;
 mod lifetimes;
 mod runs;
 mod shadow;
-mod uploads;
 
 pub use blocks::{Blocks, Holder, PoolBlock};
 pub use lifetimes::{Freed, Memory};
 pub use runs::Run;
 pub use shadow::Shadow;
-pub use uploads::Uploads;

@@ -89,7 +89,7 @@ impl Shadow {
                     old.superseded = true;
                     let is_last =
                         latest.get(&old.epoch.lane).is_none_or(|&seq| seq == old.epoch.seq);
-                    return old.ended == 0 && is_last;
+                    return old.is_live() && is_last;
                 }
                 true
             });
@@ -208,8 +208,9 @@ fn enclosing(cells: &mut SpanMap<Cell>, hull: Span) -> Option<&mut Cell> {
     cells.exact_mut(span)
 }
 
-/// Drops each use whose bytes its lane has used again since, as much as it did. An allocator cuts the
-/// same memory up anew at each step, so it often takes several later uses to cover an older one. If
+/// Drops each use whose bytes are all covered by later uses on its lane. Only writes can cover a write.
+///
+/// An allocator cuts the same memory up anew at each step, so it often takes several later uses to cover an older one. If
 /// those stayed, a program that never syncs would get slower at every step.
 fn without_overwritten(mut uses: Vec<Use>) -> Vec<Use> {
     if uses.len() <= FEW {

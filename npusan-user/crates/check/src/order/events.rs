@@ -19,7 +19,7 @@ limit!(OLD_EVENTS = "awaited events from before a cut": 32, "events of a process
 
 /// A call that orders a stream, less the stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ordering {
+pub enum OrderingCall {
     Record(EventId),
     Wait(EventId),
     Reset(EventId),
@@ -45,7 +45,7 @@ pub struct FlagChange {
 
 /// What has been seen of an event since the last cut.
 #[derive(Clone, Copy, PartialEq)]
-enum Seen {
+enum SeenSinceCut {
     /// It is older than the cut, and has not been used since.
     Nothing,
     /// It is older than the cut, and was waited for before any record was seen.
@@ -59,7 +59,7 @@ struct Event {
     kind: Option<EventKind>,
     /// When it was first seen. Its handle may pass to another event, but this does not.
     identity: Seq,
-    seen: Seen,
+    seen: SeenSinceCut,
     latest: Option<Rc<Mark>>,
     /// Its latest record was made in a capture.
     captured: bool,
@@ -87,7 +87,7 @@ impl Events {
     /// Forgets every record. The kinds that need care are kept, as the safer guess.
     pub fn after_cut(mut self) -> Self {
         self.events.retain(|_, event| {
-            (event.latest, event.seen) = (None, Seen::Nothing);
+            (event.latest, event.seen) = (None, SeenSinceCut::Nothing);
             // A plain event may have been recorded again unseen, so it is as good as unannounced.
             !event.is_plain() || (event.kind.is_none() && event.captured)
         });
@@ -118,7 +118,7 @@ impl Events {
         self.events.entry(id).or_insert_with(|| Event {
             kind: None,
             identity: lanes.tick(),
-            seen: if lanes.is_after_cut() { Seen::Nothing } else { Seen::Use },
+            seen: if lanes.is_after_cut() { SeenSinceCut::Nothing } else { SeenSinceCut::Use },
             latest: None,
             captured: false,
         })
@@ -132,7 +132,7 @@ impl Events {
         (event.kind, event.latest) = (Some(kind), latest.filter(|_| kind == EventKind::Shared));
         // A notify is also announced at its first use, so only a plain event is sure to be new.
         if event.is_plain() || kind == EventKind::Flag {
-            event.seen = Seen::Use;
+            event.seen = SeenSinceCut::Use;
         }
         if matches!(kind, EventKind::Flag | EventKind::Notify) {
             schedule.signals().create(event.signal());
@@ -162,15 +162,15 @@ impl Events {
 
     /// Notes a call that a capture takes, other than a wait for one of its own records. Returns
     /// whether the call reaches outside the graph, and so takes effect at each replay.
-    pub fn capture<T>(&mut self, call: Ordering, schedule: &mut Schedule<T>) -> bool {
+    pub fn capture<T>(&mut self, call: OrderingCall, schedule: &mut Schedule<T>) -> bool {
         // A capture accepts a wait for a record outside it, or a reset, only of a flag.
-        if let Ordering::Wait(id) | Ordering::Reset(id) = call {
+        if let OrderingCall::Wait(id) | OrderingCall::Reset(id) = call {
             self.assume_flag(id, schedule);
         }
-        if let Ordering::Record(id) | Ordering::Wait(id) = call {
+        if let OrderingCall::Record(id) | OrderingCall::Wait(id) = call {
             let event = self.event(id, schedule.lanes_mut());
             if event.is_plain() {
-                if call == Ordering::Record(id) {
+                if call == OrderingCall::Record(id) {
                     (event.latest, event.captured) = (None, true);
                 }
                 return false;
@@ -183,15 +183,15 @@ impl Events {
     /// What `call` will do to a flag, if anything.
     pub fn flag_change<T>(
         &mut self,
-        call: Ordering,
+        call: OrderingCall,
         schedule: &mut Schedule<T>,
     ) -> Option<FlagChange> {
         let (id, sets) = match call {
-            Ordering::ValueWrite { address, value } => {
+            OrderingCall::ValueWrite { address, value } => {
                 return Some(FlagChange { flag: Signal::Address(address), sets: value != 0 });
             }
-            Ordering::Record(id) if self.uses_signals => (id, true),
-            Ordering::Reset(id) => {
+            OrderingCall::Record(id) if self.uses_signals => (id, true),
+            OrderingCall::Reset(id) => {
                 self.assume_flag(id, schedule);
                 (id, false)
             }
@@ -205,14 +205,14 @@ impl Events {
     pub fn apply<T>(
         &mut self,
         lane: Lane,
-        call: Ordering,
+        call: OrderingCall,
         place: Place,
         schedule: &mut Schedule<T>,
     ) -> Option<Signalled> {
         match call {
-            Ordering::Record(id) => return self.record(lane, id, place, schedule),
-            Ordering::Wait(id) => self.wait(lane, id, place, schedule),
-            Ordering::Reset(id) => {
+            OrderingCall::Record(id) => return self.record(lane, id, place, schedule),
+            OrderingCall::Wait(id) => self.wait(lane, id, place, schedule),
+            OrderingCall::Reset(id) => {
                 self.assume_flag(id, schedule);
                 let event = self.event(id, schedule.lanes_mut());
                 if event.kind == Some(EventKind::Flag) {
@@ -220,12 +220,12 @@ impl Events {
                     return Some(Signalled::default());
                 }
             }
-            Ordering::ValueWrite { address, value } => {
+            OrderingCall::ValueWrite { address, value } => {
                 self.uses_signals = true;
                 schedule.post(lane, Signal::Address(address), value, place);
                 return Some(Signalled { ends_old_wait: true, awaited_event: None });
             }
-            Ordering::ValueWait { address, value, until } => {
+            OrderingCall::ValueWait { address, value, until } => {
                 self.uses_signals = true;
                 let test = Test::Value(until, value);
                 schedule.wait_for_signal(lane, Signal::Address(address), test, place);
@@ -252,13 +252,13 @@ impl Events {
             }
             _ => schedule.mark(lane, place),
         });
-        let before = std::mem::replace(&mut event.seen, Seen::Use);
+        let before = std::mem::replace(&mut event.seen, SeenSinceCut::Use);
         // An event of unknown kind may be a flag, or may have been exported before the cut.
         let is_signal =
             !event.is_plain() || event.kind.is_none() && schedule.lanes().is_after_cut();
         is_signal.then_some(Signalled {
-            ends_old_wait: before != Seen::Use || event.kind == Some(EventKind::Notify),
-            awaited_event: (before == Seen::Wait).then_some(event.identity),
+            ends_old_wait: before != SeenSinceCut::Use || event.kind == Some(EventKind::Notify),
+            awaited_event: (before == SeenSinceCut::Wait).then_some(event.identity),
         })
     }
 
@@ -278,13 +278,14 @@ impl Events {
                 // To wait twice for one record makes sense if another process records the event too.
                 let again = is_old && mark.at.lane != lane && lanes.view(lane).own.covers(mark.at);
                 // A capturing stream cannot wait for a plain event that was recorded outside it.
-                let eager = kind == Some(EventKind::Latest) && lanes.is_eager(mark.at.lane);
+                let eager =
+                    kind == Some(EventKind::Latest) && lanes.is_known_not_capturing(mark.at.lane);
                 schedule.wait_for(lane, mark, Some(place));
                 if again {
                     schedule.wait_unseen(lane, Cause::Signal);
                 }
                 if eager {
-                    schedule.lanes_mut().note_eager(lane);
+                    schedule.lanes_mut().note_not_capturing(lane);
                 }
             }
             (_, None) if is_old => self.wait_for_old_event(lane, id, schedule),
@@ -299,11 +300,11 @@ impl Events {
     /// also be a flag whose record is still to come, or one that another process records.
     fn wait_for_old_event<T>(&mut self, lane: Lane, id: EventId, schedule: &mut Schedule<T>) {
         let Some(event) = self.events.get_mut(&id) else { return };
-        if event.seen == Seen::Nothing && !OLD_EVENTS.is_reached(self.awaited_old_events) {
-            event.seen = Seen::Wait;
+        if event.seen == SeenSinceCut::Nothing && !OLD_EVENTS.is_reached(self.awaited_old_events) {
+            event.seen = SeenSinceCut::Wait;
             self.awaited_old_events += 1;
         }
-        let tracked = event.seen == Seen::Wait;
+        let tracked = event.seen == SeenSinceCut::Wait;
         let cause = if tracked { Cause::Event(event.identity) } else { Cause::Signal };
         let at = schedule.wait_unseen(lane, cause);
         schedule.lanes_mut().inherit_unknown(at);

@@ -45,22 +45,28 @@ impl Mark {
     }
 }
 
+/// A lane's last two launches. Each is 0 if there has been none.
+#[derive(Clone, Copy, Default)]
+pub struct Launches {
+    pub latest: Seq,
+    pub previous: Seq,
+}
+
 #[derive(Default)]
 struct Timeline {
     stream: StreamId,
     info: StreamInfo,
     clock: Clock,
-    /// Until the host has seen it pass this point, it may be busy with something from before the
-    /// last cut: a capture, a wait or a download.
+    /// After a cut, the stream may still be in a capture, a wait or a download from before the cut.
+    /// That is ruled out once the host has seen the stream pass this position.
     unknown_until: Seq,
-    /// Its latest launch, and the one before.
-    launches: [Seq; 2],
+    launches: Launches,
     released: Seq,
     /// Its latest wait for another lane.
     last_wait: Seq,
     destroyed: bool,
     /// Set while the lane has held work: the host's clock for the held work that runs now.
-    host_then: Option<Rc<HostClock>>,
+    host_at_issue: Option<Rc<HostClock>>,
     /// The host's hidden order, as it was when last joined into `clock`.
     joined_from_host: HiddenOrder,
 }
@@ -183,8 +189,8 @@ impl Lanes {
     pub fn view(&self, lane: Lane) -> View<'_> {
         let finished = self.finished();
         match self.timelines.get(lane.index()) {
-            Some(Timeline { clock, host_then, released, .. }) => {
-                let host = host_then.as_ref().map_or(&self.host, |then| &then.clock);
+            Some(Timeline { clock, host_at_issue, released, .. }) => {
+                let host = host_at_issue.as_ref().map_or(&self.host, |then| &then.clock);
                 View { lane, own: clock, host, finished, released: *released }
             }
             None => View { lane, own: &self.host, host: &self.host, finished, released: Seq::MAX },
@@ -209,7 +215,7 @@ impl Lanes {
         let Some(timeline) = self.timelines.get_mut(lane.index()) else {
             return self.host.hidden.clone();
         };
-        let host = timeline.host_then.as_ref().map_or(&self.host, |then| &then.clock);
+        let host = timeline.host_at_issue.as_ref().map_or(&self.host, |then| &then.clock);
         if !timeline.joined_from_host.is(&host.hidden) {
             timeline.joined_from_host = host.hidden.clone();
             timeline.clock.hidden.join(&host.hidden);
@@ -251,12 +257,12 @@ impl Lanes {
 
     pub fn note_launch(&mut self, at: Epoch) {
         let launches = &mut self.timeline_mut(at.lane).launches;
-        *launches = [at.seq, launches[0]];
+        *launches = Launches { latest: at.seq, previous: launches.latest };
     }
 
     /// The lane's latest launch and the one before, or 0 for none.
-    pub fn launches(&self, lane: Lane) -> [Seq; 2] {
-        self.timelines.get(lane.index()).map_or([0; 2], |timeline| timeline.launches)
+    pub fn launches(&self, lane: Lane) -> Launches {
+        self.timelines.get(lane.index()).map_or(Launches::default(), |timeline| timeline.launches)
     }
 
     /// The position of the lane's latest wait for another, or 0 for none.
@@ -292,7 +298,7 @@ impl Lanes {
         let timeline = self.timeline_mut(mark.at.lane);
         timeline.released = mark.at.seq;
         mark.clock.borrow_mut().copy_from(&timeline.clock);
-        mark.host.replace(timeline.host_then.clone().or(now));
+        mark.host.replace(timeline.host_at_issue.clone().or(now));
     }
 
     /// The lane's wait for `mark` ends.
@@ -359,15 +365,16 @@ impl Lanes {
         (!self.host.covers(until)).then_some(until)
     }
 
-    /// The lane did something that a capturing stream cannot, so nor is any that it waited for one.
-    pub fn note_eager(&mut self, lane: Lane) {
-        if !self.is_eager(lane) {
+    /// The lane did something that a capturing stream cannot do. So it is not capturing, and neither is
+    /// any lane that it has waited for.
+    pub fn note_not_capturing(&mut self, lane: Lane) {
+        if !self.is_known_not_capturing(lane) {
             self.eager.join_seen(&self.timelines[lane.index()].clock);
         }
     }
 
     /// Whether the lane is known to be in no capture that began before the last cut.
-    pub fn is_eager(&self, lane: Lane) -> bool {
+    pub fn is_known_not_capturing(&self, lane: Lane) -> bool {
         self.unknown_until(lane).is_none_or(|until| self.eager.covers(until))
     }
 
@@ -378,12 +385,12 @@ impl Lanes {
 
     #[inline]
     pub fn is_held(&self, lane: Lane) -> bool {
-        self.timelines.get(lane.index()).is_some_and(|timeline| timeline.host_then.is_some())
+        self.timelines.get(lane.index()).is_some_and(|timeline| timeline.host_at_issue.is_some())
     }
 
     /// The lane has held work, and the host knew `host` before the part of it that runs next.
     pub fn resume(&mut self, lane: Lane, host: &Rc<HostClock>) {
-        let then = &mut self.timeline_mut(lane).host_then;
+        let then = &mut self.timeline_mut(lane).host_at_issue;
         if then.as_ref().is_none_or(|then| then.version < host.version) {
             *then = Some(host.clone());
         }
@@ -391,7 +398,7 @@ impl Lanes {
 
     /// The lane has no more held work.
     pub fn catch_up(&mut self, lane: Lane) {
-        self.timeline_mut(lane).host_then = None;
+        self.timeline_mut(lane).host_at_issue = None;
     }
 
     /// Keeps the history that held work needs, given the host's clocks at its issue.

@@ -12,9 +12,9 @@ mod syncs;
 mod waits;
 
 pub use callbacks::{CallbackThread, Callbacks};
-pub use events::{Events, FlagChange, Ordering, Signalled};
+pub use events::{Events, FlagChange, OrderingCall, Signalled};
 pub use lanes::{Lanes, Mark};
 pub use schedule::{HELD, Schedule};
 pub use signals::{Signal, Test};
-pub use syncs::{Sync, Syncs};
+pub use syncs::{PendingSync, Syncs};
 pub use waits::{Missing, Waits};

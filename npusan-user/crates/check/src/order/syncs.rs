@@ -15,12 +15,14 @@ use crate::limits::size;
 
 limit!(THREADS = "syncing threads": 4096, "threads of a process inside a sync",
     Hides("A cut is made"));
+limit!(REPLAYED = "replayed graphs": 1 << 18, "graphs of a process that have not been destroyed",
+    Hides("A cut is made"));
 
 type Marks = SmallVec<[Rc<Mark>; 1]>;
 
 /// A sync under way. What it covers is fixed when it begins, since other threads may issue more
 /// work meanwhile.
-pub struct Sync {
+pub struct PendingSync {
     place: Place,
     marks: Marks,
     /// What else could have ended it.
@@ -29,7 +31,7 @@ pub struct Sync {
     scope: Option<Scope>,
 }
 
-impl Sync {
+impl PendingSync {
     /// The host learns at `place` that a lane has reached `mark`.
     pub fn of_mark(mark: Rc<Mark>, place: Place) -> Self {
         Self { place, marks: smallvec![mark], unseen: None, scope: None }
@@ -66,14 +68,15 @@ impl Sync {
 
 #[derive(Default)]
 pub struct Syncs {
-    by_thread: FxHashMap<u32, Sync>,
+    by_thread: FxHashMap<u32, PendingSync>,
     /// Where each graph's latest replay on each stream ends.
     replay_ends: FxHashMap<GraphId, Marks>,
 }
 
 impl Syncs {
     pub fn passed_limit(&self) -> Option<&'static Limit> {
-        (self.by_thread.len() > size(&THREADS)).then_some(&THREADS)
+        let threads = (self.by_thread.len() > size(&THREADS)).then_some(&THREADS);
+        threads.or((self.replay_ends.len() > size(&REPLAYED)).then_some(&REPLAYED))
     }
 
     pub fn begin<T>(
@@ -83,7 +86,7 @@ impl Syncs {
         events: &Events,
         schedule: &mut Schedule<T>,
     ) {
-        let mut sync = Sync { place, marks: Marks::new(), unseen: None, scope: Some(scope) };
+        let mut sync = PendingSync { place, marks: Marks::new(), unseen: None, scope: Some(scope) };
         match scope {
             Scope::Stream(stream) => {
                 let lane = schedule.lane(stream);
@@ -111,7 +114,7 @@ impl Syncs {
         self.by_thread.insert(place.thread, sync);
     }
 
-    pub fn end(&mut self, thread: u32) -> Option<Sync> {
+    pub fn end(&mut self, thread: u32) -> Option<PendingSync> {
         self.by_thread.remove(&thread)
     }
 

@@ -32,20 +32,23 @@ pub type GraphName = (GraphId, u32);
 
 /// The earliest accesses of a part that conflict with something: provably, and not.
 #[derive(Clone, Copy, Default)]
-pub struct FirstConflicts([Option<usize>; 2]);
+pub struct FirstConflicts {
+    proved: Option<usize>,
+    unproved: Option<usize>,
+}
 
 impl FirstConflicts {
     pub fn note(&mut self, index: usize, proved: bool) {
-        let slot = &mut self.0[usize::from(!proved)];
+        let slot = if proved { &mut self.proved } else { &mut self.unproved };
         *slot = Some(slot.map_or(index, |earliest| earliest.min(index)));
     }
 
     pub fn has_proved(self) -> bool {
-        self.0[0].is_some()
+        self.proved.is_some()
     }
 
     pub fn indexes(self) -> impl Iterator<Item = usize> {
-        self.0.into_iter().flatten()
+        self.proved.into_iter().chain(self.unproved)
     }
 }
 
@@ -69,7 +72,7 @@ pub struct Part {
     recent_frees: RefCell<Vec<(u64, Rc<FreedBlock>)>>,
     /// The first access to each block that was freed.
     dangling: RefCell<Vec<(usize, Allocation)>>,
-    mapped_at: Cell<Seq>,
+    checked_for_frees_at: Cell<Seq>,
 }
 
 pub type FreedBlock = (Seq, Allocation);
@@ -101,7 +104,7 @@ impl Part {
             freed: RefCell::default(),
             recent_frees: RefCell::default(),
             dangling: RefCell::default(),
-            mapped_at: Cell::new(0),
+            checked_for_frees_at: Cell::new(0),
         }
     }
 
@@ -283,8 +286,8 @@ impl Part {
     }
 
     /// When the part was last found to use no memory that had gone back to the runtime.
-    pub fn mapped_at(&self) -> &Cell<Seq> {
-        &self.mapped_at
+    pub fn checked_for_frees_at(&self) -> &Cell<Seq> {
+        &self.checked_for_frees_at
     }
 
     /// The access at `index` as it was captured, or as the replay at `replay` names it.
@@ -316,5 +319,5 @@ pub fn is_callback(kind: LaunchKind) -> bool {
 
 /// Whether such a launch may change host memory that its accesses do not name.
 pub fn writes_host_unseen(kind: LaunchKind, gap: Option<Gap>) -> bool {
-    is_callback(kind) || (kind == LaunchKind::Copy && gap.is_some())
+    is_callback(kind) || gap == Some(Gap::UnknownCall) || kind == LaunchKind::Copy && gap.is_some()
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use npusan_activity::{Extent, Gap, LaunchKind, Mode, NameId, Span, StackId, StreamId};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::nodes::{CapturedLaunch, Entry, NodeAccess, Nodes, Position};
 use crate::clock::{Clock, Epoch, Lane};
@@ -15,10 +16,33 @@ use crate::footprint::{Footprint, Guess};
 use crate::shape::Shape;
 use crate::usage::Source;
 
-/// The numbers that count up, and then the fields that are stored as they are.
-type NodeRow =
-    ([i64; 4], LaunchKind, Option<Gap>, [NameId; 2], Option<StreamId>, StackId, [u32; 2]);
-type AccessRow = ([i64; 3], usize, Option<Span>, Mode, Extent, Option<bool>, bool);
+#[derive(Serialize, Deserialize)]
+struct NodeRow {
+    /// The differences of its id, its sequence number, its index and the number of its clock.
+    deltas: [i64; 4],
+    kind: LaunchKind,
+    gap: Option<Gap>,
+    op: NameId,
+    range: NameId,
+    stream: Option<StreamId>,
+    stack: StackId,
+    thread: u32,
+    lane: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AccessRow {
+    /// The differences of its node, its start and its private block.
+    deltas: [i64; 3],
+    shape: usize,
+    /// It is `None` if it follows from the start and the shape.
+    hull: Option<Span>,
+    mode: Mode,
+    extent: Extent,
+    guess: Option<Guess>,
+    is_private: bool,
+}
+
 /// The times come apart, since they do not repeat.
 type Rows = (Vec<NodeRow>, Vec<AccessRow>, Vec<i64>);
 
@@ -48,19 +72,19 @@ impl Packed {
     pub fn unpack(&self) -> Nodes {
         let bytes = lz4_flex::decompress_size_prepended(&self.bytes).ok();
         let rows = bytes.and_then(|bytes| postcard::from_bytes::<Rows>(&bytes).ok());
-        let (nodes, entries, steps) = rows.expect("these bytes were packed here");
+        let (nodes, entries, deltas) = rows.expect("these bytes were packed here");
         let (mut counts, mut places, mut times) = Default::default();
         let node =
-            |(row, step)| self.node(row, Deltas::<1>::decode(&mut times, [step])[0], &mut counts);
+            |(row, delta)| self.node(row, Deltas::<1>::decode(&mut times, [delta])[0], &mut counts);
         Nodes {
-            nodes: nodes.into_iter().zip(steps).map(node).collect(),
+            nodes: nodes.into_iter().zip(deltas).map(node).collect(),
             entries: entries.into_iter().map(|row| self.entry(row, &mut places)).collect(),
         }
     }
 
     fn node(&self, row: NodeRow, time: u64, counts: &mut Deltas<4>) -> CapturedLaunch {
-        let (steps, kind, gap, [op, range], stream, stack, [thread, lane]) = row;
-        let [id, seq, index, clock] = counts.decode(steps);
+        let NodeRow { deltas, kind, gap, op, range, stream, stack, thread, lane } = row;
+        let [id, seq, index, clock] = counts.decode(deltas);
         let source = Source { op, stream, at: Place { time, thread, stack }, range };
         let (epoch, clock) = (Epoch { lane: Lane(lane), seq }, self.clocks[clock as usize].clone());
         CapturedLaunch {
@@ -73,10 +97,9 @@ impl Packed {
     }
 
     fn entry(&self, row: AccessRow, places: &mut Deltas<3>) -> Entry {
-        let (steps, shape, hull, mode, extent, is_stray, is_private) = row;
-        let ([node, start, block], shape) = (places.decode(steps), self.shapes[shape].clone());
+        let AccessRow { deltas, shape, hull, mode, extent, guess, is_private } = row;
+        let ([node, start, block], shape) = (places.decode(deltas), self.shapes[shape].clone());
         let hull = hull.unwrap_or(Span { start, len: shape.len });
-        let guess = is_stray.map(|it| if it { Guess::StrayPointer } else { Guess::GraphPool });
         let footprint = Footprint { start, shape, hull, mode, extent, guess };
         Entry {
             node: node as u32,
@@ -89,20 +112,17 @@ fn node_row(node: &CapturedLaunch, counts: &mut Deltas<4>, clocks: &mut Table<Cl
     let CapturedLaunch { id, kind, gap, source, ref position } = *node;
     let Source { op, stream, at: Place { time: _, thread, stack }, range } = source;
     let Position { epoch: Epoch { lane, seq }, ref clock, index } = *position;
-    let steps = counts.encode([id, seq, index.into(), clocks.number(clock) as u64]);
-    (steps, kind, gap, [op, range], stream, stack, [thread, lane.0])
+    let deltas = counts.encode([id, seq, index.into(), clocks.number(clock) as u64]);
+    NodeRow { deltas, kind, gap, op, range, stream, stack, thread, lane: lane.0 }
 }
 
 fn access_row(entry: &Entry, places: &mut Deltas<3>, shapes: &mut Table<Shape>) -> AccessRow {
     let NodeAccess { ref footprint, private } = entry.access;
     let Footprint { start, ref shape, hull, mode, extent, guess } = *footprint;
-    let steps = places.encode([entry.node.into(), start, private.unwrap_or(places.0[2])]);
+    let deltas = places.encode([entry.node.into(), start, private.unwrap_or(places.0[2])]);
     let hull = Some(hull).filter(|&hull| hull != Span { start, len: shape.len });
-    let is_stray = guess.map(|guess| match guess {
-        Guess::StrayPointer => true,
-        Guess::GraphPool => false,
-    });
-    (steps, shapes.number(shape), hull, mode, extent, is_stray, private.is_some())
+    let (shape, is_private) = (shapes.number(shape), private.is_some());
+    AccessRow { deltas, shape, hull, mode, extent, guess, is_private }
 }
 
 /// The numbers of the row before.
@@ -120,8 +140,8 @@ impl<const N: usize> Deltas<N> {
         std::array::from_fn(|index| numbers[index].wrapping_sub(before[index]) as i64)
     }
 
-    fn decode(&mut self, steps: [i64; N]) -> [u64; N] {
-        self.0 = std::array::from_fn(|index| self.0[index].wrapping_add_signed(steps[index]));
+    fn decode(&mut self, deltas: [i64; N]) -> [u64; N] {
+        self.0 = std::array::from_fn(|index| self.0[index].wrapping_add_signed(deltas[index]));
         self.0
     }
 }

@@ -159,6 +159,23 @@ fn a_finding_waits_until_its_streams_are_known_not_to_be_capturing() {
 }
 
 #[test]
+fn the_end_of_an_old_capture_keeps_the_conflicts_of_streams_that_run() {
+    for (ending, expected) in [(C, vec![(None, 3)]), (S, vec![])] {
+        let (mut p, x) = start();
+        p.cut(Cut::Attach);
+        for owner in [M, S] {
+            p.allocate(Origin::KnownPool { owner, private: None });
+        }
+        for _ in 0..2 {
+            p.write(M, x);
+            p.read(S, x);
+        }
+        p.push(Kind::CaptureEnd { stream: ending, graph: Some(GraphId(9)) });
+        assert_eq!(counts(&p.ended(true)), expected);
+    }
+}
+
+#[test]
 fn a_capture_with_a_cut_in_it_runs_nothing_and_is_opaque() {
     for cut in CUTS {
         let (mut p, x) = start();

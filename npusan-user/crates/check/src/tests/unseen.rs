@@ -196,3 +196,30 @@ fn a_sync_of_a_graph_waits_for_its_replays() {
     p.write(S, x);
     p.expect_clean();
 }
+
+#[test]
+fn an_unknown_call_may_be_the_wait_or_the_sync_that_orders_a_conflict() {
+    for stream in [S, M] {
+        let (mut p, x) = start();
+        p.write(M, x);
+        unknown(&mut p, stream, Gap::UnknownCall);
+        p.read(S, x);
+        p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
+    }
+    let (mut p, x) = start();
+    let graph = p.capture(|p| unknown(p, C, Gap::UnknownCall));
+    p.write(M, x);
+    p.replay(S, graph);
+    p.read(S, x);
+    p.expect_warning(DataRace, Uncertainty::UnseenOrdering);
+}
+
+#[test]
+fn an_unknown_call_excuses_no_conflict_that_lies_after_it() {
+    let (mut p, x) = start();
+    unknown(&mut p, S, Gap::UnknownCall);
+    p.wait_stream(M, S);
+    p.write(M, x);
+    p.read(S, x);
+    p.expect(DataRace);
+}

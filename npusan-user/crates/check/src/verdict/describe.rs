@@ -24,7 +24,7 @@ pub fn describe(case: &Case, scene: Scene) -> Finding {
     let used = &case.used;
     let (overlap, allocations) = match &case.against {
         _ if case.event_race.is_some() => (used.footprint.hull, Vec::new()),
-        Against::Use(other) | Against::Refill(other) => {
+        Against::Use(other) | Against::HostAction(other) => {
             let overlap = shared_hull(used, other);
             let of = |own: &Use| scene.blocks.allocation(overlap.start, own.ended);
             let mut allocations: Vec<_> = [used, other].into_iter().filter_map(of).collect();
@@ -79,12 +79,14 @@ pub fn add_reuse(finding: &mut Finding, site: Site, used: &Use, reuse: &Use, sce
 fn missing_wait(case: &Case, lanes: &Lanes) -> Option<Missing> {
     let (waiter, at) = match &case.against {
         Against::Use(other) => (other.source.stream, other.epoch),
-        Against::Refill(other) => (None, Epoch { lane: Lane::HOST, ..other.epoch }),
+        Against::HostAction(other) => (None, Epoch { lane: Lane::HOST, ..other.epoch }),
         Against::Free { block, at } => (block.owner, *at),
         Against::Freed(_) => return None,
     };
     let captured = case.used.is_captured();
-    let launches = lanes.launches(at.lane).into_iter().filter(|&seq| !captured && seq < at.seq);
+    let last = lanes.launches(at.lane);
+    let launches =
+        [last.latest, last.previous].into_iter().filter(|&seq| !captured && seq < at.seq);
     let last_launch = launches.max().unwrap_or(at.seq);
     let (recorder, work) = (case.used.source.stream, case.used.epoch.seq);
     Some(Missing { recorder, work, waiter, needed: at.seq, last_launch, captured })

@@ -27,6 +27,13 @@ impl Questions {
     }
 }
 
+pub enum Judgement {
+    Proved,
+    Pending(Questions),
+    Unprovable(Uncertainty),
+    Harmless,
+}
+
 /// What has been seen of the things that can order work without leaving a whole trace.
 #[derive(Default)]
 pub struct Excuses {
@@ -67,15 +74,14 @@ impl Excuses {
         self.pollable.advance(download);
     }
 
-    /// Gives a reason if something unseen could have ordered the case, and otherwise what is still
-    /// to be seen.
+    /// Judges whether something unseen could have ordered the case, or may yet turn out to have.
     pub fn weigh(
         &self,
         case: &Case,
         lanes: &Lanes,
         callbacks: &Callbacks,
         lines: &Lines,
-    ) -> Result<Questions, Uncertainty> {
+    ) -> Judgement {
         let (used, mut questions) = (&case.used, Questions::default());
         let mut could_precede = |work: &Use, later: &HiddenOrder| {
             self.could_precede(work, later, lanes, &mut questions)
@@ -87,27 +93,34 @@ impl Excuses {
                     || case.event_race.is_none() && could_precede(other, &used.hidden_order);
                 (either || may_be_its_callback(used, other, callbacks, lines), other.epoch.lane)
             }
-            Against::Refill(other) => (could_precede(used, &lanes.host().hidden), other.epoch.lane),
+            Against::HostAction(other) => {
+                (could_precede(used, &lanes.host().hidden), other.epoch.lane)
+            }
             // A capture has weighed its own frees.
             Against::Free { .. } if used.is_captured() => (false, Lane::HOST),
             Against::Free { at, .. }
                 if at.lane == Lane::HOST && self.pollable.covers(used.epoch) =>
             {
-                return Err(Uncertainty::MayBePolled);
+                return Judgement::Unprovable(Uncertainty::MayBePolled);
             }
             Against::Free { at, .. } => {
                 (could_precede(used, &lanes.peek_hidden_order(at.lane)), at.lane)
             }
             Against::Freed(_) => (false, Lane::HOST),
         };
-        if excused {
-            return Err(Uncertainty::UnseenOrdering);
+        if excused || !used.is_captured() && is_of_unplaced_callback(case, callbacks) {
+            return Judgement::Unprovable(Uncertainty::UnseenOrdering);
         }
         if !used.is_captured() {
             questions.lanes = unknown_lanes([used.epoch.lane, other_lane], lanes);
-            questions.callback = callback_question(case, callbacks)?;
+            questions.callback = callback_question(case, callbacks);
         }
-        Ok(questions)
+        match questions.callback {
+            // The host has finished its access, and the callback that made it has not returned.
+            Some((_, Epoch { lane: Lane::HOST, .. })) => Judgement::Harmless,
+            _ if questions.is_empty() => Judgement::Proved,
+            _ => Judgement::Pending(questions),
+        }
     }
 
     /// Whether `work` may come before a point whose hidden order is `later`.
@@ -148,30 +161,29 @@ fn may_be_its_callback(replay: &Use, later: &Use, callbacks: &Callbacks, lines: 
         && (callbacks.are_in_use() || !lines.is_of_python_thread(stack))
 }
 
-/// The lanes from before the cut that `own` follow. A stream that waits for a capturing one is
-/// captured too.
+/// The lanes that may still be in a capture from before the last cut, and that either lane in `own`
+/// has waited for. Waiting for a capturing stream joins its capture.
 fn unknown_lanes(own: [Lane; 2], lanes: &Lanes) -> Vec<Lane> {
     let leads_here = |until: Epoch| own.iter().any(|&lane| lanes.view(lane).covers(until));
     lanes.all().filter(|&lane| lanes.unknown_until(lane).is_some_and(leads_here)).collect()
 }
 
-fn callback_question(
-    case: &Case,
-    callbacks: &Callbacks,
-) -> Result<Option<(u32, Epoch)>, Uncertainty> {
+/// Each eager use of the case, with the other use.
+fn eager_uses(case: &Case) -> impl Iterator<Item = (&Use, Option<&Use>)> {
     let pairs = [(Some(&case.used), case.other()), (case.other(), Some(&case.used))];
-    for (own, other) in pairs {
-        let Some(own) = own.filter(|own| own.graph.is_none()) else { continue };
+    pairs.into_iter().filter_map(|(own, other)| Some((own.filter(|it| it.graph.is_none())?, other)))
+}
+
+/// Whether one of the uses comes from a callback whose place in its stream is not known.
+fn is_of_unplaced_callback(case: &Case, callbacks: &Callbacks) -> bool {
+    let mut threads = eager_uses(case).map(|(own, _)| callbacks.on_thread(own.source.at.thread));
+    threads.any(|thread| matches!(thread, Some(CallbackThread::Unplaced)))
+}
+
+fn callback_question(case: &Case, callbacks: &Callbacks) -> Option<(u32, Epoch)> {
+    eager_uses(case).find_map(|(own, other)| {
         let thread = own.source.at.thread;
-        match callbacks.on_thread(thread) {
-            Some(CallbackThread::Unplaced) => return Err(Uncertainty::UnseenOrdering),
-            Some(CallbackThread::Blocking(wait))
-                if other.is_some_and(|it| it.hidden_order.follows(wait)) =>
-            {
-                return Ok(Some((thread, own.epoch)));
-            }
-            _ => {}
-        }
-    }
-    Ok(None)
+        let CallbackThread::Blocking(wait) = callbacks.on_thread(thread)? else { return None };
+        other?.hidden_order.follows(wait).then_some((thread, own.epoch))
+    })
 }

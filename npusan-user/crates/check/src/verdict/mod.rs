@@ -8,15 +8,16 @@ mod excuses;
 
 pub use describe::Scene;
 pub use excuses::Excuses;
-use excuses::Questions;
+use excuses::{Judgement, Questions};
 use npusan_activity::limit;
 
 use crate::case::Case;
 use crate::clock::{Cause, Epoch, Lane, UnseenWait, View};
 use crate::finding::{Finding, FindingKind, Uncertainty};
-use crate::findings::{Key, Results};
+use crate::findings::Key;
 use crate::limits::size;
 use crate::order::{Callbacks, Lanes, Signalled};
+use crate::results::Results;
 
 limit!(SUSPECTS = "undecided conflicts": 4096, "different pairs of stacks in a process",
     Refuses("Further ones are warnings"));
@@ -56,7 +57,7 @@ impl Suspect {
         // rather than to be in a wait of which there is no sign.
         let is_dismissed =
             |(_, wait): &(_, UnseenWait)| wait.cause == Cause::BeforeCut && self.recurs;
-        if !unknown.iter().all(|&lane| lanes.is_eager(lane)) {
+        if !unknown.iter().all(|&lane| lanes.is_known_not_capturing(lane)) {
             Some(Uncertainty::MayBeCaptured)
         } else {
             (callback.is_some() || !waits.iter().all(is_dismissed))
@@ -65,8 +66,8 @@ impl Suspect {
     }
 }
 
-/// Of each bug it holds the oldest hit, whose questions are answered first, and the newest, which
-/// is the least likely to be excused.
+/// The conflicts that await a verdict. Two hits of each bug are kept: the oldest, which will be
+/// decided first, and the newest, which is the least likely to be excused.
 #[derive(Default)]
 pub struct Suspects(Vec<Suspect>);
 
@@ -84,24 +85,21 @@ impl Suspects {
         }
         let other = case.other().map(|other| other.source.site());
         let key = Key::new(case.kind, None, case.used.source.site(), other);
-        let weighed = match case.uncertainty {
-            Some(Uncertainty::OwnerIdle) | None if results.findings.has(key) => {
-                Ok(Questions::default())
-            }
-            Some(uncertainty) => Err(uncertainty),
+        let judgement = match case.uncertainty {
+            Some(Uncertainty::OwnerIdle) | None if results.findings.has(key) => Judgement::Proved,
+            Some(uncertainty) => Judgement::Unprovable(uncertainty),
             None => excuses.weigh(case, scene.lanes, callbacks, &results.lines),
         };
-        let uncertainty = match weighed {
-            // The host has finished its access, and the callback that made it has not returned.
-            Ok(Questions { callback: Some((_, Epoch { lane: Lane::HOST, .. })), .. }) => return,
-            Ok(questions) if questions.is_empty() => None,
-            Ok(questions) => {
+        let uncertainty = match judgement {
+            Judgement::Harmless => return,
+            Judgement::Proved => None,
+            Judgement::Unprovable(uncertainty) => Some(uncertainty),
+            Judgement::Pending(questions) => {
                 if self.hold(key, questions, case, scene, results.findings.activity()) {
                     return;
                 }
                 Some(Uncertainty::UnseenOrdering)
             }
-            Err(uncertainty) => Some(uncertainty),
         };
         results.add(key.with_uncertainty(uncertainty), scene.process, case.hits, || {
             describe::describe(case, scene)
@@ -203,6 +201,18 @@ impl Suspects {
             let overdue = self.0.extract_if(.., |suspect| is_overdue(suspect)).collect();
             settle(overdue, |suspect| suspect.remaining_uncertainty(lanes), results);
         }
+    }
+
+    /// Settles the suspects that cannot be nodes of the capture or update that ends on `ended`, and
+    /// drops the others.
+    pub fn retract(&mut self, ended: Lane, lanes: &Lanes, results: &mut Results) {
+        let may_be_in_it = |&lane: &Lane| {
+            let leads_to_it = |until| lane == ended || lanes.view(ended).covers(until);
+            !lanes.is_known_not_capturing(lane)
+                || lanes.unknown_until(lane).is_some_and(leads_to_it)
+        };
+        self.0.retain(|suspect| !suspect.questions.lanes.iter().any(may_be_in_it));
+        self.close(Ending::Pause, lanes, results);
     }
 
     pub fn close(&mut self, ending: Ending, lanes: &Lanes, results: &mut Results) {

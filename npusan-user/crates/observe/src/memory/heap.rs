@@ -11,12 +11,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::delayed::Delayed;
+use super::shortage::{Shortage, Shortages};
 use crate::series::Series;
 use crate::steps::Period;
 
 limit!(BLOCKS = "blocks in the memory table": 1 << 20, "live blocks of a process",
     Detail("Further ones are not counted"));
 limit!(LINES = "allocating lines": 4096, "lines of a process", Detail("Further ones share a row with no stack"));
+limit!(CHANGES = "changes during a read of the allocator": 1 << 16, "addresses",
+    Detail("The memory that is older than the attach is not counted"));
 
 /// A report of a shortage names this many lines in each of its tables.
 const LARGEST: usize = 10;
@@ -41,23 +44,6 @@ pub struct Figures {
     /// The part of `allocated_bytes` that is older than the attach. If that is not known, older
     /// memory is not counted at all.
     pub older_bytes: Option<u64>,
-}
-
-/// How things stood when the device could not give more memory.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Shortage {
-    pub time: u64,
-    pub thread: u32,
-    pub stack: StackId,
-    pub requested_bytes: u64,
-    /// The allocator asked again, after it had given back what it could, and then got the memory.
-    pub recovered: bool,
-    /// How many shortages the process has had, with this one.
-    pub count: u64,
-    pub figures: Figures,
-    pub holders: Vec<Holder>,
-    /// The freed blocks that `record_stream` keeps from being used again.
-    pub delayed: Vec<Holder>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,9 +81,7 @@ pub struct Heap {
     older_reserved: u64,
     peak_bytes: u64,
     series: Series,
-    shortage: Option<Shortage>,
-    /// The allocator has not handed out a block since the shortage, so it may be asking again.
-    is_short: bool,
+    shortages: Shortages,
     /// The program is shutting down, and what it frees now says nothing of it.
     is_frozen: bool,
 }
@@ -115,8 +99,7 @@ impl Default for Heap {
             older_reserved: 0,
             peak_bytes: 0,
             series: Series::default(),
-            shortage: None,
-            is_short: false,
+            shortages: Shortages::default(),
             is_frozen: false,
         }
     }
@@ -143,10 +126,9 @@ impl Heap {
 
     fn allocate(&mut self, block: &Block, line: StackId, time: u64) {
         let Some(source) = Source::of(block) else { return };
-        if let Some(shortage) = self.shortage.as_mut().filter(|_| self.is_short) {
-            shortage.recovered |=
-                source == Source::Runtime && block.span.len >= shortage.requested_bytes;
-            self.is_short = source == Source::Runtime && !shortage.recovered;
+        match source {
+            Source::Framework => self.shortages.note_block(),
+            Source::Runtime => self.shortages.note_segment(block.span.len),
         }
         let line =
             if LINES.has_room_for(&self.by_line, &(line, source)) { line } else { StackId::NONE };
@@ -202,7 +184,7 @@ impl Heap {
     fn note_change(&mut self, address: u64) {
         if let Past::Awaited(changed) = &mut self.past {
             changed.insert(address);
-            if BLOCKS.is_reached(16 * changed.len()) {
+            if CHANGES.is_reached(changed.len()) {
                 self.past = Past::Unknown;
             }
         }
@@ -236,13 +218,8 @@ impl Heap {
         self.older_reserved = read.map(|(_, &(_, len))| len).fold(reserved, u64::saturating_sub);
     }
 
-    /// Before it asks again, the allocator gives back its cache and waits for its delayed blocks. So
-    /// its first failure shows the most.
     fn run_out(&mut self, requested_bytes: u64, &Activity { time, thread, stack, .. }: &Activity) {
-        let is_same = |it: &Shortage| (it.stack, it.requested_bytes) == (stack, requested_bytes);
-        if std::mem::replace(&mut self.is_short, true)
-            && self.shortage.as_ref().is_some_and(is_same)
-        {
+        if self.shortages.is_retry(stack, requested_bytes) {
             return;
         }
         let mut delayed = BTreeMap::<StackId, Holder>::new();
@@ -251,13 +228,13 @@ impl Heap {
             let block = Holder { line, live_bytes, live_blocks: 1, peak_bytes: 0 };
             delayed.entry(line).and_modify(|sum| *sum = sum.plus(block)).or_insert(block);
         }
-        self.shortage = Some(Shortage {
+        self.shortages.begin(Shortage {
             time,
             thread,
             stack,
             requested_bytes,
             recovered: false,
-            count: self.shortage.as_ref().map_or(0, |earlier| earlier.count) + 1,
+            count: self.shortages.latest().map_or(0, |earlier| earlier.count) + 1,
             figures: self.figures(),
             holders: largest(self.holders(None).map(|(holder, _)| holder)),
             delayed: largest(delayed.into_values()),
@@ -297,7 +274,7 @@ impl Heap {
     }
 
     pub fn shortage(&self) -> Option<&Shortage> {
-        self.shortage.as_ref()
+        self.shortages.latest()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod delayed;
 mod heap;
+mod shortage;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -10,9 +11,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use heap::Heap;
-pub use heap::{Figures, Holder, Shortage};
+pub use heap::{Figures, Holder};
 use npusan_activity::{Activity, Catalog, Kind, ProcessId, StackId, limit};
 use rustc_hash::FxHashMap;
+pub use shortage::Shortage;
 pub use totals::{Memory, Usage};
 
 use crate::line::Lines;

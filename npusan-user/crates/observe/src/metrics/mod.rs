@@ -9,13 +9,13 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use container::Snapshot;
 use container::{Container, Labels, StepTotals};
 pub use exposition::{Page, Type};
 use npusan_activity::{
-    Activity, Catalog, Cut, Kind, Metric, NameId, ProcessId, ProcessInfo, StreamId, Timing, limit,
+    Activity, Catalog, Kind, Metric, NameId, ProcessId, ProcessInfo, StreamId, Timing, limit,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,8 +24,6 @@ use super::steps;
 
 limit!(CONTAINERS = "labelled containers": 128, "containers of a node, in the metrics",
     Detail("Further ones share the name `(other)`"));
-/// How long a container's series outlive its last process, so that alerts can still fire.
-const LINGER: Duration = Duration::from_secs(15 * 60);
 limit!(ROUTES = "cached series": 8192, "series that one process has recently added to",
     Detail("The cache starts again"));
 limit!(HITS = "findings in the metrics": 65_536, "pairs of a finding and a process that hit it",
@@ -91,23 +89,11 @@ impl Metrics {
                 container.record(series, timing);
             }
             Kind::Stream { stream, .. } => member.work_on(id, Some(*stream), catalog),
-            Kind::Cut(Cut::Loss(records)) => add(&mut container.lost_records, *records),
-            Kind::Cut(Cut::Window { unobserved_ns }) => {
-                add(&mut container.unobserved_ns, *unobserved_ns);
-            }
-            Kind::Blind(blind) if blind.off => _ = container.blind.insert((blind.check, id)),
-            Kind::Failure { .. } => add(&mut container.failures, 1),
-            Kind::OutOfMemory { .. } => add(&mut container.refused_allocations, 1),
-            Kind::Stall(_) => {
-                add(&mut container.stalls, 1);
-                container.stalled.insert((id, activity.thread));
-            }
-            Kind::StallEnd => _ = container.stalled.remove(&(id, activity.thread)),
             Kind::End { .. } => {
                 member.alive = false;
                 container.leave(id);
             }
-            _ => {}
+            _ => container.observe(activity),
         }
     }
 
@@ -136,13 +122,7 @@ impl Metrics {
     ) -> Snapshot {
         findings.for_each(|finding| self.attribute(&finding));
         self.members.retain(|_, member| member.alive);
-        self.containers.retain(|_, container| {
-            if !container.processes.is_empty() {
-                container.idle_since = None;
-                return true;
-            }
-            now.duration_since(*container.idle_since.get_or_insert(now)) < LINGER
-        });
+        self.containers.retain(|_, container| !container.has_expired(now));
         Snapshot::new(self.containers.clone())
     }
 
@@ -156,17 +136,17 @@ impl Metrics {
         if old.is_some_and(|old| old.labels == labels) {
             return;
         }
-        if let Some(container) = old.and_then(|old| self.containers.get_mut(&old.labels)) {
-            container.leave(id);
-        }
-        self.containers.entry(labels.clone()).or_default().processes.insert(id);
+        let left = old.and_then(|old| self.containers.get_mut(&old.labels));
+        let troubles = left.map(|container| container.leave(id)).unwrap_or_default();
+        self.containers.entry(labels.clone()).or_default().join(id, troubles);
         let (pid, device) = (info.pid, old.and_then(|old| old.device));
         let (numbers, (routes, steps)) = ((self.device_numbers)(pid), Default::default());
         self.members
             .insert(id, Member { pid, labels, alive: true, numbers, device, routes, steps });
     }
 
-    fn attribute(&mut self, &Found { kind, severity, id, pids }: &Found) {
+    fn attribute(&mut self, found: &Found) {
+        let Found { severity, id, pids, .. } = *found;
         for &pid in pids {
             if HITS.is_reached(self.hits.len()) || !self.hits.insert((severity, id, pid)) {
                 continue;
@@ -176,7 +156,7 @@ impl Metrics {
             if let Some((_, member)) = members.min_by_key(|&(id, _)| id)
                 && let Some(container) = self.containers.get_mut(&member.labels)
             {
-                container.findings.entry((member.device, kind, severity)).or_default().insert(id);
+                container.add_finding(member.device, found);
             }
         }
     }

@@ -1,3 +1,6 @@
+use npusan_activity::{Blindness, Check};
+
+use super::container::LINGER;
 use super::*;
 use crate::script::{PID, Script};
 
@@ -91,4 +94,15 @@ fn containers_past_the_cap_share_their_series() {
     let lines = samples(&quiet(&mut metrics(&script, 9)), "npusan_processes");
     assert_eq!(lines.len(), CONTAINERS.size + 1);
     assert_eq!(lines[..2], [" 1", r#"{container_name="(other)"} 3"#]);
+}
+
+#[test]
+fn a_blind_process_stays_blind_when_its_container_is_learnt() {
+    let mut script = Script::new();
+    let blindness = Blindness { check: Check::Races, off: true, why: String::new() };
+    script.push(Kind::Blind(Box::new(blindness)));
+    script.push(Kind::Process(Box::new(in_pod(PID, "chat"))));
+    let mut blind = samples(&quiet(&mut metrics(&script, 9)), "npusan_blind_processes");
+    blind.retain(|line| line.ends_with(" 1"));
+    assert!(matches!(&blind[..], [line] if line.contains(r#"pod_name="chat""#)), "{blind:?}");
 }

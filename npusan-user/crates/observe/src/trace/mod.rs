@@ -97,7 +97,8 @@ impl Trace {
         &mut self.text
     }
 
-    /// Gives up on the starts that some finishes have waited too long for; at the `last`, on all.
+    /// Writes the finish lines that have waited too long for their start lines. At the `last` call, it
+    /// writes all of them.
     pub fn tick(&mut self, last: bool) {
         self.pairing.tick(last, &mut self.text);
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::input::{Conflict, Finding};
 
 #[derive(Serialize)]
-pub struct Sorted<'a> {
+pub struct FindingDiff<'a> {
     pub(super) new: Vec<&'a Finding>,
     pub(super) fixed: Vec<&'a Finding>,
     /// These are as the later run has them.
@@ -23,7 +23,7 @@ enum Likeness {
 
 type Key<'a> = (&'a str, Vec<(&'a str, Option<(&'a str, &'a str, u32, Option<&'a str>)>)>);
 
-impl<'a> Sorted<'a> {
+impl<'a> FindingDiff<'a> {
     /// Conflicts are paired one to one. How they are grouped into findings can differ from run to
     /// run, so a finding is the same if any of its conflicts has a partner.
     pub(super) fn new(before: &'a [Finding], after: &'a [Finding]) -> Self {

@@ -126,7 +126,7 @@ impl Input {
     }
 
     /// A run that checked nothing cannot show that a finding is gone, so here that is a doubt too.
-    /// The first reports had no list of doubts, and gave their reasons in the coverage.
+    /// Schema 1 does not require `doubts`. A report without it has its reasons in the coverage.
     pub(super) fn doubts(&self) -> Vec<Doubt> {
         let doubt =
             |kind: DoubtKind, cause| Doubt { kind: kind.name().into(), cause, allowed: false };

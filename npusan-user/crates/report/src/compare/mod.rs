@@ -8,7 +8,7 @@ mod tests;
 mod text;
 
 use changes::Change;
-use findings::Sorted;
+use findings::FindingDiff;
 pub use input::Input;
 use serde::Serialize;
 
@@ -20,8 +20,8 @@ pub struct Comparison<'a> {
     /// It is `findings` if one is new, and `incomplete` if a doubt is, or a check did not run.
     pub verdict: Verdict,
     #[serde(flatten)]
-    findings: Sorted<'a>,
-    warnings: Sorted<'a>,
+    findings: FindingDiff<'a>,
+    warnings: FindingDiff<'a>,
     /// The doubts of the later run.
     doubts: Vec<Doubt>,
     changes: Vec<Change>,
@@ -31,7 +31,7 @@ pub struct Comparison<'a> {
 struct Doubt {
     kind: String,
     cause: String,
-    /// The earlier run did not have it, so a finding may only seem to be fixed.
+    /// The earlier run did not have it, or lacked one of its warnings.
     new: bool,
     allowed: bool,
 }
@@ -46,10 +46,14 @@ impl Doubt {
 
 impl<'a> Comparison<'a> {
     pub fn new(before: &'a Input, after: &'a Input, allowed: &[DoubtKind]) -> Self {
-        let findings = Sorted::new(&before.findings, &after.findings);
+        let findings = FindingDiff::new(&before.findings, &after.findings);
+        let warnings = FindingDiff::new(&before.warnings, &after.warnings);
         let earlier = before.doubts();
+        let has_new_warning =
+            |kind: &str| kind == DoubtKind::Warning.name() && !warnings.new.is_empty();
         let doubts = after.doubts().into_iter().map(|doubt| Doubt {
-            new: earlier.iter().all(|other| other.kind != doubt.kind),
+            new: earlier.iter().all(|other| other.kind != doubt.kind)
+                || has_new_warning(&doubt.kind),
             allowed: doubt.allowed || allowed.iter().any(|kind| kind.name() == doubt.kind),
             kind: doubt.kind,
             cause: doubt.cause,
@@ -60,7 +64,6 @@ impl<'a> Comparison<'a> {
             0 if doubts.iter().any(Doubt::counts) => Verdict::Incomplete,
             0 => Verdict::Clean,
         };
-        let warnings = Sorted::new(&before.warnings, &after.warnings);
         let changes = changes::between(before, after);
         Self { schema: crate::SCHEMA, verdict, findings, warnings, doubts, changes }
     }

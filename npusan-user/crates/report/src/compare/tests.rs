@@ -124,3 +124,21 @@ fn the_text_of_a_report_stays_text() {
     let text = Comparison::new(&input, &input, &[]).text(false);
     assert!(text.contains(r"\u{1b}[2J") && !text.contains('\x1b'), "{text}");
 }
+
+#[test]
+fn an_old_warning_does_not_hide_a_new_one() {
+    let report = |files: &[&str]| {
+        let warning = |file| {
+            let stack = json!([{"file": file, "line": 3, "function": "f"}]);
+            json!({"kind": "data_race", "accesses": [{"op": "aclnnAdd", "stack": stack}]})
+        };
+        let (warnings, doubts) =
+            (Vec::from_iter(files.iter().map(warning)), [json!({"kind": "warning"})]);
+        let report = json!({"schema": 1, "findings": [], "warnings": warnings, "doubts": doubts});
+        Input::from_json(report.to_string().as_bytes()).unwrap()
+    };
+    let (one, two) = (report(&["a.py"]), report(&["a.py", "b.py"]));
+    assert_eq!(Comparison::new(&one, &two, &[]).verdict, Verdict::Incomplete);
+    assert_eq!(Comparison::new(&one, &two, &[DoubtKind::Warning]).verdict, Verdict::Clean);
+    assert_eq!(Comparison::new(&two, &one, &[]).verdict, Verdict::Clean);
+}

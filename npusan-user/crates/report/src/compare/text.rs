@@ -4,7 +4,7 @@ use npusan_observe::units::{bytes, counted, duration, number, times};
 
 use super::Comparison;
 use super::changes::Change;
-use super::findings::Sorted;
+use super::findings::FindingDiff;
 use super::input::{Access, Finding};
 use crate::tables::Align::{Left, Right};
 use crate::tables::Table;
@@ -59,7 +59,7 @@ impl Comparison<'_> {
     }
 }
 
-fn findings(Sorted { new, fixed, same }: &Sorted) -> Table {
+fn findings(FindingDiff { new, fixed, same }: &FindingDiff) -> Table {
     let place = |access: &Access| match access.site.frame() {
         Some(frame) => format!("{} at {}", access.op, frame.brief()),
         None => access.op.clone(),

@@ -6,7 +6,7 @@ use npusan_observe::units::{counted, runs};
 
 use super::Story;
 use crate::ascend;
-use crate::finding::{Access, Allocation, Finding, SyncMistake};
+use crate::finding::{Access, Allocation, Extent, Finding, Mode, SyncMistake};
 use crate::site::Site;
 
 pub struct Excerpt<'a> {
@@ -19,10 +19,7 @@ pub struct Excerpt<'a> {
 /// The lines to show, in the order in which they ran.
 pub fn excerpts(finding: &Finding) -> Vec<Excerpt<'_>> {
     let mut shown = Vec::new();
-    let is_race = matches!(
-        Story::of(finding),
-        Some(Story::Race(..) | Story::Refilled(_) | Story::Touched(..))
-    );
+    let is_race = Story::of(finding).is_some_and(Story::is_race);
     for (access, number) in finding.accesses.iter().zip(1..) {
         shown.push(primary(&access.site, label(access, number)));
         // A graph's record or reset is known only by its replay, which is then the line itself.
@@ -59,7 +56,11 @@ pub fn label(access: &Access, number: u32) -> String {
     if access.is_step {
         return format!("({number}) {}", super::actor(access));
     }
-    let mode = if *mode == "unknown" { "use" } else { mode };
+    let mode = match mode {
+        Mode::Read => "read",
+        Mode::Write => "write",
+        Mode::Unknown => "use",
+    };
     let mut label = format!("({number}) {mode} of {} by {op} on {stream}", operand(access));
     if let Some(node) = &access.graph {
         _ = write!(label, ", captured as node {} of graph {}", node.node, node.number);
@@ -73,7 +74,7 @@ pub fn label(access: &Access, number: u32) -> String {
 /// `float32[4, 64]`, or what is known of it.
 fn operand(access: &Access) -> String {
     let whole = match (&access.shape, access.dtype) {
-        (None, _) if access.extent == "to_end" => return "the rest of a block".to_owned(),
+        (None, _) if access.extent == Extent::ToEnd => return "the rest of a block".to_owned(),
         (None, _) => return "an unknown part of a block".to_owned(),
         (Some(shape), Some(dtype)) => format!("{dtype}{shape:?}"),
         (Some(shape), None) => {
@@ -81,7 +82,7 @@ fn operand(access: &Access) -> String {
             counted(shape.iter().copied().fold(item, u64::saturating_mul), "byte")
         }
     };
-    if access.extent == "indexed" { format!("part of {whole}") } else { whole }
+    if access.extent == Extent::Indexed { format!("part of {whole}") } else { whole }
 }
 
 fn lifetime<'a>(
@@ -141,8 +142,7 @@ pub fn notes(finding: &Finding) -> Vec<(&'static str, String)> {
     let mut notes = vec![("why", finding.why.clone())];
     notes.extend(finding.uncertainty.map(|why| ("unproved", why.to_owned())));
     notes.push(("memory", finding.overlap.description.clone()));
-    if matches!(Story::of(finding), Some(Story::Race(..) | Story::Refilled(_) | Story::Touched(..)))
-    {
+    if Story::of(finding).is_some_and(Story::is_race) {
         let allocated = super::block(finding).and_then(|block| block.allocated.as_ref()?.frame());
         notes.extend(allocated.map(|frame| ("allocated", frame.to_string())));
     }

@@ -11,7 +11,7 @@ pub use excerpts::{Excerpt, excerpts, label, notes};
 use npusan_check::{EventRace, FindingKind};
 pub use pytest::running_test;
 
-use super::finding::{Access, Allocation, Finding, SyncMistake};
+use super::finding::{Access, Allocation, Finding, Mode, SyncMistake};
 use super::site::Site;
 
 pub fn fill_in(finding: &mut Finding) {
@@ -43,6 +43,10 @@ enum Story<'a> {
 }
 
 impl<'a> Story<'a> {
+    fn is_race(self) -> bool {
+        matches!(self, Self::Race(..) | Self::Refilled(_) | Self::Touched(..))
+    }
+
     fn of(finding: &'a Finding) -> Option<Self> {
         let (first, rest) = finding.accesses.split_first()?;
         Some(match (finding.kind, rest.first()) {
@@ -97,17 +101,17 @@ fn actor(access: &Access) -> String {
 
 fn verb(access: &Access) -> &'static str {
     match access.mode {
-        "read" => "reads",
-        "write" => "writes",
-        _ => "uses",
+        Mode::Read => "reads",
+        Mode::Write => "writes",
+        Mode::Unknown => "uses",
     }
 }
 
 fn participle(access: &Access) -> &'static str {
     match access.mode {
-        "read" => "reading",
-        "write" => "writing",
-        _ => "using",
+        Mode::Read => "reading",
+        Mode::Write => "writing",
+        Mode::Unknown => "using",
     }
 }
 
@@ -131,7 +135,7 @@ fn headline(story: Story, finding: &Finding) -> String {
         }
         Story::Touched(copy, touch) => {
             // A watchpoint for loads fires for stores too.
-            let verb = if touch.mode == "write" { "writes" } else { "uses" };
+            let verb = if touch.mode == Mode::Write { "writes" } else { "uses" };
             format!("the host {verb} a pinned buffer that {}", pending(copy))
         }
         Story::Recycled(copy) => format!("a pinned block is reused while {} it", pending(copy)),
@@ -180,7 +184,7 @@ fn why(story: Story, finding: &Finding) -> String {
         Story::Touched(copy, _) => format!(
             "an asynchronous {} when the stream gets to it, and the host had not waited for {} \
              between (1) and (2)",
-            if copy.mode == "read" { "upload reads its source" } else { "download lands" },
+            if copy.mode == Mode::Read { "upload reads its source" } else { "download lands" },
             copy.stream
         ),
         Story::Recycled(copy) => format!(

@@ -16,14 +16,15 @@ pub fn processes(all: &[WatchedProcess]) -> Table {
     let row = |WatchedProcess { process, memory, .. }: &WatchedProcess| {
         let mut cells = vec![process.pid.to_string(), process.title.clone(), text(process.rank)];
         cells.push(text(process.host.as_ref().filter(|_| has_hosts)));
-        let figures = memory.map_or([None; 4], |it| {
-            let older = it.older_bytes.filter(|&older| older > 0);
-            [Some(it.allocated_bytes), Some(it.peak_bytes), it.reserved_bytes, older]
+        let allocated = memory.map(|it| it.allocated_bytes);
+        let (peak, reserved) =
+            (memory.map(|it| it.peak_bytes), memory.and_then(|it| it.reserved_bytes));
+        cells.extend([allocated, peak, reserved].map(|figure| text(figure.map(bytes))));
+        cells.push(match memory.map(|it| it.older_bytes) {
+            None | Some(Some(0)) => String::new(),
+            Some(None) => "not counted".to_owned(),
+            Some(Some(older)) => bytes(older),
         });
-        cells.extend(figures.map(|figure| text(figure.map(bytes))));
-        if memory.is_some_and(|it| it.older_bytes.is_none()) {
-            cells[7] = "not counted".to_owned();
-        }
         cells
     };
     let columns = &[
@@ -70,11 +71,14 @@ pub fn steps(all: &[Step]) -> Table {
 }
 
 pub fn memory(all: &[Holding]) -> Table {
+    holdings(all, |it| bytes(it.peak_bytes))
+}
+
+fn holdings(all: &[Holding], peak: fn(&Holding) -> String) -> Table {
     let row = |it: &Holding| {
         let growth = (it.growth_per_step_bytes > 0).then(|| bytes(it.growth_per_step_bytes));
         let [line, source] = place(it.frame());
-        let (live, peak) = (bytes(it.live_bytes), bytes(it.peak_bytes));
-        vec![live, number(it.live_blocks), peak, text(growth), line, source]
+        vec![bytes(it.live_bytes), number(it.live_blocks), peak(it), text(growth), line, source]
     };
     let columns = &[
         ("live", Right),
@@ -89,9 +93,7 @@ pub fn memory(all: &[Holding]) -> Table {
 
 /// The holders of one moment, whose peaks do not matter.
 pub fn holders(all: &[Holding]) -> Table {
-    let mut table = memory(all);
-    table.rows.iter_mut().for_each(|row| row[2].clear());
-    table
+    holdings(all, |_| String::new())
 }
 
 pub fn ranks(all: &[Rank]) -> Table {

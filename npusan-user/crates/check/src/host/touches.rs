@@ -5,6 +5,8 @@
 //! just as an early read of one item is. So a load is proved wrong only if the same line goes
 //! straight on to a later word, and a line that only ever loads one word earns a warning.
 
+use std::collections::VecDeque;
+
 use npusan_activity::{Mode, Span, StackId, limit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,17 +16,18 @@ use crate::finding::{FindingKind, Uncertainty};
 use crate::usage::Use;
 
 limit!(READINGS = "downloads being read": 64, "pending downloads that the host has loaded from",
-    Detail("Loads from further ones are not judged"));
+    Detail("The oldest is forgotten"));
 limit!(LINES = "lines that may poll": 1024, "lines of a process, and buffers that they poll",
     Detail("Further lines get no warning, and further buffers must be seen to be polled each time"));
 limit!(CAPTURED = "captured downloads": 1 << 14, "buffers that a process's graphs download to",
-    Detail("Further ones are not taken for flags that the host may poll"));
+    Detail("Whatever a graph's copies write is then taken for a download"));
 
 /// A download of at most this many bytes lands at once, so the host can poll it.
 const WORD: u64 = 8;
 /// This many loads of one word of one download are a poll.
 const SPIN: u32 = 4;
-/// A poll would have had to repeat its load in one of this many tries.
+/// A line gets a warning after this many downloads in which it never repeated its load. A real poll
+/// would have spun at least once.
 const TRIES: u32 = 16;
 
 /// The loads from one pending download.
@@ -64,7 +67,7 @@ pub struct HostTouches {
     before_polled_buffers: Clock,
     /// Covers the work up to some download whose own poll has been seen.
     before_polls: Clock,
-    readings: Vec<Reading>,
+    readings: VecDeque<Reading>,
     /// How often each line has made an access that a poll could explain.
     unproved: FxHashMap<StackId, u32>,
     polls: Polls,
@@ -90,6 +93,7 @@ impl HostTouches {
 
     pub fn is_captured_download(&self, written: Span) -> bool {
         self.captured_downloads.contains(&written.start)
+            || CAPTURED.is_reached(self.captured_downloads.len())
     }
 
     /// A host callback comes after all that `view` covers.
@@ -116,11 +120,12 @@ impl HostTouches {
     /// Makes a case that a poll could explain a warning, and drops one that a seen poll explains.
     pub fn allow_for_polls(&self, case: Case) -> Option<Case> {
         let work = case.used.epoch;
-        (!self.before_polls.covers(work)).then(|| case.with_uncertainty(self.unseen_news(work)))
+        (!self.before_polls.covers(work))
+            .then(|| case.with_uncertainty(self.possible_unseen_sync(work)))
     }
 
     /// How the host could have learnt, with no call of the runtime, that `work` is over.
-    fn unseen_news(&self, work: Epoch) -> Option<Uncertainty> {
+    fn possible_unseen_sync(&self, work: Epoch) -> Option<Uncertainty> {
         if self.before_callbacks.covers(work) {
             return Some(Uncertainty::UnseenOrdering);
         }
@@ -129,18 +134,21 @@ impl HostTouches {
 
     /// Judges a `touch` that conflicts with `copy`, which `host` does not cover.
     pub fn judge(&mut self, copy: &Use, touch: &Use, host: &Clock) -> Option<Case> {
-        let news = self.unseen_news(copy.epoch);
-        if news == Some(Uncertainty::UnseenOrdering) {
+        let unseen_sync = self.possible_unseen_sync(copy.epoch);
+        if unseen_sync == Some(Uncertainty::UnseenOrdering) {
             return None;
         }
         let evidence = match touch.footprint.mode {
             Mode::Write => Evidence::NoPoll,
             _ => self.note_load(copy, touch, host)?,
         };
-        let case =
-            Case::new(FindingKind::HostBufferRace, copy.clone(), Against::Refill(touch.clone()));
+        let case = Case::new(
+            FindingKind::HostBufferRace,
+            copy.clone(),
+            Against::HostAction(touch.clone()),
+        );
         let line = touch.source.at.stack;
-        if evidence == Evidence::NoPoll && news.is_none() {
+        if evidence == Evidence::NoPoll && unseen_sync.is_none() {
             self.unproved.remove(&line);
             return Some(case);
         }
@@ -160,7 +168,8 @@ impl HostTouches {
         self.readings.retain(|reading| !host.covers(reading.download.0));
         let download = (copy.epoch, copy.footprint.hull.start);
         let Some(reading) = self.readings.iter_mut().find(|it| it.download == download) else {
-            return self.begin_reading(download, load);
+            self.begin_reading(download, load);
+            return Some(Evidence::FirstLoad);
         };
         let now @ (thread, line, word) = identity(load);
         let (last_thread, last_line, last_word) = std::mem::replace(&mut reading.latest, now);
@@ -177,22 +186,21 @@ impl HostTouches {
         goes_on.then_some(Evidence::NoPoll)
     }
 
-    fn begin_reading(&mut self, download: (Epoch, u64), load: &Use) -> Option<Evidence> {
+    fn begin_reading(&mut self, download: (Epoch, u64), load: &Use) {
         // If this load is a poll that succeeds at once, the stream's earlier work is over.
         self.before_flags.advance(Epoch { seq: download.0.seq - 1, ..download.0 });
         // A program that only ever polls never lets the host's clock cover its downloads.
         self.readings.retain(|reading| reading.download.1 != download.1);
-        if READINGS.is_reached(self.readings.len()) {
-            return None;
-        }
-        self.readings.push(Reading {
-            download,
-            first_line: load.source.at.stack,
-            latest: identity(load),
-            loads: 1,
-            repeats: 1,
-        });
-        Some(Evidence::FirstLoad)
+        READINGS.push_back(
+            &mut self.readings,
+            Reading {
+                download,
+                first_line: load.source.at.stack,
+                latest: identity(load),
+                loads: 1,
+                repeats: 1,
+            },
+        );
     }
 
     fn note_poll(&mut self, (copy, start): (Epoch, u64), line: StackId) {
