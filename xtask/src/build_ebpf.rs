@@ -47,7 +47,7 @@ fn directory(arch: &str) -> PathBuf {
 }
 
 fn cargo(verb: &str, arch: &str) -> Result<Command> {
-    let linker = shell::cached("bpf-linker", |directory| {
+    let linker = shell::cached(&format!("bpf-linker-{LINKER_VERSION}"), |directory| {
         shell::progress("building bpf-linker (once, about two minutes)");
         let install = ["install", "bpf-linker", "--locked", "--version", LINKER_VERSION, "--root"];
         shell::cargo().args(install).arg(directory).run()

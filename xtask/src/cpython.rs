@@ -2,7 +2,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -26,10 +25,7 @@ pub fn interpreters(all: bool) -> Result<OsString> {
             let conda = shell::conda()
                 .context("install micromamba, or list your own interpreters in NPUSAN_PYTHONS")?;
             shell::progress(format!("installing Python {version} from conda-forge"));
-            let mut create = Command::new(conda);
-            create.args(["create", "--yes", "--quiet", "--override-channels", "--prefix"]);
-            create.arg(prefix).args(["--channel", "conda-forge", &format!("python={version}")]);
-            create.stdout(std::io::stderr()).run()
+            shell::conda_create(&conda, prefix).arg(format!("python={version}")).run()
         })?;
         Ok(prefix.join("bin/python"))
     };

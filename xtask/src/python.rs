@@ -82,10 +82,9 @@ impl Pair {
         shell::progress(format!("setting up torch_npu {version} in {}", prefix.display()));
         if let Some((conda, torch)) = self.by_conda() {
             shell::progress("[1/3] installing Python and torch from conda-forge (about 1 GB)");
-            let mut create = Command::new(conda);
-            create.args(["create", "--yes", "--quiet", "--override-channels", "--prefix"]);
-            create.arg(prefix).args(["--channel", "conda-forge", "python=3.11", "pip", torch]);
-            create.arg(PACKAGES[0]).stdout(std::io::stderr()).run()?;
+            shell::conda_create(&conda, prefix)
+                .args(["python=3.11", "pip", torch, PACKAGES[0]])
+                .run()?;
         } else {
             shell::progress(format!("[1/3] installing torch {} with pip (up to 5 GB)", self.pypi));
             packages::install(packages::PYTHON)?;

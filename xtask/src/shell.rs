@@ -2,7 +2,6 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -36,6 +35,9 @@ pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<Path
     let lock = File::create(cache.join(format!("{name}.lock")))?;
     lock.lock()?;
     if !(done.exists() && directory.exists()) {
+        if done.exists() {
+            fs::remove_file(&done)?;
+        }
         if directory.exists() {
             fs::remove_dir_all(&directory)?;
         }
@@ -65,6 +67,14 @@ pub fn conda() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
 }
 
+/// A command of `conda` that makes an environment at `prefix`, from conda-forge alone. Add the packages.
+pub fn conda_create(conda: &Path, prefix: &Path) -> Command {
+    let mut create = Command::new(conda);
+    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
+    create.arg("--prefix").arg(prefix).stdout(std::io::stderr());
+    create
+}
+
 /// cargo, run at the top of the checkout.
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
@@ -85,7 +95,7 @@ pub fn given_or_release(binary: Option<PathBuf>) -> Result<PathBuf> {
 }
 
 pub fn is_root() -> bool {
-    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+    rustix::process::geteuid().is_root()
 }
 
 /// `command` itself for root, and otherwise through sudo, with its environment.
@@ -95,6 +105,9 @@ pub fn as_root(command: Command) -> Command {
     }
     let mut sudo = Command::new("sudo");
     sudo.args(["--preserve-env", "env"]);
+    for (name, _) in command.get_envs().filter(|(_, value)| value.is_none()) {
+        sudo.arg("-u").arg(name);
+    }
     // sudo drops PATH and LD_LIBRARY_PATH whatever it is asked, so `env` sets them again.
     for (name, value) in command.get_envs().filter_map(|(name, value)| Some((name, value?))) {
         sudo.arg([name, value].join("=".as_ref()));

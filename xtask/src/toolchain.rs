@@ -45,9 +45,9 @@ fn library_sources() -> Result<PathBuf> {
     let version = rustc(&["--version"])?.split(' ').nth(1).unwrap_or_default().to_owned();
     let prefix = shell::cached(&format!("rust-src-{version}"), |directory| {
         shell::progress("fetching the sources of Rust's standard library");
-        let mut create = Command::new(conda);
-        create.args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge"]);
-        create.arg("--prefix").arg(directory).arg(format!("rust-src={version}")).run()
+        shell::conda_create(&conda, directory)
+            .args(["--no-deps", &format!("rust-src={version}")])
+            .run()
     })?;
     Ok(prefix.join(INSIDE))
 }

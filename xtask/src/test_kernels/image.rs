@@ -83,7 +83,8 @@ fn add_program(arch: Arch, sources: &Path, name: &str, root: &Path) -> Result<()
 
 /// An archive of Python, torch and torch_npu for aarch64.
 fn torch_archive() -> Result<PathBuf> {
-    let cached = shell::cached("guest-torch-2.10", |directory| {
+    let name = format!("guest-torch-{}", shell::digest([PYTHON_PACKAGES, WHEELS]));
+    let cached = shell::cached(&name, |directory| {
         shell::progress("fetching Python, torch and torch_npu for aarch64");
         let (apt, root) = (Apt::new("bookworm", Arch::Aarch64)?, directory.join("root"));
         for package in PYTHON_PACKAGES.split_whitespace() {
