@@ -17,6 +17,25 @@ pub const DISARMED: u16 = 0;
 pub const BETWEEN_WINDOWS: u16 = 1;
 pub const ARMED: u16 = 2;
 
+/// Numbers a process's sampling windows and the pauses between them, which alternate. It wraps.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+pub struct Window(pub u16);
+
+impl Window {
+    pub fn is_pause(self) -> bool {
+        self.0 % 2 == 1
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+
+    pub fn is_after(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0).cast_signed() > 0
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Process {
@@ -24,7 +43,7 @@ pub struct Process {
     pub id: u32,
     pub state: u16,
     /// Goes into each record, so that user space sees where a window starts.
-    pub window: u16,
+    pub window: Window,
     /// The name of threads that only serve a task queue. Their stacks say nothing.
     pub queue_thread: [u64; 2],
     pub stack: stack::Config,

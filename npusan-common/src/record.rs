@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::process::Window;
+
 use crate::plan::MAX_STEPS;
 
 /// A site was hit: a [`Call`].
@@ -44,7 +46,7 @@ pub struct Call {
     pub header: Header,
     /// Each chunk's length: 0 if it was skipped, or [`UNREADABLE`].
     pub lens: [u16; MAX_STEPS + 1],
-    pub window: u16,
+    pub window: Window,
     pub chunks: u16,
     pub padding: u32,
 }

@@ -6,6 +6,7 @@ use npusan_common::record::{self, BULK_PART, BULK_PARTS, Bulk, Call, MAX_DATA, U
 use npusan_common::stack::PAGE;
 
 use crate::ring::{self, NO_WAKEUP, RING};
+use crate::volatile::reload;
 
 // The verifier sees only masks, so `data` has room for any masked offset plus any masked length.
 const OFFSET_MASK: usize = 8191;
@@ -24,13 +25,6 @@ pub struct Chunks {
     is_retry: u32,
     pub call: Call,
     data: [u64; (OFFSET_MASK + LEN_MASK) / 8 + 2],
-}
-
-/// Stops the compiler from dropping a mask that only the verifier needs.
-#[inline(always)]
-pub fn reload<T: Copy>(place: &T) -> T {
-    // SAFETY: a reference is valid for reads.
-    unsafe { core::ptr::read_volatile(place) }
 }
 
 impl Chunks {

@@ -14,6 +14,7 @@ mod ring;
 mod sources;
 mod stack;
 mod thread;
+mod volatile;
 
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::macros::{raw_tracepoint, uprobe};

@@ -4,7 +4,8 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use npusan_common::plan::Sources;
 use npusan_common::record::{self, SOURCE_PART, SOURCE_PARTS, Source};
 
-use crate::chunks::{Chunks, reload};
+use crate::chunks::Chunks;
+use crate::volatile::{reload, store};
 use crate::ring::{self, NO_WAKEUP, RING};
 
 /// How far the sending has got. It lives in the thread's map value, of which the verifier knows
@@ -77,10 +78,4 @@ fn send_part(chunks: &Chunks, cursor: &mut Cursor, sources: &Sources) -> bool {
     }
     entry.submit(NO_WAKEUP);
     true
-}
-
-#[inline(always)]
-fn store(place: &mut u64, value: u64) {
-    // SAFETY: a mutable reference is valid for writes.
-    unsafe { core::ptr::write_volatile(place, value) }
 }

@@ -1,6 +1,7 @@
 """Many workers at once: shared probes, a flood beside a quiet worker, and very many graphs."""
 
 import json
+import resource
 import shutil
 import signal
 import sys
@@ -58,6 +59,27 @@ def test_a_library_that_is_loaded_under_shared_probes_makes_a_cut(npusan, tmp_pa
     tracer.stop()
     cuts = [it["pid"] for it in json.loads(timeline.read_text()) if it["name"] == "npusan attached"]
     assert [cuts.count(worker.pid) for worker in workers[:2]] == [2, 1]
+
+
+def test_a_lack_of_descriptors_is_never_clean_and_invents_no_race(npusan, tmp_path, start_worker):
+    workers = [start_worker() for _ in range(4)]
+    for worker in workers:
+        worker.tell("busy=2000")
+    pids, report, statuses = [worker.pid for worker in workers], tmp_path / "report.json", set()
+    options = ["--pid", ",".join(map(str, pids)), "--children", "--duration", "300ms"]
+    for limit in [*range(40, 200, 9), 1000]:
+        done = npusan.call(
+            *["attach", *options, "--latency-by", "process", "--json", report],
+            preexec_fn=lambda limit=limit: resource.setrlimit(resource.RLIMIT_NOFILE, (limit,) * 2),
+        )
+        statuses.add(done.returncode)
+        if done.returncode == 0:
+            timed = {row["pid"] for row in json.loads(report.read_text())["latency"]}
+            assert timed == set(pids), done.stderr
+        else:
+            assert done.returncode in (1, 67), done.stderr
+            assert "Too many open files" in done.stderr, done.stderr
+    assert {0, 67} <= statuses
 
 
 @pytest.mark.parametrize("floods", [1, 3])

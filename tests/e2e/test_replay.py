@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,16 @@ def replay(*arguments, **streams):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
     command = [os.environ["NPUSAN"], "replay", *arguments]
     return subprocess.run(command, text=True, check=False, **streams)
+
+
+def test_a_recording_is_read_from_a_socket():
+    """Node.js gives its children a socket for their standard input."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(TOUR.read_bytes())
+        ours.shutdown(socket.SHUT_WR)
+        piped = replay("-", "--json", "-", stdin=theirs)
+    assert json.loads(piped.stdout) == json.loads(replay(TOUR, "--json", "-").stdout)
 
 
 def keys(value):

@@ -8,7 +8,8 @@ use aya_ebpf::maps::Array;
 use npusan_common::stack::{Layout, Prefix, kind};
 
 use super::memory::read_into;
-use super::{Record, ThreadState, address_reserved, mix, reload, store};
+use super::{Record, ThreadState, address_reserved, mix};
+use crate::volatile::{reload, store};
 use crate::ring::{NO_WAKEUP, RING};
 
 const SLOTS: u32 = 1 << 18;

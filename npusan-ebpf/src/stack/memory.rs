@@ -3,7 +3,8 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use npusan_common::stack::PAGE;
 
-use super::{Record, reload, store};
+use super::{Record};
+use crate::volatile::{reload, store};
 
 /// No structure that is looked at is longer.
 const SIZE_MASK: u64 = 127;

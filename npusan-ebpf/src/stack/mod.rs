@@ -25,6 +25,7 @@ use self::memory::Memory;
 use self::thread_state::Finder;
 use crate::registers::Registers;
 use crate::ring;
+use crate::volatile::{reload, store};
 
 /// The keys that user space has. One that is evicted is just sent again.
 #[map]
@@ -32,7 +33,8 @@ static SENT_STACKS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1 << 16, 
 
 #[repr(C)]
 pub struct ThreadState {
-    /// The process and the generation: what was sent under another counts for nothing.
+    /// The process id in the high half, and the sampling window in the low half. Stacks and code
+    /// objects are sent again whenever this changes.
     scope: u64,
     hash: u64,
     depth: u64,
@@ -62,7 +64,8 @@ struct Record<T> {
 ///
 /// With `callees`, a Python stack starts with the nearest native frames.
 ///
-/// Nothing counts as sent unless it fitted in the ring, so a loss needs no new generation.
+/// A stack is marked as sent only once it is in the ring, so a lost record never leaves user space
+/// with an unknown key.
 #[inline(always)]
 pub fn capture(
     context: &ProbeContext,
@@ -72,7 +75,7 @@ pub fn capture(
     callees: bool,
 ) -> u64 {
     let config = &process.stack;
-    state.scope = u64::from(process.id) << 32 | u64::from(process.window);
+    state.scope = u64::from(process.id) << 32 | u64::from(process.window.0);
     state.memory.forget();
     store(&mut state.frame, 0);
     store(&mut state.native_key, 0);
@@ -182,17 +185,4 @@ unsafe fn address_reserved<T>(record: *mut Record<T>, process: u32, prefix: Pref
 fn mix(hash: u64, word: u64) -> u64 {
     let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ product >> 32
-}
-
-/// With `store`, keeps a value out of the registers, and a bound in sight of the verifier.
-#[inline(always)]
-fn reload<T: Copy>(place: &T) -> T {
-    // SAFETY: a reference is valid for reads.
-    unsafe { core::ptr::read_volatile(place) }
-}
-
-#[inline(always)]
-fn store<T>(place: &mut T, value: T) {
-    // SAFETY: a mutable reference is valid for writes.
-    unsafe { core::ptr::write_volatile(place, value) }
 }

@@ -14,7 +14,8 @@ use npusan_common::stack::{
 };
 
 use super::memory::{Reach, read_into};
-use super::{Record, ThreadState, address_reserved, callees, mix, reload, store};
+use super::{Record, ThreadState, address_reserved, callees, mix};
+use crate::volatile::{reload, store};
 use crate::registers::Registers;
 use crate::ring::{self, NO_WAKEUP, RING};
 

@@ -3,7 +3,8 @@
 use npusan_common::stack::{Layout, MAX_PYTHON_FRAMES, PythonFrame, kind};
 
 use super::memory::Reach;
-use super::{ThreadState, code, mix, reload, store};
+use super::{ThreadState, code, mix};
+use crate::volatile::{reload, store};
 
 /// From 3.12 on, any frame may be followed by one that only marks a call from C.
 const MAX_STEPS: usize = 2 * MAX_PYTHON_FRAMES;

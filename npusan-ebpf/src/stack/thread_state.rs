@@ -10,7 +10,7 @@ use aya_ebpf::maps::LruHashMap;
 use npusan_common::stack::{Config, Layout, THREAD_STATE_BYTES, ThreadKey};
 
 use super::memory::{read_into, read_word};
-use super::{reload, store};
+use crate::volatile::{reload, store};
 
 /// Thread states looked at in one hit. A longer search goes on at the next.
 const MAX_STEPS: usize = 192;

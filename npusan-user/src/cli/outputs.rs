@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anstream::AutoStream;
 use anyhow::{Result, bail};
-use claim::is_standard_output;
+pub use claim::is_standard_output;
 pub(super) use claim::{Claims, Input};
 use clap::ColorChoice;
 use npusan_files::user::User;

@@ -1,7 +1,8 @@
 //! `npusan replay`: the same analysis, from recordings. It needs no root and no target.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, stdin};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -57,7 +58,7 @@ pub fn run(Args { files, operators, mut outputs }: Args) -> Result<ExitCode> {
 /// Gives the path by which messages name the file too.
 pub fn open_input(file: &Path) -> (PathBuf, std::io::Result<File>) {
     match file.as_os_str() == "-" {
-        true => ("/dev/stdin".into(), File::open("/dev/stdin")),
+        true => ("/dev/stdin".into(), stdin().as_fd().try_clone_to_owned().map(File::from)),
         false => (file.to_owned(), User::invoking().open(file)),
     }
 }

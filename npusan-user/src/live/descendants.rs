@@ -10,6 +10,7 @@ use npusan_activity::{Sink, UnwatchedCause};
 use npusan_trace::target::{Change, Follower, Module, Process};
 use rustc_hash::FxHashSet;
 
+use super::libraries::Libraries;
 use super::session::Session;
 
 pub struct Descendants {
@@ -61,9 +62,30 @@ impl Descendants {
     }
 }
 
+/// Why there is nothing to attach to, and where there may be.
+pub fn no_cann(process: &Process, libraries: &mut Libraries) -> String {
+    let cure = workers_below(process, libraries).map_or_else(
+        || "attach once it has, or start it with `npusan run`".to_owned(),
+        |advice| format!("but {advice}"),
+    );
+    format!("process {} has not loaded CANN; {cure}", process.pid())
+}
+
+/// Points to the descendants that use CANN, if there are any.
+pub fn workers_below(process: &Process, libraries: &mut Libraries) -> Option<String> {
+    let mut workers = process.descendants();
+    workers.retain(|worker| {
+        let modules = libraries.cann_modules(worker, &mut || {});
+        modules.is_ok_and(|modules| has_used(worker, &modules))
+    });
+    let pids: Vec<_> = workers.iter().take(4).map(|worker| worker.pid().to_string()).collect();
+    let (count, pids) = (workers.len(), pids.join(", "));
+    (count > 0).then(|| format!("CANN is in use in {count} below it ({pids}): add --children"))
+}
+
 /// `modules` are those of the process that hold CANN's runtime.
-pub fn has_used(process: &Process, modules: &[Module]) -> bool {
+fn has_used(process: &Process, modules: &[Module]) -> bool {
     // Where the kernel will not say, it counts, unless that is because the process has gone.
-    let has_run = |module| process.may_have_run(module).unwrap_or_else(|_| process.image().is_ok());
+    let has_run = |module| process.may_have_run(module).unwrap_or_else(|_| !process.is_exiting());
     modules.iter().any(has_run)
 }

@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 use std::thread::JoinHandle;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use npusan_activity::{Needs, limit};
-use npusan_ascend::{Library, Table};
+use npusan_ascend::{Library, Mode, SiteTable};
 use npusan_elf::Elf;
 use npusan_trace::target::background::{self, Outcome};
-use npusan_trace::target::{FileId, Module, Process};
+use npusan_trace::target::{FileId, Module, Process, is_exhaustion};
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
@@ -40,8 +40,8 @@ pub struct Loaded {
 
 #[derive(Default)]
 pub struct Libraries {
-    /// The arguments of the `Table` that files are analysed for.
-    table: (Needs, bool),
+    needs: Needs,
+    mode: Mode,
     /// An open file keeps its inode number from being reused.
     opened: FxHashMap<FileId, Weak<Opened>>,
     is_cann: FxHashMap<(FileId, PathBuf), bool>,
@@ -50,9 +50,9 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    /// Files will be analysed for the sites of `Table::new(needs, can_hold)`.
-    pub fn new(needs: Needs, can_hold: bool) -> Self {
-        Self { table: (needs, can_hold), ..Self::default() }
+    /// Files will be analysed for the sites of `SiteTable::new(needs, mode)`.
+    pub fn new(needs: Needs, mode: Mode) -> Self {
+        Self { needs, mode, ..Self::default() }
     }
 
     /// The modules that hold CANN's runtime. No file is kept open, so this suits every process of a
@@ -64,7 +64,12 @@ impl Libraries {
     ) -> Result<Vec<Module>> {
         EXAMINED.clear_if_full(&mut self.is_cann);
         let mut found = Vec::new();
-        for module in process.modules().unwrap_or_default() {
+        let modules = match process.modules() {
+            Err(error) if is_exhaustion(&error) => return Err(error.into()),
+            // A process that has exited, or that npusan has no right to read, is not one to watch.
+            modules => modules.unwrap_or_default(),
+        };
+        for module in modules {
             let key = (module.file, module.path.clone());
             let is_cann = match self.is_cann.get(&key) {
                 Some(&known) => Some(known),
@@ -87,10 +92,10 @@ impl Libraries {
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<Loaded>> {
         self.opened.retain(|_, opened| opened.strong_count() > 0);
-        let (needs, can_hold) = self.table;
+        let (needs, mode) = (self.needs, self.mode);
         let analyse = move |file: File| {
             let version = Version::of(&file);
-            let library = Library::analyse(Elf::open(&file).ok()?, &Table::new(needs, can_hold));
+            let library = Library::analyse(Elf::open(&file).ok()?, &SiteTable::new(needs, mode));
             Some(Opened { library, file, version })
         };
         let mut loaded = Vec::new();
@@ -108,7 +113,8 @@ impl Libraries {
         Ok(loaded)
     }
 
-    /// Gives `None` if the file cannot be opened, and fails if its file system does not answer.
+    /// Gives `None` for a file that cannot be opened and does not matter. Fails if the file may hold
+    /// probe sites, or if its file system does not answer.
     fn inspect<T: Send + 'static>(
         &mut self,
         process: &Process,
@@ -119,13 +125,26 @@ impl Libraries {
         self.stalled.retain(|_, thread| !thread.is_finished());
         if let Entry::Vacant(stall) = self.stalled.entry(module.file.device) {
             let (process, to_open) = (process.clone(), module.clone());
-            match background::run(move || read(process.open_module(&to_open).ok()?), meanwhile)? {
-                Outcome::Done(value) => return Ok(value),
+            let open_and_read = move || match process.open_module(&to_open) {
+                Ok(file) => Ok(read(file)),
+                Err(error) if is_exhaustion(&error) || is_needed(&process, &to_open) => Err(error),
+                Err(_) => Ok(None),
+            };
+            match background::run(open_and_read, meanwhile)? {
+                Outcome::Done(value) => {
+                    return value.with_context(|| format!("cannot open {}", module.path.display()));
+                }
                 Outcome::Stalled(thread) => _ = stall.insert(thread),
             }
         }
         bail!("the file system of {} does not answer", module.path.display())
     }
+}
+
+/// Whether a module that cannot be opened is still mapped, and is named as one with probe sites is.
+fn is_needed(process: &Process, module: &Module) -> bool {
+    let is_mapped = |modules: Vec<Module>| modules.iter().any(|it| it.file == module.file);
+    Library::has_known_name(&module.path) && process.modules().is_ok_and(is_mapped)
 }
 
 impl Opened {

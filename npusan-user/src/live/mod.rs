@@ -1,23 +1,22 @@
 //! Watching running processes: the loop that ties processes, probes and the decoder to a sink.
 
 mod attachment;
-mod budget;
 mod debuggers;
 mod descendants;
 mod heartbeat;
 mod leak_checker;
 mod libraries;
 mod prices;
+mod sampling;
 mod session;
 mod sharing;
 mod signals;
 mod source;
 mod tracer;
-mod turns;
 mod watched;
 
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::ops::ControlFlow;
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -26,29 +25,23 @@ use npusan_ascend::operators::Operators;
 use npusan_files::spool;
 use npusan_files::stdio::Messages;
 use npusan_trace::capture::{self, Probes, Reaper, Sizes, program};
-use npusan_trace::target::CommandLine;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 pub use self::debuggers::debugger_warning;
+pub use self::descendants::{no_cann, workers_below};
 pub use self::heartbeat::Heartbeat;
 pub use self::libraries::Libraries;
 use self::session::Session;
 use self::signals::{Request, Signals};
+pub use self::source::Selection;
 use self::source::Source;
-pub use self::source::{no_cann, workers_below};
 
 /// The ring is mapped twice, so it counts double in npusan's resident memory.
 const RING_BYTES: u32 = 32 << 20;
 const TICK: Duration = Duration::from_millis(100);
 /// How long the ring is left to fill when it has run dry.
 const NAP: Duration = Duration::from_millis(4);
-
-pub enum Selection {
-    Pids { pids: Vec<u32>, children: bool },
-    Command(CommandLine),
-    Node { cgroup: Option<PathBuf> },
-}
 
 pub struct Options {
     /// The command of npusan's that is running, such as `attach`.
@@ -91,7 +84,7 @@ pub fn notice(text: impl std::fmt::Display) {
 /// Nothing stands in the way of watching, and nothing has been touched yet. A command is held at
 /// its first instruction, and is killed if this is dropped.
 pub struct Ready {
-    source: Source,
+    source: Box<dyn Source>,
     probes: Probes,
     options: Options,
     heartbeat: Heartbeat,
@@ -100,14 +93,14 @@ pub struct Ready {
 /// Makes every check that can refuse the run. Call it before opening any output, since a refusal
 /// must leave those as they were.
 pub fn prepare(selection: &Selection, options: Options) -> Result<Ready> {
-    Source::validate(selection)?;
+    selection.validate()?;
     capture::check_privileges()?;
     capture::check_kernel()?;
     let single = matches!(selection, Selection::Pids { pids, children: false } if pids.len() == 1);
     let ring_bytes = options.ring_bytes.unwrap_or(RING_BYTES);
     let sizes = Sizes { ring_bytes, threads: if single { 256 } else { 1024 } };
     // This forks, so it comes before the ring is mapped.
-    let source = Source::open(selection)?;
+    let source = selection.open()?;
     let mut probes = Probes::load(sizes, options.multi_attach)?;
     probes.empty = options.empty_probes;
     for program in [program::ENTER, program::LEAVE_AT_RET] {
@@ -132,15 +125,15 @@ impl Ready {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut signals = runtime.block_on(async { Signals::catch() })?;
         let (duration, one_at_a_time) = (options.duration, !probes.multi_attach());
-        let mut session = Session::new(probes, options, needs, source.fd().is_some(), heartbeat)?;
-        runtime.block_on(drive(&mut source, &mut session, &mut signals, duration, sink))?;
+        let mut session = Session::new(probes, options, needs, source.mode(), heartbeat)?;
+        runtime.block_on(drive(&mut *source, &mut session, &mut signals, duration, sink))?;
         let command_status = source.conclude(&mut session, sink);
         Ok(Ending { command_status, reaper: session.close(sink), one_at_a_time })
     }
 }
 
 async fn drive(
-    source: &mut Source,
+    source: &mut dyn Source,
     session: &mut Session,
     signals: &mut Signals,
     duration: Option<Duration>,
@@ -164,36 +157,46 @@ async fn drive(
             session.tick(sink);
             enough |= sink.tick().is_break();
         }
-        if enough && !source.stop_watching(session, sink) || source.finished() {
+        if enough && source.stop_watching(session, sink).is_break() || source.finished() {
             return Ok(());
         }
-        let changed = async {
-            match &changes {
-                Some(changes) => {
-                    drop(changes.readable().await.map(|mut ready| ready.clear_ready()))
-                }
-                None => std::future::pending().await,
-            }
+        let request = tokio::select! {
+            request = signals.next() => request,
+            () = readable(changes.as_ref()) => continue,
+            () = rest(more) => continue,
         };
-        let rested = async {
-            if more { tokio::task::yield_now().await } else { tokio::time::sleep(NAP).await }
-        };
-        let received = tokio::select! {
-            signal = signals.next() => signal,
-            () = changed => continue,
-            () = rested => continue,
-        };
-        let goes_on = match received {
-            Request::ReportSoFar => {
-                session.read_all(sink);
-                sink.report_so_far();
-                true
-            }
-            Request::StopWatching => source.stop_watching(session, sink),
-            Request::End(signal) => source.pass_on(signal),
-        };
-        if !goes_on {
+        if answer(request, source, session, sink).is_break() {
             return Ok(());
         }
+    }
+}
+
+/// Waits until `fd` is readable, or for ever if there is none.
+async fn readable(fd: Option<&AsyncFd<RawFd>>) {
+    match fd {
+        Some(fd) => drop(fd.readable().await.map(|mut ready| ready.clear_ready())),
+        None => std::future::pending().await,
+    }
+}
+
+/// Leaves the ring to fill, unless `more` records wait in it.
+async fn rest(more: bool) {
+    if more { tokio::task::yield_now().await } else { tokio::time::sleep(NAP).await }
+}
+
+fn answer(
+    request: Request,
+    source: &mut dyn Source,
+    session: &mut Session,
+    sink: &mut dyn Sink,
+) -> ControlFlow<()> {
+    match request {
+        Request::ReportSoFar => {
+            session.read_all(sink);
+            sink.report_so_far();
+            ControlFlow::Continue(())
+        }
+        Request::StopWatching => source.stop_watching(session, sink),
+        Request::End(signal) => source.interrupt(signal),
     }
 }

@@ -20,9 +20,9 @@ pub struct Prices {
 }
 
 impl Prices {
-    /// `steps` are those of the hits that were single-stepped.
-    pub fn of(self, hits: u64, steps: u64) -> f64 {
-        hits as f64 * self.hit + steps as f64 * self.step
+    /// `single_steps` are those of the hits that were single-stepped.
+    pub fn of(self, hits: u64, single_steps: u64) -> f64 {
+        hits as f64 * self.hit + single_steps as f64 * self.step
     }
 }
 

@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 use nix::sys::utsname::uname;
 use npusan_activity::{self as activity, Kind, Needs, Sink, UnwatchedCause};
-use npusan_ascend::{Decoder, SETTLING_TIME, Table};
+use npusan_ascend::{Decoder, Mode, SETTLING_TIME, SiteTable};
 use npusan_trace::capture::{Link, Probes, Reaper, Removals};
 use npusan_trace::target::{Change, Follower, Hold, Module, Process};
 use rustc_hash::FxHashMap;
 
-use super::budget::{Allowance, Budget};
 use super::debuggers::Debuggers;
 use super::prices::{self, Prices};
+use super::sampling::{Arrival, Sampling};
 use super::sharing::Sharing;
 use super::tracer::Tracer;
-use super::turns::Turns;
-use super::watched::{Moment, Watched};
+use super::watched::{AfterBatch, Watched};
 use super::{Heartbeat, Libraries, NAP, Options, notice};
 
 pub struct Session {
@@ -31,9 +30,8 @@ pub struct Session {
     /// By PID: the probes of an image that has ended. They would fire in the next one too.
     leftovers: FxHashMap<u32, Removals>,
     prices: Option<Prices>,
-    allowance: Option<Allowance>,
+    sampling: Option<Sampling>,
     stall_after: Duration,
-    turns: Turns,
     announced: bool,
     debuggers: Debuggers,
 }
@@ -43,7 +41,7 @@ impl Session {
         probes: Probes,
         options: Options,
         needs: Needs,
-        launched: bool,
+        mode: Mode,
         heartbeat: Heartbeat,
     ) -> Result<Self> {
         let needs = Needs {
@@ -51,32 +49,32 @@ impl Session {
             no_host_checks: options.no_host_checks,
             ..needs
         };
-        let decoder = Decoder::new(Table::new(needs, launched), options.operators);
+        let decoder = Decoder::new(SiteTable::new(needs, mode), options.operators);
         let mut tracer = Tracer::new(probes, decoder, heartbeat)?;
         let host = uname()?.nodename().to_string_lossy().into_owned();
         let session = activity::Session { host, command: options.command.to_owned() };
         tracer.report(Kind::Session(Box::new(session)));
         let probes = tracer.probes();
         let reaper = Reaper::start(probes.multi_attach());
-        // Only a budget cannot do without the prices.
+        // Sampling needs the measured cost of a hit. Without it, a failed measurement is no error.
         let share = options.max_overhead.filter(|share| *share < 1.0);
         let prices = prices::measure(probes, &reaper);
         let prices = if share.is_some() { Some(prices?) } else { prices.ok() };
-        let allowance = share.zip(prices).map(|(share, prices)| Allowance { share, prices });
+        let sampling =
+            share.zip(prices).map(|(share, prices)| Sampling::new(share, prices, Instant::now()));
         // Windows need probes for each process, and a sidecar cannot see who else maps a file.
-        let may_share = allowance.is_none() && !launched && probes.sees_whole_node();
+        let may_share = sampling.is_none() && mode == Mode::Attach && probes.sees_whole_node();
         let sharing = Sharing::new(may_share, probes.multi_attach());
         Ok(Self {
             tracer,
             sharing,
             reaper,
-            libraries: Libraries::new(needs, launched),
+            libraries: Libraries::new(needs, mode),
             watched: BTreeMap::new(),
             leftovers: FxHashMap::default(),
             prices,
-            allowance,
+            sampling,
             stall_after: options.stall_after,
-            turns: Turns::new(Instant::now()),
             announced: false,
             debuggers: Debuggers::default(),
         })
@@ -171,11 +169,14 @@ impl Session {
     }
 
     fn start_watching(&mut self, process: &Process) -> Result<Watched> {
-        let budget = self.allowance.map(|allowance| {
-            let starting_up = self.announced || self.tracer.decoder().table().can_hold();
-            let open = starting_up || self.tracer.multi_attach() || self.watched.is_empty();
-            Budget::new(allowance, starting_up, open, Instant::now())
-        });
+        let arrival = if self.announced || self.tracer.decoder().table().mode() == Mode::Run {
+            Arrival::StartingUp
+        } else if self.tracer.multi_attach() || self.watched.is_empty() {
+            Arrival::Running
+        } else {
+            Arrival::Queued
+        };
+        let budget = self.sampling.as_ref().map(|it| it.budget(arrival, Instant::now()));
         let removals = self.leftovers.remove(&process.pid()).unwrap_or_default();
         let watched =
             Watched::new(&mut self.tracer, process.clone(), removals, budget, self.prices)?;
@@ -186,10 +187,9 @@ impl Session {
     /// Stops watching a process, and puts that in the report, which must not call it clean. Gives
     /// the error, unless the process has merely exited.
     fn give_up(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) -> Option<Error> {
-        let has_memory = process.modules().is_ok_and(|modules| !modules.is_empty());
-        let (pid, alive) = (process.pid(), process.alive() && has_memory);
-        self.release(pid, !alive, sink);
-        if !alive {
+        let (pid, exited) = (process.pid(), process.is_exiting());
+        self.release(pid, exited, sink);
+        if exited {
             return None;
         }
         let why = format!("it cannot be watched: {error:#}");
@@ -278,9 +278,9 @@ impl Session {
         let mut failures = Vec::new();
         for (pid, watched) in &mut self.watched {
             let its_turn = self.tracer.multi_attach() || turn == Some(*pid);
-            let moment = Moment { now, behind: more, its_turn };
+            let state = AfterBatch { now, behind: more, its_turn };
             if let Err(error) =
-                watched.attend(&mut self.tracer, &mut self.sharing, &self.reaper, moment, sink)
+                watched.after_batch(&mut self.tracer, &mut self.sharing, &self.reaper, state, sink)
             {
                 failures.push((watched.process().clone(), error));
             }
@@ -297,11 +297,9 @@ impl Session {
 
     /// Of the processes that can afford a window, the one that has waited longest.
     fn whose_turn(&mut self, now: Instant) -> Option<u32> {
-        if self.allowance.is_none() || self.reaper.pending() > 0 {
-            return None;
-        }
+        let sampling = self.sampling.as_mut().filter(|_| self.reaper.pending() == 0)?;
         let waiting = |(pid, watched): (&u32, &Watched)| Some((watched.waiting_since()?, *pid));
-        self.turns.choose(now, self.watched.iter().filter_map(waiting))
+        sampling.whose_turn(now, self.watched.iter().filter_map(waiting))
     }
 
     pub fn tick(&mut self, sink: &mut dyn Sink) {

@@ -5,14 +5,14 @@
 //! minutes. A file's probes trap in every process that maps it, though, so they are shared only
 //! while all of those are watched.
 
-use std::thread::{self, JoinHandle};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 use npusan_activity::limit;
 use npusan_trace::capture::Link;
 use npusan_trace::target::background::{self, Outcome};
-use npusan_trace::target::{self, FileId};
+use npusan_trace::target::{self, FileId, Task};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attachment::Attachment;
@@ -26,7 +26,7 @@ const SEARCH_SPACING: u32 = 100;
 const LONGEST_SEARCH: Duration = Duration::from_secs(30);
 
 /// The processes that map one of the files, and how much CPU time it took to find them.
-type Search = JoinHandle<(Vec<(u32, FileId)>, nix::Result<Duration>)>;
+type Search = Task<(Vec<(u32, FileId)>, nix::Result<Duration>)>;
 
 limit!(FILES = "shared files": 4096, "files whose probes may be shared",
     Detail("Further ones are probed in each process apart"));
@@ -71,25 +71,40 @@ impl Sharing {
         self.insiders.iter_mut().for_each(|insiders| _ = insiders.remove(&pid));
     }
 
-    /// Whether this file's probes serve all processes. The first answer stands.
-    pub fn shares(&mut self, file: FileId) -> bool {
-        let Some(insiders) = &self.insiders else { return false };
-        if !FILES.has_room_for(&self.shared, &file) {
-            return false;
+    /// Decides for each new one of `files` whether its probes are to be shared. That takes a search of
+    /// the whole node, during which `meanwhile` is called again and again.
+    pub fn decide(&mut self, files: impl Iterator<Item = FileId>, meanwhile: &mut dyn FnMut()) {
+        let Some(insiders) = self.insiders.as_ref().filter(|it| it.len() >= self.least_workers)
+        else {
+            return;
+        };
+        let new: FxHashSet<_> = files.filter(|file| !self.shared.contains_key(file)).collect();
+        if new.is_empty() {
+            return;
         }
-        let has_twin = self.shared.keys().any(|other| other.is_twin_of(file));
-        *self.shared.entry(file).or_insert_with(|| {
-            if insiders.len() < self.least_workers {
-                return false;
-            }
-            let search = background::run(move || target::mappers(&[file]), &mut || {});
-            let Ok(Outcome::Done(mappers)) = search else {
-                self.least_workers = usize::MAX;
-                return false;
-            };
-            let inside = |(pid, id): &(u32, FileId)| insiders.contains(pid) && *id == file;
-            !has_twin && mappers.len() >= self.least_workers && mappers.iter().all(inside)
-        })
+        let wanted = Vec::from_iter(new.iter().copied());
+        let Ok(Outcome::Done(all)) = background::run(move || target::mappers(&wanted), meanwhile)
+        else {
+            self.least_workers = usize::MAX;
+            return;
+        };
+        for file in new {
+            let has_twin = self.shared.keys().any(|other| other.is_twin_of(file))
+                || all.iter().any(|(_, id)| id.is_twin_of(file));
+            let mappers = || all.iter().filter(|(_, id)| *id == file).map(|(pid, _)| pid);
+            let is_shared = !has_twin
+                && mappers().count() >= self.least_workers
+                && mappers().all(|pid| insiders.contains(pid));
+            FILES.insert(&mut self.shared, file, is_shared);
+        }
+    }
+
+    /// Whether one set of probes on this file serves all processes. The first answer holds until
+    /// sharing stops, so a file that has not been decided on is never shared.
+    pub fn shares(&mut self, file: FileId) -> bool {
+        self.insiders.is_some()
+            && FILES.has_room_for(&self.shared, &file)
+            && *self.shared.entry(file).or_insert(false)
     }
 
     /// Whether shared probes may fire in this file too, under its other name.
@@ -102,12 +117,16 @@ impl Sharing {
     pub fn find_outsider(&mut self) -> Option<String> {
         let now = Instant::now();
         let insiders = self.insiders.as_ref().filter(|_| now >= self.next_search)?;
-        let Some(search) = self.search.take_if(|search| search.is_finished()) else {
-            self.search = self.search.take().or_else(|| self.start_search());
+        let Some(search) = &self.search else {
+            self.search = self.start_search();
+            return None;
+        };
+        let Poll::Ready(found) = search.wait(Duration::ZERO) else {
             let is_stuck = now.saturating_duration_since(self.next_search) > LONGEST_SEARCH;
             return is_stuck.then(|| "the search for their other users does not end".into());
         };
-        let (mappers, took) = search.join().ok()?;
+        self.search = None;
+        let (mappers, took) = found?;
         let pids = mappers.into_iter().map(|(pid, _)| pid);
         let outsiders: FxHashSet<u32> = pids.filter(|pid| !insiders.contains(pid)).collect();
         self.next_search = now + SEARCH_INTERVAL.max(took.unwrap_or_default() * SEARCH_SPACING);
@@ -125,7 +144,7 @@ impl Sharing {
         }
         let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
         let search = move || (target::mappers(&files), cpu_time());
-        thread::Builder::new().name("inspect".into()).spawn(search).ok()
+        Task::spawn(search).ok()
     }
 
     /// Shares nothing from now on, and gives the shared probes, busiest first.

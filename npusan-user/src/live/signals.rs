@@ -9,7 +9,8 @@ use npusan_files::spool;
 use npusan_trace::target::was_ignored;
 use tokio::signal::unix::{self, SignalKind};
 
-/// A script's `&` ignores the first two, yet `kill -INT` is meant.
+/// These are caught even if they were ignored at the start. A shell starts a background job with
+/// SIGINT and SIGQUIT ignored, but `kill -INT` must still stop npusan.
 const ALWAYS_CAUGHT: [i32; 5] = [SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGXFSZ];
 /// These stay ignored if they were, as `nohup` has SIGHUP be. So do the real-time signals.
 const CAUGHT: [i32; 9] = [

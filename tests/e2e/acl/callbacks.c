@@ -62,6 +62,17 @@ static void introduce(void (*function)(void *)) {
     if (attached) await_probe(function, unprobed);
 }
 
+CASE(a_callback_beside_a_capture_is_no_node_of_it, RACE) {
+    introduce(save_tensor);
+    begin_capture(b);
+    fill(y, b);
+    fill(x, a);
+    CHECK(aclrtLaunchHostFunc(a, save_tensor, x));
+    end_capture(b);
+    if (fixed) order(a, b);
+    fill(x, b);
+}
+
 CASES(a_copy_happens_at_its_place_in_the_stream, 2, RACE, RACE) {
     fill(x, fixed ? a : b);
     call_back(save_tensor, x, a);

@@ -6,13 +6,13 @@
 use std::borrow::Cow;
 
 use npusan_activity::{
-    Check, Frame, Gap, Kind, Launch, LaunchKind, Metric, NameId, Needs, Scope, StackId, StreamId,
-    Timing, limit,
+    Check, EventId, Frame, Gap, Kind, Launch, LaunchKind, Metric, NameId, Needs, Scope, StackId,
+    StreamId, Timing, limit,
 };
 use npusan_trace::capture::{Chunk, Hit};
 use npusan_trace::stacks::{BareFrame, Stacks};
 
-use crate::names::{self, Interned, Names};
+use crate::names::{Interned, Names};
 use crate::operands::{Operands, RoleTable, Work};
 use crate::operators::Operators;
 use crate::output::{Output, Provenance};
@@ -25,14 +25,14 @@ limit!(NAME_BYTES = "name length": 256, "bytes of the name of an operator or a k
     Detail("The name is cut"));
 
 /// The tables that serve all processes.
-pub struct Tables {
+pub struct Shared {
     needs: Needs,
     names: Names,
     roles: RoleTable,
     stacks: Stacks,
 }
 
-impl Tables {
+impl Shared {
     pub fn new(needs: Needs, operators: Operators) -> Self {
         Self {
             needs,
@@ -62,7 +62,7 @@ impl Tables {
         from: Provenance,
         out: &mut Output,
     ) -> StackId {
-        define_stack(self.stacks.resolve_places(places), from, out)
+        define_stack(self.stacks.resolve_frames(places), from, out)
     }
 }
 
@@ -89,7 +89,7 @@ fn define_stack(
 }
 
 pub struct Context<'a> {
-    tables: &'a mut Tables,
+    shared: &'a mut Shared,
     pub process: &'a mut ProcessState,
     pub thread: &'a mut ThreadState,
     pub out: &'a mut Output,
@@ -103,7 +103,7 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(
-        tables: &'a mut Tables,
+        shared: &'a mut Shared,
         process: &'a mut ProcessState,
         thread: &'a mut ThreadState,
         out: &'a mut Output,
@@ -111,7 +111,7 @@ impl<'a> Context<'a> {
         on_queue: bool,
     ) -> Self {
         Self {
-            tables,
+            shared,
             process,
             thread,
             out,
@@ -123,7 +123,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn needs(&self) -> Needs {
-        self.tables.needs
+        self.shared.needs
     }
 
     /// How long ago the thread last hit a probe.
@@ -136,7 +136,7 @@ impl<'a> Context<'a> {
         match &self.thread.task {
             Some(task) => task.may_straddle_cut && !task.launched,
             None => {
-                !self.thread.drives_streams
+                !self.thread.drives_streams()
                     && self.process.since_cut.is_recent(self.provenance.time)
             }
         }
@@ -146,6 +146,22 @@ impl<'a> Context<'a> {
         self.process
             .memory
             .address_space(self.process.since_cut.began.is_none() && self.needs().checks)
+    }
+
+    /// Runs `act` as if a queue's thread were one of the program's, with no task.
+    pub fn as_program_thread<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
+        let (on_queue, task) = (std::mem::take(&mut self.on_queue), self.thread.task.take());
+        let result = act(self);
+        (self.on_queue, self.thread.task) = (on_queue, task);
+        result
+    }
+
+    /// Runs `act` on behalf of an enclosing call, and gives the work that it has launched.
+    pub fn on_behalf_of(&mut self, call: Provenance, act: impl FnOnce(&mut Self)) -> TimedWork {
+        let (provenance, timed) = (std::mem::replace(&mut self.provenance, call), self.timed);
+        act(self);
+        self.provenance = provenance;
+        std::mem::replace(&mut self.timed, timed)
     }
 
     /// The scope of a sync of the whole device, for this thread.
@@ -185,16 +201,28 @@ impl Context<'_> {
     }
 
     /// Emits a whole sync, for a call that has waited for `scope`.
-    pub fn synced(&mut self, scope: Scope) {
+    pub fn emit_sync(&mut self, scope: Scope) {
         if self.needs().checks {
             self.emit_now(Kind::SyncBegin(scope));
             self.emit_now(Kind::SyncEnd { done: true });
         }
     }
 
+    pub fn emit_record(&mut self, event: EventId, stream: StreamId) {
+        if !self.process.events.is_special(event) {
+            self.process.graphs.note_record(event, stream);
+        }
+        self.emit(Kind::Record { event, stream });
+    }
+
+    pub fn emit_wait(&mut self, event: EventId, stream: StreamId) {
+        self.process.graphs.note_wait(event, stream);
+        self.emit(Kind::Wait { event, stream });
+    }
+
     /// A number for new work. A task's first launch takes the one that its queue time bears.
     pub fn next_launch(&mut self) -> u64 {
-        self.thread.drives_streams = true;
+        self.thread.note_stream_call();
         if let Some(task) = &mut self.thread.task
             && !std::mem::replace(&mut task.launched, true)
         {
@@ -207,7 +235,8 @@ impl Context<'_> {
     pub fn launch(&mut self, kind: LaunchKind, name: NameId, stream: StreamId, work: Work) {
         self.name_host_destinations(&work);
         let Work { accesses, gap, blocks, bytes, .. } = work;
-        // An operator that the cut went through lies before what is watched, as older tasks do.
+        // If an operator began before the last cut, only some of its tensors were seen. It is dropped,
+        // like a task that was queued before the cut.
         let is_partial = kind == LaunchKind::Operator && gap.is_some_and(|gap| gap != Gap::Indexed);
         let is_before_cut = is_partial && self.may_straddle_cut();
         let id = self.next_launch();
@@ -225,7 +254,7 @@ impl Context<'_> {
     }
 
     /// Emits the host time from `call` to `exit`, if the call has launched anything.
-    pub fn time(&mut self, metric: Metric, call: &Hit, exit: &Hit) {
+    pub fn emit_timing(&mut self, metric: Metric, call: &Hit, exit: &Hit) {
         let TimedWork { name, launch, stream, bytes } = self.timed;
         if name == NameId::NONE {
             return;
@@ -248,20 +277,17 @@ impl Context<'_> {
 impl Context<'_> {
     /// The id of an operator's, a kernel's or a call's name.
     pub fn name(&mut self, text: impl AsRef<[u8]>) -> NameId {
-        let name = self.tables.names.operator(text.as_ref()).unwrap_or_else(|stand_in| {
-            self.out.overflows().count(&names::NAMES, 1);
-            stand_in
-        });
+        let name = self.shared.names.operator(text.as_ref(), self.out.overflows());
         define_name(name, self.provenance, self.out)
     }
 
     pub fn name_text(&self, name: NameId) -> &str {
-        self.tables.names.text(name)
+        self.shared.names.text(name)
     }
 
     /// The id of free text that the program has labelled its work with.
     pub fn annotation(&mut self, text: &[u8]) -> NameId {
-        self.tables.label(text, self.provenance, self.out)
+        self.shared.label(text, self.provenance, self.out)
     }
 
     /// The name of the native function that holds `address`, or `NameId::NONE`.
@@ -269,7 +295,7 @@ impl Context<'_> {
         if let Some(&name) = self.process.symbols.get(&address) {
             return name;
         }
-        let symbol = self.tables.stacks.symbol(self.out.process(), address);
+        let symbol = self.shared.stacks.symbol(self.out.process(), address);
         let name = symbol.map_or(NameId::NONE, |symbol| self.name(symbol));
         self.process.symbols.insert(address, name);
         name
@@ -292,7 +318,7 @@ impl Context<'_> {
         if chunks.iter().any(|chunk| hit.chunk(*chunk).is_some_and(whole)) {
             return hit.text(chunks).map(Cow::Borrowed);
         }
-        let literal = self.tables.stacks.literal(self.out.process(), address)?;
+        let literal = self.shared.stacks.literal(self.out.process(), address)?;
         (!literal.is_empty()).then(|| literal[..literal.len().min(NAME_BYTES.size)].to_vec().into())
     }
 
@@ -311,18 +337,18 @@ impl Context<'_> {
     /// Attributes what is emitted from now on to the stack that the probe has walked.
     pub fn resolve_stack(&mut self, hit: &Hit) {
         if hit.call.header.stack != 0 {
-            let resolved = self.tables.stacks.resolve(self.out.process(), hit.call.header.stack);
+            let resolved = self.shared.stacks.resolve(self.out.process(), hit.call.header.stack);
             self.provenance.stack = define_stack(resolved, self.provenance, self.out);
         }
     }
 
     pub fn operators(&self) -> &Operators {
-        self.tables.roles.operators()
+        self.shared.roles.operators()
     }
 
     /// What the operator `name` does to its operands.
     pub fn resolve(&mut self, operands: Operands, name: NameId) -> Work {
-        operands.resolve(name, &self.tables.names, &mut self.tables.roles)
+        operands.resolve(name, &self.shared.names, &mut self.shared.roles)
     }
 }
 

@@ -4,10 +4,10 @@ use npusan_elf::Elf;
 
 use super::exits::{Exits, Location};
 use super::locate::TorchSites;
-use super::site::{Lookup, Site, Table};
+use super::site::{Lookup, Site, SiteTable};
 
 /// One library's function for a site.
-pub struct Definition<'a> {
+pub struct SiteFunction<'a> {
     pub number: u16,
     pub site: &'a Site,
     pub entry: Location,
@@ -15,7 +15,7 @@ pub struct Definition<'a> {
     pub exits: Option<Result<Exits, npusan_elf::Error>>,
 }
 
-impl Definition<'_> {
+impl SiteFunction<'_> {
     pub fn landing(&self, elf: &Elf) -> Location {
         Location { offset: landing(self.site, elf, self.entry.offset), ..self.entry }
     }
@@ -26,13 +26,13 @@ impl Definition<'_> {
 
     /// A preloaded library, such as a profiler's, defines CANN's names and jumps through a pointer
     /// to CANN's own functions. Those see the whole call, so the wrapper needs no probe.
-    pub fn is_wrapper(&self, all: &[Definition]) -> bool {
+    pub fn is_wrapper(&self, all: &[SiteFunction]) -> bool {
         self.can_escape() && all.iter().any(|it| it.number == self.number && !it.can_escape())
     }
 }
 
 fn landing(site: &Site, elf: &Elf, entry: u64) -> u64 {
-    match site.place {
+    match site.lookup {
         Lookup::Torch(which) if !which.is_entry() => entry,
         Lookup::Torch(_) if site.on_return.is_none() => elf.landing(entry),
         // Frames pair a call with its return, and tell which calls are inside which.
@@ -41,8 +41,8 @@ fn landing(site: &Site, elf: &Elf, entry: u64) -> u64 {
 }
 
 /// The sites of torch_npu's library at which the kernel single-steps the probed instruction.
-pub fn single_stepped(table: &Table, elf: &Elf, found: &TorchSites) -> Vec<&'static str> {
-    let is_stepped = |site: &&Site| match site.place {
+pub fn single_stepped(table: &SiteTable, elf: &Elf, found: &TorchSites) -> Vec<&'static str> {
+    let is_stepped = |site: &&Site| match site.lookup {
         Lookup::Torch(which) => {
             found.get(which).is_ok_and(|entry| !elf.is_emulated(landing(site, elf, entry)))
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cann::unknown;
 use super::exits::Exits;
 use super::library::Library;
-use super::site::{Lookup, Table};
+use super::site::{Lookup, SiteTable};
 
 #[derive(Default)]
 pub struct Inspection {
@@ -18,7 +18,7 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    pub fn of(table: &Table, libraries: &[&Library]) -> Self {
+    pub fn of(table: &SiteTable, libraries: &[&Library]) -> Self {
         let mut inspection = Self::default();
         for (index, library) in libraries.iter().enumerate() {
             let mut entries = BTreeMap::new();
@@ -27,7 +27,7 @@ impl Inspection {
                 inspection.unknown.extend(unknown.map(|(name, _)| name.to_owned()));
             }
             for &(number, function) in &library.functions {
-                let site = table.get(number).filter(|site| site.place != Lookup::Unknown);
+                let site = table.get(number).filter(|site| site.lookup != Lookup::Unknown);
                 let Some(site) = site else { continue };
                 entries.insert(site.name, function.offset);
                 if site.on_return.is_some() {

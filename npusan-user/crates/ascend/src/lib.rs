@@ -40,7 +40,7 @@ pub use decoder::{Decoder, Hits, RecentHits};
 pub use definition::single_stepped;
 pub use inspection::Inspection;
 pub use library::Library;
-pub use site::{Purpose, Table};
+pub use site::{Mode, Purpose, SiteTable};
 pub use state::SETTLING_TIME;
 pub use state::graphs::GraphProgress;
 pub use survey::{Point, Survey};

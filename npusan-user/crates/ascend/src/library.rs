@@ -1,18 +1,29 @@
 //! The sites that one file defines. CANN moves them between libraries from release to release, so
 //! a file is known by what it defines and never by its name.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use npusan_elf::{Elf, Function};
 
 use super::cann::errors::CATCH;
 use super::cann::unknown;
-use super::site::{Lookup, Table};
+use super::site::{Lookup, SiteTable};
 use crate::locate::{TorchSites, is_torch_npu};
 
 /// Every release of CANN's runtime has this.
 const CANN_MARK: &str = "aclrtSynchronizeStream";
 const CANN_PREFIXES: [&str; 4] = ["acl", "rt", "Hccl", "Nnopbase"];
+const KNOWN_NAMES: [&str; 8] = [
+    "libtorch_npu",
+    "libascend",
+    "libacl",
+    "libruntime",
+    "libnnopbase",
+    "libhccl",
+    "libhcomm",
+    "libatb",
+];
 
 pub struct Library {
     pub elf: Arc<Elf>,
@@ -24,7 +35,7 @@ pub struct Library {
 }
 
 impl Library {
-    pub fn analyse(elf: Elf, table: &Table) -> Self {
+    pub fn analyse(elf: Elf, table: &SiteTable) -> Self {
         let torch = is_torch_npu(&elf).then(|| TorchSites::find(&elf));
         let local = |prefix: &str| {
             let named =
@@ -34,7 +45,7 @@ impl Library {
         let has_cann_names = elf.exports_starting_with(&CANN_PREFIXES).next().is_some();
         let mut functions = Vec::new();
         for (number, site) in table.numbered() {
-            let function = match site.place {
+            let function = match site.lookup {
                 Lookup::Export => elf.function(site.name),
                 Lookup::Paired { local: other } => {
                     elf.function(site.name).filter(|_| local(other).is_some())
@@ -59,6 +70,13 @@ impl Library {
 
     pub fn is_cann(elf: &Elf) -> bool {
         elf.function(CANN_MARK).is_some()
+    }
+
+    /// Whether a file is named as torch_npu's library is, or one of CANN's with probe sites. The name
+    /// counts only for a file that cannot be read.
+    pub fn has_known_name(path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        KNOWN_NAMES.iter().any(|start| name.starts_with(start))
     }
 
     /// Whether it has a site that is CANN's, and not that of the C++ runtime.

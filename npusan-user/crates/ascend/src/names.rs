@@ -4,10 +4,11 @@
 //! free text, of which a service may make one for each request, and they only label reports. The
 //! two have separate limits, so that no number of annotations crowds out an operator.
 
+use npusan_activity::limit::Overflows;
 use npusan_activity::{NameId, limit};
 use rustc_hash::FxHashMap;
 
-limit!(pub NAMES = "names": 1 << 16, "names of operators, kernels and calls",
+limit!(NAMES = "names": 1 << 16, "names of operators, kernels and calls",
     Hides("Further ones all read `(other)`, and have no roles"));
 limit!(ANNOTATIONS = "annotations": 1 << 16, "distinct names of ranges",
     Detail("In further ones, each word with a digit reads `*`, as in `request *`"));
@@ -38,15 +39,12 @@ impl Names {
         self.texts.get((id.0 as usize).wrapping_sub(1)).map_or("", |text| text)
     }
 
-    /// `Err` holds the stand-in for a name that does not fit under [`NAMES`].
-    pub fn operator(&mut self, text: &[u8]) -> Result<Interned, Interned> {
+    pub fn operator(&mut self, text: &[u8], overflows: &mut Overflows) -> Interned {
         if let Some(&id) = self.operators.get(text) {
-            return Ok(Interned { id, definition: None });
+            return Interned { id, definition: None };
         }
-        match NAMES.is_reached(self.operators.len()) {
-            true => Err(self.add_operator(OTHER)),
-            false => Ok(self.add_operator(text)),
-        }
+        let fits = overflows.admit(&NAMES, self.operators.len());
+        self.add_operator(if fits { text } else { OTHER })
     }
 
     fn add_operator(&mut self, text: &[u8]) -> Interned {
@@ -113,16 +111,19 @@ mod tests {
         assert_eq!(&**defined.last().unwrap(), "(other)");
         assert_eq!(names.texts.len(), ANNOTATIONS.size + PATTERNS.size + 1);
 
-        let operator = names.operator(b"aclnnAdd").ok().unwrap();
+        let operator = names.operator(b"aclnnAdd", &mut Overflows::default());
         assert_eq!(names.text(operator.id), "aclnnAdd");
     }
 
     #[test]
     fn an_operator_past_the_limit_is_told_apart() {
-        let mut names = Names::default();
-        assert!((0..NAMES.size).all(|n| names.operator(format!("k{n}").as_bytes()).is_ok()));
-        let stand_in = names.operator(b"one more").err().unwrap();
-        assert_eq!(names.text(stand_in.id), "(other)");
-        assert!(names.operator(b"k7").is_ok());
+        let (mut names, mut overflows) = (Names::default(), Overflows::default());
+        let mut text_of = |text: &str| {
+            let id = names.operator(text.as_bytes(), &mut overflows).id;
+            names.text(id).to_owned()
+        };
+        assert!((0..NAMES.size).map(|n| format!("k{n}")).all(|text| text_of(&text) == text));
+        assert_eq!([text_of("one more"), text_of("k7")], ["(other)", "k7"]);
+        assert!(overflows.iter().map(|it| it.count).eq([1]));
     }
 }

@@ -2,22 +2,22 @@
 
 use npusan_activity::Needs;
 
-use crate::site::{Lookup, Purpose, Site, Table};
+use crate::site::{Lookup, Mode, Purpose, Site, SiteTable};
 use crate::{cann, torch};
 
-impl Table {
-    /// With `can_hold`, as under `run`, a thread can be stopped until a probe is in place.
-    pub fn new(needs: Needs, can_hold: bool) -> Self {
-        let mut table = Self::empty(needs, can_hold);
+impl SiteTable {
+    pub fn new(needs: Needs, mode: Mode) -> Self {
+        let mut table = Self::empty(needs, mode);
         torch::sites(&mut table);
         cann::sites(&mut table);
-        // A hit there is at its call's own frame, so the call counts as one whose return was missed.
+        // A function that leaves by a jump through a pointer returns unseen. This probe fires at that
+        // jump with the call's own frame, so the decoder counts a missed return.
         table.add(
             Site::export("a jump through a pointer", 0)
-                .at(Lookup::Escape)
+                .found_by(Lookup::Escape)
                 .purpose(Purpose::Ordering),
         );
-        if can_hold {
+        if mode == Mode::Run {
             // The dynamic loader calls this, for debuggers, before a new library's code runs.
             let mut loader = Site::export("_dl_debug_state", 0).purpose(Purpose::Loader);
             loader.entry.hold_unless_probed(0.into());

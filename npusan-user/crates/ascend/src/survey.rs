@@ -9,10 +9,10 @@ use npusan_trace::capture::program;
 use npusan_trace::target::{Module, Process};
 
 use super::cann::aclnn;
-use super::definition::Definition;
+use super::definition::SiteFunction;
 use super::exits::{Exits, Location};
 use super::library::Library;
-use super::site::{Lookup, Purpose, Site, Table};
+use super::site::{Lookup, Purpose, Site, SiteTable};
 use super::state::{Probed, pools};
 use super::torch::tensors::OTHER_ALLOCATOR;
 use crate::locate::{Allocator, TorchSite, TorchSites, block};
@@ -39,7 +39,7 @@ pub struct Survey {
     pub has_cann: bool,
     pub(super) probed: Probed,
     /// By site: how many of a call's probes the kernel single-steps, at most.
-    pub steps: Vec<u8>,
+    pub single_steps: Vec<u8>,
     /// The pairs of sites of which the first can end in a jump to the second.
     pub tail_calls: Vec<(u16, u16)>,
 
@@ -49,7 +49,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(table: &Table, modules: &[(&Module, &Library)]) -> Self {
+    pub fn new(table: &SiteTable, modules: &[(&Module, &Library)]) -> Self {
         let defined = |name: &str| {
             let mut numbers = modules.iter().flat_map(|(_, library)| &library.functions);
             numbers.any(|(number, _)| table.get(*number).is_some_and(|site| site.name == name))
@@ -71,12 +71,12 @@ impl Survey {
                     let entry = Location { library: index, offset: function.offset };
                     let exits =
                         site.on_return.as_ref().map(|_| Exits::of(&libraries, index, function));
-                    definitions.push(Definition { number, site, entry, exits });
+                    definitions.push(SiteFunction { number, site, entry, exits });
                 }
             }
         }
         survey.add(table, &libraries, &definitions);
-        survey.count_steps(table, modules);
+        survey.count_single_steps(table, modules);
         if defined("aclCreateTensor") && !survey.probed.sees_runs {
             let why = "this libnnopbase does not export its run functions, so aclnn operators are \
                 timed by their first kernel";
@@ -103,13 +103,13 @@ impl Survey {
     }
 
     /// Notes what the library lacks, and tells whether lifetimes can be checked.
-    fn add_torch(&mut self, table: &Table, module: &Module, sites: &TorchSites) -> bool {
+    fn add_torch(&mut self, table: &SiteTable, module: &Module, sites: &TorchSites) -> bool {
         let base = module.base();
         self.probed.torch =
             base..module.mappings.iter().map(|mapping| mapping.end).max().unwrap_or(base);
         let mut lifetimes = true;
         for (_, site) in table.numbered() {
-            if let Lookup::Torch(which) = site.place
+            if let Lookup::Torch(which) = site.lookup
                 && let Err(missing) = sites.get(which)
                 && !missing.is_absent()
             {
@@ -142,18 +142,19 @@ impl Survey {
         lifetimes
     }
 
-    fn count_steps(&mut self, table: &Table, modules: &[(&Module, &Library)]) {
+    fn count_single_steps(&mut self, table: &SiteTable, modules: &[(&Module, &Library)]) {
         let mut ends = vec![[false; 2]; table.len()];
         for point in &self.points {
             let end = usize::from(point.program != program::ENTER);
-            ends[Table::index(point.site)][end] |=
+            ends[SiteTable::index(point.site)][end] |=
                 !modules[point.module].1.elf.is_emulated(point.offset);
         }
         // The callbacks are not known yet, so their entries are taken to be single-stepped.
         if let Some(site) = table.callback_site() {
-            ends[Table::index(site)][0] = true;
+            ends[SiteTable::index(site)][0] = true;
         }
-        self.steps = ends.iter().map(|&[entry, exit]| u8::from(entry) + u8::from(exit)).collect();
+        self.single_steps =
+            ends.iter().map(|&[entry, exit]| u8::from(entry) + u8::from(exit)).collect();
     }
 
     fn find(&mut self, at: Location, program: &str) -> Option<&mut Point> {
@@ -173,9 +174,9 @@ impl Survey {
         });
     }
 
-    fn add(&mut self, table: &Table, libraries: &[&Library], definitions: &[Definition]) {
+    fn add(&mut self, table: &SiteTable, libraries: &[&Library], definitions: &[SiteFunction]) {
         for definition in definitions.iter().filter(|it| !it.is_wrapper(definitions)) {
-            let &Definition { number, site, entry, ref exits, .. } = definition;
+            let &SiteFunction { number, site, entry, ref exits, .. } = definition;
             let landing = definition.landing(&libraries[entry.library].elf);
             // Functions with the same code can share an address, and the first site has it.
             if self.find(landing, program::ENTER).is_some() {
@@ -198,7 +199,7 @@ impl Survey {
         }
     }
 
-    fn add_exits(&mut self, table: &Table, (number, site): (u16, &Site), exits: &Exits) {
+    fn add_exits(&mut self, table: &SiteTable, (number, site): (u16, &Site), exits: &Exits) {
         for &(ret, epilogue) in &exits.rets {
             if self.find(ret, program::LEAVE_AT_RET).is_none() {
                 self.push(ret, program::LEAVE_AT_RET, (number, site));

@@ -8,7 +8,7 @@ use npusan_common::record::{Call, ENTRY, Header, RETURN, UNREADABLE, word};
 
 use super::cann::aclnn::RUN;
 use super::operators::Operators;
-use super::{Decoder, Table};
+use super::{Decoder, SiteTable};
 
 const ID: ProcessId = ProcessId(1);
 /// A read that failed.
@@ -21,7 +21,10 @@ impl Ring {
     fn new() -> Self {
         let [checks, stacks, ranges, downloads, live_blocks] = [true; 5];
         let needs = Needs { checks, stacks, ranges, downloads, live_blocks, ..Needs::default() };
-        let mut decoder = Decoder::new(Table::new(needs, false), Operators::load(None).unwrap());
+        let mut decoder = Decoder::new(
+            SiteTable::new(needs, crate::Mode::Attach),
+            Operators::load(None).unwrap(),
+        );
         decoder.start(ID, 1);
         Self(decoder)
     }

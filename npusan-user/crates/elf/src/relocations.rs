@@ -19,9 +19,6 @@ limit!(COPIES = "copies of a class name": 8, "copies of a class's name or type i
 limit!(TYPE_USERS = "derived classes": 64, "pointers to a class's type information",
     Refuses("Sites that depend on further ones count as missing"));
 
-const DT_RELRSZ: i64 = 35;
-const DT_RELR: i64 = 36;
-
 struct Pointer {
     at: u64,
     /// None when it points into another library.
@@ -47,10 +44,8 @@ impl<'a> Pointers<'a> {
         let listed = table(elf::DT_RELA, elf::DT_RELASZ)
             .and_then(|bytes| pod::slice_from_all_bytes::<Rela64<LE>>(bytes).ok())
             .unwrap_or_default();
-        let packed = unpack(table(DT_RELR, DT_RELRSZ).unwrap_or_default()).map(|at| Pointer {
-            at,
-            target: elf.bytes_from(at).and_then(|word| u64_at(word, 0)),
-            symbol: 0,
+        let packed = unpack(table(elf::DT_RELR, elf::DT_RELRSZ).unwrap_or_default()).map(|at| {
+            Pointer { at, target: elf.bytes_from(at).and_then(|word| u64_at(word, 0)), symbol: 0 }
         });
         let all = listed.iter().filter_map(|entry| pointer(elf, entry)).chain(packed);
         Self { elf, all: all.take(POINTERS.size).collect() }
@@ -151,7 +146,7 @@ fn pointer(elf: &Elf, entry: &Rela64<LE>) -> Option<Pointer> {
 }
 
 /// The places in a `DT_RELR` table. An even word is a place; an odd one is a bitmap of the 63
-/// words that follow.
+/// words that follow. `object`'s iterator overflows on a table that a target has damaged.
 fn unpack(table: &[u8]) -> impl Iterator<Item = u64> {
     let mut next = 0u64;
     table.as_chunks().0.iter().flat_map(move |word| {

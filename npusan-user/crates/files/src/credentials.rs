@@ -66,10 +66,10 @@ impl Credentials {
         Ok(thread::set_capabilities(None, CapabilitySets { effective, ..sets })?)
     }
 
-    /// Makes the whole process this user's, for good.
+    /// Makes the whole process this user's, for good. It allocates nothing, so it may follow a fork.
     pub fn assume_in_process(&self) -> nix::Result<()> {
-        let groups: Vec<_> = self.groups.iter().map(|&group| group.into()).collect();
-        nix::unistd::setgroups(&groups)?;
+        // SAFETY: the list outlives the call that reads it.
+        Errno::result(unsafe { libc::setgroups(self.groups.len(), self.groups.as_ptr()) })?;
         nix::unistd::setgid(self.gid.into())?;
         nix::unistd::setuid(self.uid.into())
     }

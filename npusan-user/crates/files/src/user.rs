@@ -14,7 +14,7 @@ use nix::unistd::geteuid;
 use crate::credentials::Credentials;
 use crate::status::Status;
 
-const SHELLS: [&str; 9] = ["ash", "bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"];
+pub const SHELLS: [&str; 9] = ["ash", "bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"];
 /// npusan looks for sudo among this many of its ancestors.
 const ANCESTORS: usize = 64;
 

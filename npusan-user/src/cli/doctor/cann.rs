@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use npusan_activity::{Needs, limit};
-use npusan_ascend::{Inspection, Library, Table};
+use npusan_ascend::{Inspection, Library, Mode, SiteTable};
 use npusan_elf::Elf;
 use npusan_observe::units::counted;
 use npusan_report::safe;
@@ -36,7 +36,7 @@ pub struct CannReport {
 /// Gives `None` if neither the library nor a dependency is one of CANN's.
 pub fn inspect(path: &Path, elf: Elf) -> Option<CannReport> {
     let needs = Needs { checks: true, ranges: true, ..Needs::default() };
-    let table = Table::new(needs, false);
+    let table = SiteTable::new(needs, Mode::Attach);
     let (arch, build_id) = (elf.arch().name(), elf.build_id());
     let (files, not_found) = with_dependencies(path, elf);
     let (names, libraries): (Vec<_>, Vec<_>) =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use npusan_activity::{Needs, ProcessId};
-use npusan_ascend::{Inspection, Library, Survey, Table};
+use npusan_ascend::{Inspection, Library, Mode, SiteTable, Survey};
 use npusan_observe::units::counted;
 use npusan_report::safe;
 use npusan_trace::capture::{self, Probes, Sizes, program};
@@ -56,7 +56,7 @@ enum Status {
 
 pub fn inspect(pid: Option<u32>) -> HostReport {
     let needs = Needs { checks: true, stacks: true, ranges: true, ..Needs::default() };
-    let table = Table::new(needs, false);
+    let table = SiteTable::new(needs, Mode::Attach);
     let mut report = HostReport { ready: true, ..HostReport::default() };
     let privileged = report
         .attempt("privileges", capture::check_privileges().map(|()| "enough to trace".into()));
@@ -70,7 +70,7 @@ pub fn inspect(pid: Option<u32>) -> HostReport {
         report.attempt("probes", loaded);
     }
     if let Some(pid) = pid {
-        let surveyed = report.survey(pid, &table, Libraries::new(needs, false));
+        let surveyed = report.survey(pid, &table, Libraries::new(needs, Mode::Attach));
         report.attempt("process", surveyed);
     }
     report
@@ -91,7 +91,7 @@ impl HostReport {
         worked
     }
 
-    fn load_probes(&mut self, table: &Table) -> Result<String> {
+    fn load_probes(&mut self, table: &SiteTable) -> Result<String> {
         let mut probes = Probes::load(Sizes { ring_bytes: 1 << 20, threads: 1 }, true)?;
         probes.plan(&table.plans())?;
         for program in program::ALL {
@@ -118,7 +118,7 @@ impl HostReport {
         self.unknown_functions = inspection.unknown;
     }
 
-    fn survey(&mut self, pid: u32, table: &Table, mut libraries: Libraries) -> Result<String> {
+    fn survey(&mut self, pid: u32, table: &SiteTable, mut libraries: Libraries) -> Result<String> {
         let process = Process::open(pid)?;
         let loaded = libraries.load(&process, &process.modules()?, &mut || {})?;
         let modules: Vec<_> =
@@ -137,7 +137,7 @@ impl HostReport {
         self.probes.extend(survey.points.iter().map(|point| {
             let (module, library) = modules[point.module];
             Probe {
-                site: table.name(point.site),
+                site: table.name(point.site).unwrap_or_default(),
                 program: point.program,
                 library: module.path.display().to_string(),
                 file_offset: point.offset,

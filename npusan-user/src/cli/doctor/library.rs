@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use npusan_activity::Needs;
 use npusan_ascend::locate::pools::PoolLayout;
 use npusan_ascend::locate::{self, TorchSite, TorchSites};
-use npusan_ascend::{Table, single_stepped};
+use npusan_ascend::{Mode, SiteTable, single_stepped};
 use npusan_elf::Elf;
 use serde::Serialize;
 
@@ -83,7 +83,8 @@ fn inspect_torch(elf: &Elf) -> TorchReport {
         .chain([TorchSite::PageableCopy, TorchSite::PinnedAlloc].map(|site| sites.get(site).err()))
         .flatten()
         .filter(|missing| !missing.is_absent());
-    let table = Table::new(Needs { checks: true, live_blocks: true, ..Needs::default() }, false);
+    let table =
+        SiteTable::new(Needs { checks: true, live_blocks: true, ..Needs::default() }, Mode::Attach);
     TorchReport {
         single_stepped: single_stepped(&table, elf, &sites),
         file_offsets: TorchSite::LISTED.into_iter().filter_map(found).collect(),

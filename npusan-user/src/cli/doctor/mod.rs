@@ -15,7 +15,7 @@ use anyhow::Result;
 use npusan_files::user::User;
 use serde::Serialize;
 
-use super::outputs::{Claims, Input};
+use super::outputs::{Claims, Input, is_standard_output};
 use crate::live::notice;
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ fn run_self_test(args: &Args) -> Result<bool> {
     Claims::new(User::invoking(), &[]).output("--json", path)?;
     let report = self_test::run(&args.python)?;
     write(&report, Some(path), &[])?;
-    if path != Path::new("-") {
+    if !is_standard_output(path) {
         notice(format_args!(
             "wrote {}, which is the file to attach to a bug report",
             path.display()
@@ -75,7 +75,7 @@ fn write(report: &(impl Display + Serialize), json: Option<&Path>, inputs: &[Inp
         let mut file = Claims::single(inputs, "--json", path)?.writer;
         npusan_report::json::pretty(report, &mut file)?;
     }
-    if json != Some(Path::new("-")) {
+    if !json.is_some_and(is_standard_output) {
         writeln!(std::io::stdout(), "{}", report.to_string().trim_end())?;
     }
     Ok(())

@@ -5,6 +5,7 @@ use std::time::Duration;
 use npusan_observe::latency::Row;
 use npusan_observe::units;
 use rustc_hash::FxHashMap;
+use unicode_width::UnicodeWidthStr;
 
 pub const HEADINGS: [&str; 12] = [
     "METRIC", "NAME", "CALLS/S", "TIME%", "COUNT", "P50", "P90", "P99", "P99.9", "MAX", "QUEUE",
@@ -160,12 +161,12 @@ pub fn lines(entries: &[&Entry]) -> Vec<String> {
         .into_iter()
         .chain(entries.iter().map(|it| it.cells()))
         .collect();
-    let name_width = rows.iter().map(|row| row[NAME_COLUMN].chars().count()).max().unwrap_or(0);
+    let name_width = rows.iter().map(|row| row[NAME_COLUMN].width()).max().unwrap_or(0);
     let line = |row: &Cells| {
         let cells = row.iter().zip(WIDTHS.map(usize::from)).enumerate();
         let padded = cells.map(|(column, (cell, width))| match column {
             0 => format!("{cell:width$}"),
-            NAME_COLUMN => format!("{cell:name_width$}"),
+            NAME_COLUMN => format!("{cell}{}", " ".repeat(name_width - cell.width())),
             _ => format!("{cell:>width$}"),
         });
         padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use npusan_activity::{Blindness, Check, ProcessId};
-use npusan_ascend::{Point, Purpose, Survey, Table};
+use npusan_ascend::{Point, Purpose, SiteTable, Survey};
 use npusan_common::record::NO_SITE;
 use npusan_common::stack::Config;
 use npusan_trace::capture::program;
@@ -46,6 +46,11 @@ impl Code {
         self.survey.points.iter().map(|point| self.modules[point.module].module.file)
     }
 
+    /// As `probed_files`, with the files of the stack walker's probes.
+    pub fn files_to_probe(&self) -> impl Iterator<Item = FileId> {
+        self.points(false).into_iter().map(|point| self.modules[point.module].module.file)
+    }
+
     /// The modules of the process, if they are not the ones that were surveyed last.
     pub fn changed_modules(&self, process: &Process) -> Result<Option<Vec<Module>>> {
         let mapped = process.modules()?;
@@ -55,7 +60,7 @@ impl Code {
     }
 
     /// Surveys the `loaded` ones among the `mapped` modules.
-    pub fn update(&mut self, table: &Table, mapped: Vec<Module>, loaded: Vec<Loaded>) {
+    pub fn update(&mut self, table: &SiteTable, mapped: Vec<Module>, loaded: Vec<Loaded>) {
         (self.mapped, self.modules) = (mapped, loaded);
         let modules: Vec<_> =
             self.modules.iter().map(|loaded| (&loaded.module, &loaded.opened.library)).collect();

@@ -21,7 +21,7 @@ impl Meter {
     }
 
     pub fn count(&mut self, hits: Hits) {
-        self.seconds += self.prices.map_or(0.0, |prices| prices.of(hits.count, hits.steps));
+        self.seconds += self.prices.map_or(0.0, |prices| prices.of(hits.count, hits.single_steps));
     }
 
     pub fn is_due(&self) -> bool {

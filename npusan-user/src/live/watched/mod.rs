@@ -11,10 +11,10 @@ use std::time::Instant;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use npusan_activity::{Blindness, Check, Kind, ProcessId, Sink};
-use npusan_ascend::{Decoder, GraphProgress, Hits, Point, Purpose, RecentHits};
+use npusan_ascend::{Decoder, Point, Purpose, RecentHits};
 use npusan_common::record::NO_SITE;
 use npusan_report::safe;
-use npusan_trace::capture::{Probes, Reaper, Removals};
+use npusan_trace::capture::{self, Probes, Reaper, Removals};
 use npusan_trace::target::{Hold, Image, Process};
 use rustc_hash::FxHashSet;
 
@@ -23,8 +23,8 @@ use self::identity::Identity;
 use self::meter::Meter;
 use self::probes::ProcessProbes;
 use self::rotation::Rotation;
-use super::budget::{Budget, Decision, Usage};
 use super::prices::Prices;
+use super::sampling::{Budget, Decision, Usage};
 use super::sharing::Sharing;
 use super::tracer::Tracer;
 use super::{Libraries, NAP};
@@ -54,7 +54,7 @@ pub struct Watched {
 }
 
 /// How things stand after a batch of records.
-pub struct Moment {
+pub struct AfterBatch {
     pub now: Instant,
     /// More records are waiting.
     pub behind: bool,
@@ -204,6 +204,7 @@ impl Watched {
         if self.deferred {
             return Ok(());
         }
+        sharing.decide(self.code.files_to_probe(), &mut || tracer.read_all(sink));
         let cuts = self.probes.is_disarmed() || self.lacks_vital_probe(sharing);
         if cuts && !held() {
             self.probes.disarm(tracer.probes())?;
@@ -220,7 +221,8 @@ impl Watched {
         self.probes.arm(tracer.probes())
     }
 
-    /// Gives it probes of its own in place of the shared ones. One that is not armed yet gets them then.
+    /// Attaches probes of its own in place of the shared ones. A process that is not armed yet gets its
+    /// probes when it is armed.
     pub fn take_over_probes(&mut self, tracer: &mut Tracer, sharing: &mut Sharing) -> Result<()> {
         if self.probes.is_disarmed() { Ok(()) } else { self.attach(tracer, sharing) }
     }
@@ -232,12 +234,12 @@ impl Watched {
     }
 
     /// Does whatever has become due since the last batch of records.
-    pub fn attend(
+    pub fn after_batch(
         &mut self,
         tracer: &mut Tracer,
         sharing: &mut Sharing,
         reaper: &Reaper,
-        Moment { now, behind, its_turn }: Moment,
+        AfterBatch { now, behind, its_turn }: AfterBatch,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.deferred {
@@ -248,14 +250,14 @@ impl Watched {
         if self.probes.is_between_windows() && !behind {
             decoder.enter_window(self.id, self.probes.window());
         }
-        let GraphProgress { capturing, captures, replays } = decoder.graph_progress(self.id);
-        let RecentHits { all: Hits { count: hits, steps }, program } = decoder.take_hits(self.id);
+        let graphs = decoder.graph_progress(self.id);
+        let RecentHits { all: hits, program } = decoder.take_hits(self.id);
         self.meter.count(program);
-        if hits > 0 {
+        if hits.count > 0 {
             self.first_hit.get_or_insert(now);
         }
         let removing = self.probes.is_removing();
-        let usage = Usage { hits, steps, capturing, captures, replays, removing, behind, its_turn };
+        let usage = Usage { hits, graphs, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Decision::Stay, |budget| budget.update(usage, now)) {
             Decision::Stay if removing => {}
             Decision::Stay => self.probe_callbacks(tracer, sharing)?,
@@ -379,13 +381,15 @@ impl Watched {
     fn attach(&mut self, tracer: &mut Tracer, sharing: &mut Sharing) -> Result<()> {
         let points = self.code.points(self.probes.is_between_windows());
         let failures = self.probes.attach(tracer.probes(), sharing, points, self.code.modules())?;
+        capture::check_spare_descriptors()?;
         // Nothing can be attached to a process that has just exited, and nothing is missed.
-        let alive = !failures.is_empty() && self.process.image().is_ok();
+        let alive = !failures.is_empty() && !self.process.is_exiting();
         let decoder = tracer.decoder();
         for (point, error) in failures.into_iter().filter(|_| alive) {
             let file = self.code.modules()[point.module].module.path.display();
-            let why =
-                format!("cannot probe {} in {file}: {error:#}", decoder.table().name(point.site));
+            // The stack walker's probes are the only ones that belong to no site.
+            let name = decoder.table().name(point.site).unwrap_or("Python's code objects");
+            let why = format!("cannot probe {name} in {file}: {error:#}");
             log::debug!("{why}");
             if point.site == NO_SITE {
                 self.walks_stacks = false;

@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 use npusan_activity::ProcessId;
 use npusan_ascend::{Point, QUEUE_THREAD};
-use npusan_common::process::{ARMED, BETWEEN_WINDOWS, DISARMED};
+use npusan_common::process::{ARMED, BETWEEN_WINDOWS, DISARMED, Window};
 use npusan_common::stack::Config;
 use npusan_trace::capture::{ProbeSlot, Probes, Reaper, Removals, program};
 use npusan_trace::target::Process;
@@ -40,18 +40,17 @@ impl ProcessProbes {
         })
     }
 
-    /// Sampling windows count up. An odd number stands for the pause between two of them.
-    pub fn window(&self) -> u16 {
+    pub fn window(&self) -> Window {
         self.slot.settings.window
     }
 
     pub fn is_between_windows(&self) -> bool {
-        self.window() % 2 == 1
+        self.window().is_pause()
     }
 
     /// Opens or closes a window. The probes learn of that only at the next `arm`.
     pub fn advance_window(&mut self) {
-        self.slot.settings.window = self.window().wrapping_add(1);
+        self.slot.settings.window = self.window().next();
     }
 
     pub fn stacks(&self) -> &Config {

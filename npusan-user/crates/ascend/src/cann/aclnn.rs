@@ -12,7 +12,7 @@ use super::atb;
 use crate::context::Context;
 use crate::operands::{Operands, Parameter, Side};
 use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::state::SinceCut;
 use crate::torch::{allocator, queue};
 
@@ -38,14 +38,14 @@ struct Run {
     stream: usize,
 }
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     for (name, run) in [
         (RUN, Run { workspace: 0, size: 1, executor: 2, stream: 3 }),
         ("NnopbaseRunWithWorkspace", Run { executor: 0, stream: 1, workspace: 2, size: 3 }),
     ] {
         let site = Site::cann(name, 4).owns_work().with(STACK | FRAME).purpose(Purpose::Timing);
         let site = site.on_entry(move |cx, call| ran(cx, call, run));
-        table.add(site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
+        table.add(site.on_return(|cx, call, exit| cx.emit_timing(Metric::Launch, call, exit)));
     }
     hand_written_sites(table);
     generated_sites(table);
@@ -65,10 +65,10 @@ pub fn sites(table: &mut Table) {
     }
 }
 
-fn hand_written_sites(table: &mut Table) {
+fn hand_written_sites(table: &mut SiteTable) {
     let mut begin = Site::export("_Z19InitL2Phase1ContextPKcPP13aclOpExecutor", 1);
     let name = begin.entry.text(arg(0));
-    table.check(begin.on_entry(move |cx, call| {
+    table.add_for_checks(begin.on_entry(move |cx, call| {
         let name = cx.named(call, name, call.arg(0), "(unnamed)");
         cx.thread.operands.begin(name);
     }));
@@ -77,7 +77,7 @@ fn hand_written_sites(table: &mut Table) {
         ("_ZN2op8internal13AddParamToBufEPK9aclTensor", false),
         ("_ZN2op8internal13AddParamToBufEPK13aclTensorList", true),
     ] {
-        table.check(Site::export(name, 1).on_entry(move |cx, call| {
+        table.add_for_checks(Site::export(name, 1).on_entry(move |cx, call| {
             let tensors = cx.process.since_cut.tensors.members(call.arg(0), is_list);
             cx.thread.operands.parameter(Parameter { handle: call.arg(0), tensors, side: None });
         }));
@@ -86,18 +86,18 @@ fn hand_written_sites(table: &mut Table) {
     // A first phase ends with an executor from the cache, or with a new one that it adds there.
     let mut found = Site::export("_ZN2op8internal12GetFromCacheEPP13aclOpExecutorPm", 1);
     let executor = found.at_return().read(Read::new(arg(0), 8));
-    table.check(found.on_return(move |cx, _, exit| {
+    table.add_for_checks(found.on_return(move |cx, _, exit| {
         if let Some(executor) = exit.u64(executor, 0).filter(|_| exit.result() as u8 != 0) {
             prepared(cx, executor);
         }
     }));
-    table.check(
+    table.add_for_checks(
         Site::export("_ZN13aclOpExecutor8AddCacheEv", 1)
             .on_entry(|cx, call| prepared(cx, call.arg(0))),
     );
 }
 
-fn generated_sites(table: &mut Table) {
+fn generated_sites(table: &mut SiteTable) {
     let mut begin = Site::export("NnopbaseGetExecutor", 2);
     let name = begin.entry.text(arg(1));
     let begin = begin.on_entry(move |cx, call| {
@@ -115,7 +115,7 @@ fn generated_sites(table: &mut Table) {
         ("NnopbaseAddOutput", false, Side::Output),
         ("NnopbaseAddDynamicOutput", true, Side::Output),
     ] {
-        table.check(Site::export(name, 2).on_entry(move |cx, call| {
+        table.add_for_checks(Site::export(name, 2).on_entry(move |cx, call| {
             let tensors = cx.process.since_cut.tensors.members(call.arg(1), is_list);
             let parameter = Parameter { handle: call.arg(1), tensors, side: Some(side) };
             if let Some(operands) = cx.process.since_cut.executors.operands(call.arg(0)) {
@@ -126,15 +126,15 @@ fn generated_sites(table: &mut Table) {
     }
 }
 
-fn repeatable_sites(table: &mut Table) {
-    table.check(Site::export("aclSetAclOpExecutorRepeatable", 1).on_entry(|cx, call| {
+fn repeatable_sites(table: &mut SiteTable) {
+    table.add_for_checks(Site::export("aclSetAclOpExecutorRepeatable", 1).on_entry(|cx, call| {
         cx.process.since_cut.executors.make_repeatable(call.arg(0), &mut cx.thread.operands);
     }));
-    table.check(Site::export("aclDestroyAclOpExecutor", 1).on_entry(|cx, call| {
+    table.add_for_checks(Site::export("aclDestroyAclOpExecutor", 1).on_entry(|cx, call| {
         cx.process.since_cut.executors.destroy(call.arg(0));
     }));
     for name in ["aclSetTensorAddr", "aclSetInputTensorAddr", "aclSetOutputTensorAddr"] {
-        table.check(
+        table.add_for_checks(
             Site::export(name, 4)
                 .on_entry(|cx, call| moved(cx, call.arg(0), Some(call.arg(2)), call.arg(3))),
         );
@@ -142,7 +142,7 @@ fn repeatable_sites(table: &mut Table) {
     for name in
         ["aclSetDynamicTensorAddr", "aclSetDynamicInputTensorAddr", "aclSetDynamicOutputTensorAddr"]
     {
-        table.check(Site::export(name, 5).on_entry(|cx, call| {
+        table.add_for_checks(Site::export(name, 5).on_entry(|cx, call| {
             let member = cx.process.since_cut.tensors.member(call.arg(3), call.arg(2));
             moved(cx, call.arg(0), member, call.arg(4));
         }));

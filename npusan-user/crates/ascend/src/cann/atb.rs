@@ -12,7 +12,7 @@ use super::models;
 use crate::context::Context;
 use crate::dtypes;
 use crate::operands::Tensor;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::state::atb::Call;
 use crate::state::calls::Inside;
 use crate::state::models::Sides;
@@ -40,7 +40,7 @@ struct Vector {
     tensors: [Chunk; 2],
 }
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let mut execute = Site::cann(EXECUTE, 2).owns_work().inside(Inside::Ordering).with(STACK);
     let reads = &mut execute.entry;
     let vectors = read_pack(reads);
@@ -96,12 +96,10 @@ pub fn launched(cx: &mut Context, stream: u64) {
         cx.process.since_cut.atb.launched(cx.provenance.thread, &mut cx.thread.calls, stream);
     let Some((&Call { frame, provenance, name, .. }, sides)) = first else { return };
     // The launch belongs to the call of `Execute`, and not to the kernel's.
-    let own = (std::mem::replace(&mut cx.provenance, provenance), cx.timed);
-    launch(cx, name, stream, sides);
+    let timed = cx.on_behalf_of(provenance, |cx| launch(cx, name, stream, sides));
     if let Some(execute) = cx.thread.calls.at_frame(frame) {
-        execute.timed = cx.timed;
+        execute.timed = timed;
     }
-    (cx.provenance, cx.timed) = own;
 }
 
 fn end(cx: &mut Context, call: &Hit, exit: &Hit) {
@@ -111,7 +109,7 @@ fn end(cx: &mut Context, call: &Hit, exit: &Hit) {
         Some((name, None, sides)) if !cx.on_queue => launch(cx, name, 0, sides),
         _ => {}
     }
-    cx.time(Metric::Launch, call, exit);
+    cx.emit_timing(Metric::Launch, call, exit);
 }
 
 fn launch(cx: &mut Context, name: NameId, stream: u64, sides: Sides) {

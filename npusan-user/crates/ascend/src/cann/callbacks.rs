@@ -12,31 +12,46 @@ use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, arg};
 
 use crate::context::Context;
-use crate::site::{Lookup, Site, Table};
+use crate::site::{Lookup, Mode, Site, SiteTable};
 use crate::state::callbacks::{Call, Callback};
 use crate::state::calls::Inside;
 
 /// A callback's end has no probe. It is taken to be over once its thread has been quiet this long.
 const QUIET_NS: u64 = 500_000_000;
 
-pub fn sites(table: &mut Table) {
-    // The positions of the function, which its argument follows, and of the stream.
-    for (name, function, stream) in [("aclrtLaunchHostFunc", 1, 0), ("aclrtLaunchCallback", 0, 3)] {
+struct Launcher {
+    name: &'static str,
+    /// The position of the callback's function. Its argument follows.
+    function_at: usize,
+    stream_at: usize,
+    /// The position of the flag that says whether it blocks its stream. Without one, it does.
+    blocks_at: Option<usize>,
+}
+
+const LAUNCHERS: [Launcher; 2] = [
+    Launcher { name: "aclrtLaunchHostFunc", function_at: 1, stream_at: 0, blocks_at: None },
+    Launcher { name: "aclrtLaunchCallback", function_at: 0, stream_at: 3, blocks_at: Some(2) },
+];
+
+pub fn sites(table: &mut SiteTable) {
+    for Launcher { name, function_at, stream_at, blocks_at } in LAUNCHERS {
         let mut site = Site::export(name, 4).with(STACK).encloses();
-        if table.can_hold() {
-            site.entry.hold_unless_probed(arg(function));
+        if table.mode() == Mode::Run {
+            site.entry.hold_unless_probed(arg(function_at));
         }
-        // At entry, since it may run before the call returns.
-        table.check(site.on_entry(move |cx, call| {
-            let blocks = stream == 0 || call.arg32(2) != 0;
+        // It is taken at its entry, since the callback may run before the call returns.
+        table.add_for_checks(site.on_entry(move |cx, call| {
+            let blocks = blocks_at.is_none_or(|at| call.arg32(at) != 0);
             let kind = if blocks { LaunchKind::Callback } else { LaunchKind::DetachedCallback };
-            let stream = cx.stream(call.arg(stream));
-            launched(cx, kind, (call.arg(function), call.arg(function + 1)), stream);
+            let stream = cx.stream(call.arg(stream_at));
+            launched(cx, kind, (call.arg(function_at), call.arg(function_at + 1)), stream);
         }));
     }
-    table.check(Site::export("a host callback", 1).at(Lookup::Callback).on_entry(started));
+    table.add_for_checks(
+        Site::export("a host callback", 1).found_by(Lookup::Callback).on_entry(started),
+    );
     // A thread of the program's own runs callbacks only inside this call.
-    table.check(Site::export("aclrtProcessReport", 0).inside(Inside::Program).on_return(
+    table.add_for_checks(Site::export("aclrtProcessReport", 0).inside(Inside::Program).on_return(
         |cx, _, _| {
             cx.process.callbacks.end_run(&mut cx.thread.callback, cx.out);
             if cx.thread.callback.leave() {
@@ -52,11 +67,11 @@ fn launched(cx: &mut Context, kind: LaunchKind, call: Call, stream: StreamId) {
     let name = name.unwrap_or_else(|| cx.name("(host callback)"));
     let (id, accesses) = (cx.next_launch(), Accesses::new());
     let launch = Launch { id, name, kind, stream, accesses, gap: None, blocks: 0 };
-    if cx.process.graphs.capturing() {
-        cx.process.callbacks.capture(Callback { call, launch: id });
+    if let Some(origin) = cx.process.graphs.capture_of(stream) {
+        cx.process.callbacks.capture(origin, Callback { call, launch: id });
     } else if cx.on_queue || !cx.process.callbacks.has_room(cx.out.overflows()) {
         // The callback's start will not be seen, so it may come at any moment.
-        cx.synced(Scope::Stream(stream));
+        cx.emit_sync(Scope::Stream(stream));
     } else {
         return cx.process.callbacks.launch(launch, call, cx.provenance, cx.out);
     }
@@ -92,7 +107,7 @@ pub fn claim(
     mut accesses: Accesses,
     download: Option<Kind>,
 ) -> Option<Unclaimed> {
-    let foreign = !cx.thread.drives_streams && cx.provenance.thread != cx.process.pid;
+    let foreign = !cx.thread.drives_streams() && cx.provenance.thread != cx.process.pid;
     let may_run_unseen =
         foreign && (cx.process.since_cut.began.is_some() || !cx.process.callbacks.all_probed());
     if !cx.thread.callback.runs_callbacks() && !may_run_unseen {

@@ -4,14 +4,14 @@ use npusan_activity::{Kind, Scope};
 use npusan_trace::capture::{Chunk, Read, arg};
 
 use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::state::allocator::PendingFree;
 use crate::state::streams::DeviceContext;
 
 /// PERSISTENT, CPU_SCHEDULE and DEVICE_USE_ONLY: a sync succeeds without waiting for these.
 const UNSYNCED_FLAGS: u32 = 0x4 | 0x10 | 0x20;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     context_sites(table);
     stream_sites(table);
     teardown_sites(table);
@@ -22,20 +22,20 @@ fn site(name: &'static str, arguments: usize) -> Site {
 }
 
 /// A call that gives a handle through its first argument.
-fn giving(name: &'static str, arguments: usize) -> (Site, Chunk) {
+fn site_with_handle(name: &'static str, arguments: usize) -> (Site, Chunk) {
     let mut site = site(name, arguments);
     let handle = site.at_return().read(Read::new(arg(0), 8));
     (site, handle)
 }
 
-fn context_sites(table: &mut Table) {
+fn context_sites(table: &mut SiteTable) {
     table.add(site("aclrtSetDevice", 1).on_success(|cx, call, _| {
         cx.thread.context = Some(DeviceContext::default_of(call.arg32(0) as u16));
     }));
     table.add(site("aclrtSetCurrentContext", 1).on_success(|cx, call, _| {
         cx.thread.context = cx.process.streams.context(call.arg(0));
     }));
-    let (create, handle) = giving("aclrtCreateContext", 2);
+    let (create, handle) = site_with_handle("aclrtCreateContext", 2);
     table.add(create.on_success(move |cx, call, exit| {
         let context = exit
             .u64(handle, 0)
@@ -46,7 +46,7 @@ fn context_sites(table: &mut Table) {
         }
     }));
     // Only here does a default context show its handle. It fails harmlessly before there is one.
-    let (get, handle) = giving("aclrtGetCurrentContext", 1);
+    let (get, handle) = site_with_handle("aclrtGetCurrentContext", 1);
     let get = get
         .may_fail()
         .on_entry(|cx, _| cx.thread.freeing.iter_mut().for_each(PendingFree::begin_records));
@@ -57,25 +57,24 @@ fn context_sites(table: &mut Table) {
     }));
 }
 
-fn stream_sites(table: &mut Table) {
-    let (get, handle) = giving("aclrtCtxGetCurrentDefaultStream", 1);
+fn stream_sites(table: &mut SiteTable) {
+    let (get, handle) = site_with_handle("aclrtCtxGetCurrentDefaultStream", 1);
     table.add(get.on_success(move |cx, _, exit| match exit.u64(handle, 0) {
         Some(handle) => cx.with_streams(|streams, current| streams.alias_default(handle, current)),
         None => cx.lose(),
     }));
 
     for (name, flags) in [("aclrtCreateStream", None), ("aclrtCreateStreamWithConfig", Some(2))] {
-        let (create, handle) = giving(name, 3);
+        let (create, handle) = site_with_handle(name, 3);
         table.add(create.on_success(move |cx, call, exit| {
-            if let Some(handle) = exit.u64(handle, 0) {
-                let unsynced = flags.is_some_and(|at| call.arg32(at) & UNSYNCED_FLAGS != 0);
-                cx.with_streams(|streams, current| streams.create(handle, unsynced, current));
-            }
+            let Some(handle) = exit.u64(handle, 0) else { return cx.lose() };
+            let unsynced = flags.is_some_and(|at| call.arg32(at) & UNSYNCED_FLAGS != 0);
+            cx.with_streams(|streams, current| streams.create(handle, unsynced, current));
         }));
     }
 }
 
-fn teardown_sites(table: &mut Table) {
+fn teardown_sites(table: &mut SiteTable) {
     for (destroy, waits) in [
         (site("aclrtDestroyStream", 1), true),
         (site("aclrtDestroyStreamForce", 1), false),
@@ -85,7 +84,7 @@ fn teardown_sites(table: &mut Table) {
         table.add(destroy.on_success(move |cx, call, _| {
             if waits {
                 let stream = cx.stream(call.arg(0));
-                cx.synced(Scope::Stream(stream));
+                cx.emit_sync(Scope::Stream(stream));
             }
             if let Some(stream) = cx.process.streams.destroy(call.arg(0)) {
                 cx.emit(Kind::StreamDestroyed { stream });
@@ -93,21 +92,21 @@ fn teardown_sites(table: &mut Table) {
         }));
     }
     // What was aborted is as good as done: it touches nothing more.
-    table.check(site("aclrtStreamAbort", 1).on_success(|cx, call, _| {
+    table.add_for_checks(site("aclrtStreamAbort", 1).on_success(|cx, call, _| {
         let stream = cx.stream(call.arg(0));
-        cx.synced(Scope::Stream(stream));
+        cx.emit_sync(Scope::Stream(stream));
     }));
     table.add(site("aclrtDestroyContext", 1).on_success(|cx, call, _| {
         let context = cx.process.streams.destroy_context(call.arg(0));
         cx.thread.context.take_if(|current| Some(*current) == context);
-        cx.synced(Scope::Context(context.map(DeviceContext::id)));
+        cx.emit_sync(Scope::Context(context.map(DeviceContext::id)));
     }));
     // Only the last reset waits, but which is the last cannot be seen. Assuming that each does can
     // only hide a finding.
     for name in ["aclrtResetDevice", "aclrtResetDeviceForce"] {
-        table.check(site(name, 1).on_success(|cx, call, _| {
+        table.add_for_checks(site(name, 1).on_success(|cx, call, _| {
             let context = DeviceContext::default_of(call.arg32(0) as u16);
-            cx.synced(Scope::Context(Some(context.id())));
+            cx.emit_sync(Scope::Context(Some(context.id())));
         }));
     }
 }

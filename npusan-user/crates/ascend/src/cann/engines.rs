@@ -9,7 +9,7 @@ use npusan_trace::capture::{Read, arg};
 
 use super::copies::on_host;
 use crate::operands::Work;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::transfers::copy::exact;
 
 limit!(PIECES = "pieces of a transfer": 170, "pieces of one call of a transfer engine",
@@ -40,14 +40,14 @@ const TRANSFERS: [(&str, &str); 4] = [
     ),
 ];
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     for (name, symbol) in TRANSFERS {
         let mut site = Site::export(symbol, 4).owns_work().encloses().with(STACK);
         let vector = site.entry.read(Read::new(arg(3), 16));
         let (begin, end) = (vector.u64(0), vector.u64(8));
         let most = (PIECES.size * PIECE_BYTES) as u16;
         let pieces = site.entry.read(Read::new(begin, end.plus_scaled(begin, -1, 0)).at_most(most));
-        table.check(site.on_entry(move |cx, call| {
+        table.add_for_checks(site.on_entry(move |cx, call| {
             let (Some(begin), Some(end)) = (call.u64(vector, 0), call.u64(vector, 8)) else {
                 return cx.lose();
             };
@@ -61,7 +61,7 @@ pub fn sites(table: &mut Table) {
                 spans.into_iter().filter(|it| cx.memory().is_pinned(it.start) != Some(false));
             let accesses = reachable.map(|span| exact(mode, Region::bytes(span))).collect();
             // An engine launches and awaits work of its own, which a stream's callback may not do.
-            cx.thread.drives_streams = true;
+            cx.thread.note_stream_call();
             on_host(cx, name, Work { accesses, ..Work::default() }, None);
         }));
     }

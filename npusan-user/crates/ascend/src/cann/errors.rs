@@ -3,13 +3,13 @@
 use npusan_activity::Kind;
 
 use crate::context::Context;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 
 pub const CATCH: &str = "__cxa_begin_catch";
 
 pub const OUT_OF_MEMORY: i32 = 207001;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     // The calls that an exception has left have not returned, and nothing of them is missing.
     table.add(Site::export(CATCH, 0).on_entry(|cx, catch| {
         cx.thread.calls.unwind_to(catch.frame());

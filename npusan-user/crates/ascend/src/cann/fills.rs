@@ -7,10 +7,10 @@ use npusan_trace::capture::Hit;
 use super::copies::{on_host, on_stream};
 use crate::operands::Work;
 use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::transfers::copy::exact;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
     // Each with the bytes of one item.
     for (blocking, queued, width) in
@@ -18,18 +18,18 @@ pub fn sites(table: &mut Table) {
     {
         table.add(site(blocking, 4).on_success(move |cx, call, exit| {
             on_host(cx, blocking, fill(call, width), None);
-            cx.time(Metric::Copy, call, exit);
+            cx.emit_timing(Metric::Copy, call, exit);
         }));
         table.add(site(queued, 5).on_success(move |cx, call, exit| {
             on_stream(cx, LaunchKind::Fill, queued, call.arg(4), fill(call, width));
-            cx.time(Metric::Copy, call, exit);
+            cx.emit_timing(Metric::Copy, call, exit);
         }));
     }
     let direct = |name| Site::export(name, 5).purpose(Purpose::Work).with(STACK).direct_only();
-    table.check(
+    table.add_for_checks(
         direct("rtMemset").on_entry(|cx, call| on_host(cx, "rtMemset", fill(call, 1), None)),
     );
-    table.check(direct("rtMemsetAsync").on_entry(|cx, call| {
+    table.add_for_checks(direct("rtMemsetAsync").on_entry(|cx, call| {
         on_stream(cx, LaunchKind::Fill, "rtMemsetAsync", call.arg(4), fill(call, 1));
     }));
 
@@ -39,7 +39,7 @@ pub fn sites(table: &mut Table) {
         let accesses = [(Mode::Read, 1), (Mode::Write, 0)].into_iter().map(end).collect();
         let work = Work { accesses, bytes, ..Work::default() };
         on_stream(cx, LaunchKind::Copy, "aclrtReduceAsync", call.arg(5), work);
-        cx.time(Metric::Copy, call, exit);
+        cx.emit_timing(Metric::Copy, call, exit);
     }));
 }
 

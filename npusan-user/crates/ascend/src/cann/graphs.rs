@@ -11,11 +11,11 @@ use super::{atb, building, callbacks};
 use crate::context::Context;
 use crate::operands::Work;
 use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::state::calls::TimedWork;
 use crate::torch::captures;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     capture_sites(table);
     change_sites(table);
     group_sites(table);
@@ -27,89 +27,96 @@ fn site(name: &'static str) -> Site {
     Site::cann(name, 2).purpose(Purpose::Ordering).with(ALWAYS | STACK)
 }
 
-fn capture_sites(table: &mut Table) {
+fn capture_sites(table: &mut SiteTable) {
     // The second captures the body of a conditional node, which is never replayed by itself.
     for name in ["aclmdlRICaptureBegin", "aclmdlRICaptureToModelRIBegin"] {
-        table.check(site(name).on_return(|cx, call, exit| {
+        table.add_for_checks(site(name).on_return(|cx, call, exit| {
             let prologue = cx.thread.prologue.take();
             if exit.status() != 0 {
                 return;
             }
             let stream = cx.stream(call.arg(0));
             captures::begun(cx, stream, prologue);
+            // The end of an earlier capture on this stream may have been lost.
+            cx.process.callbacks.end_capture(stream, None);
             cx.process.graphs.begin_capture(stream);
             emit_in_window(cx, Kind::CaptureBegin { stream });
         }));
     }
     let mut end = site("aclmdlRICaptureEnd");
     let model = end.at_return().read(Read::new(arg(1), 8));
-    table.check(end.on_return(move |cx, call, exit| {
+    table.add_for_checks(end.on_return(move |cx, call, exit| {
         let stream = cx.stream(call.arg(0));
         let graph = exit.u64(model, 0).filter(|_| exit.status() == 0).map(GraphId);
-        cx.process.graphs.end_capture(stream);
-        building::join_added(cx, stream);
-        cx.process.callbacks.end_capture(graph);
+        building::end_capture(cx, stream);
+        cx.process.callbacks.end_capture(stream, graph);
         match graph {
             // Its handle may be that of an older graph.
-            Some(graph) if cx.process.between_windows => cx.emit(Kind::GraphDestroyed { graph }),
+            Some(graph) if cx.process.is_between_windows() => {
+                cx.emit(Kind::GraphDestroyed { graph })
+            }
             _ => emit_in_window(cx, Kind::CaptureEnd { stream, graph }),
         }
         captures::ended(cx, stream, graph);
     }));
 }
 
-fn change_sites(table: &mut Table) {
+fn change_sites(table: &mut SiteTable) {
     for destroy in [site("aclmdlRIDestroy"), site("rtModelDestroy").direct_only()] {
-        table.check(destroy.on_success(|cx, call, _| {
+        table.add_for_checks(destroy.on_success(|cx, call, _| {
             let graph = GraphId(call.arg(0));
             // It waits for the replays that are running, and fails if they take too long.
-            if !cx.process.between_windows {
-                cx.synced(Scope::Graph(graph));
+            if !cx.process.is_between_windows() {
+                cx.emit_sync(Scope::Graph(graph));
             }
             building::end(cx, graph);
             forget(cx, graph);
         }));
     }
     // It applies edits that were not seen, so the graph is opaque from then on.
-    table.check(site("aclmdlRIUpdate").on_entry(|cx, call| forget(cx, GraphId(call.arg(0)))));
+    table.add_for_checks(
+        site("aclmdlRIUpdate").on_entry(|cx, call| forget(cx, GraphId(call.arg(0)))),
+    );
     // Its parameters are too large for registers: x86_64 passes them apart, aarch64 by address.
     let stream = usize::from(cfg!(target_arch = "aarch64"));
-    table.check(Site::cann("aclmdlRIAddCondTask", 2).with(STACK).on_success(move |cx, call, _| {
-        let (name, stream) = (cx.name("(conditional node)"), cx.stream(call.arg(stream)));
-        cx.launch(LaunchKind::Model, name, stream, Work::unseen());
-    }));
+    table.add_for_checks(Site::cann("aclmdlRIAddCondTask", 2).with(STACK).on_success(
+        move |cx, call, _| {
+            let (name, stream) = (cx.name("(conditional node)"), cx.stream(call.arg(stream)));
+            cx.launch(LaunchKind::Model, name, stream, Work::unseen());
+        },
+    ));
 }
 
-fn group_sites(table: &mut Table) {
+fn group_sites(table: &mut SiteTable) {
     let grouping = |name| Site::cann(name, 2).purpose(Purpose::Ordering);
-    table.check(grouping("aclmdlRICaptureTaskGrpBegin").on_success(|cx, call, _| {
+    table.add_for_checks(grouping("aclmdlRICaptureTaskGrpBegin").on_success(|cx, call, _| {
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::GroupBegin { stream });
     }));
     let mut end = grouping("aclmdlRICaptureTaskGrpEnd");
     let handle = end.at_return().read(Read::new(arg(1), 8));
-    table.check(end.on_return(move |cx, call, exit| {
+    table.add_for_checks(end.on_return(move |cx, call, exit| {
         let group = exit.u64(handle, 0).filter(|_| exit.status() == 0).map(GroupId);
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::GroupEnd { stream, group });
     }));
     // At entry only: a service updates a group per layer at every step.
-    table.check(site("aclmdlRICaptureTaskUpdateBegin").on_entry(|cx, call| {
+    table.add_for_checks(site("aclmdlRICaptureTaskUpdateBegin").on_entry(|cx, call| {
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::UpdateBegin { stream, group: GroupId(call.arg(1)) });
-        if cx.process.between_windows {
+        if cx.process.is_between_windows() {
             let name = cx.name("(updated between windows)");
             cx.launch(LaunchKind::Operator, name, stream, Work::unseen());
             cx.emit(Kind::UpdateEnd { stream });
         }
     }));
-    table.check(grouping("aclmdlRICaptureTaskUpdateEnd").on_entry(|cx, call| {
+    table.add_for_checks(grouping("aclmdlRICaptureTaskUpdateEnd").on_entry(|cx, call| {
         let stream = cx.stream(call.arg(0));
         cx.emit(Kind::UpdateEnd { stream });
     }));
 }
 
-fn replay_sites(table: &mut Table) {
+fn replay_sites(table: &mut SiteTable) {
     let replay = |name| Site::cann(name, 2).owns_work().with(STACK);
     table.add(
         replay("aclmdlRIExecuteAsync")
@@ -121,12 +128,12 @@ fn replay_sites(table: &mut Table) {
                 let stream = cx.stream(call.arg(1));
                 replayed(cx, call, stream);
             })
-            .on_return(|cx, call, exit| cx.time(Metric::Replay, call, exit)),
+            .on_return(|cx, call, exit| cx.emit_timing(Metric::Replay, call, exit)),
     );
     // GE runs its models by these. They are taken at their entry, which costs a replay one hit.
     for name in ["rtModelExecute", "rtModelExecuteSync", "rtsModelExecuteAsync"] {
         let site = Site::export(name, 2).purpose(Purpose::Work).with(STACK).direct_only();
-        table.check(site.on_entry(|cx, call| {
+        table.add_for_checks(site.on_entry(|cx, call| {
             let stream = cx.stream(call.arg(1));
             replayed(cx, call, stream);
         }));
@@ -140,9 +147,9 @@ fn replay_sites(table: &mut Table) {
             })
             .on_return(|cx, call, exit| {
                 if let Some(stream) = cx.timed.stream.filter(|_| exit.status() == 0) {
-                    cx.synced(Scope::Stream(stream));
+                    cx.emit_sync(Scope::Stream(stream));
                 }
-                cx.time(Metric::Replay, call, exit);
+                cx.emit_timing(Metric::Replay, call, exit);
             }),
     );
 }
@@ -157,7 +164,7 @@ fn forget(cx: &mut Context, graph: GraphId) {
 }
 
 fn emit_in_window(cx: &mut Context, kind: Kind) {
-    if !cx.process.between_windows {
+    if !cx.process.is_between_windows() {
         cx.emit(kind);
     }
 }

@@ -7,15 +7,15 @@ use smallvec::SmallVec;
 use crate::context::Context;
 use crate::dtypes;
 use crate::operands::Tensor;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 
 /// A list is read in two parts of this many handles.
 const LIST_PART: i32 = 500;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let mut create = Site::export("aclCreateTensor", 9);
     let arrays = read_arrays(&mut create.entry, 0);
-    table.check(create.on_return(move |cx, call, exit| {
+    table.add_for_checks(create.on_return(move |cx, call, exit| {
         let tensor = describe(call, 0, arrays).map_or(Tensor::Unreadable, Tensor::Device);
         cx.process.since_cut.tensors.insert(exit.result(), tensor.clone(), call.arg(8));
         if !cx.enclosed {
@@ -25,7 +25,7 @@ pub fn sites(table: &mut Table) {
     // It gives a handle another meaning, by the same arguments.
     let mut reuse = Site::export("aclInitTensor", 10);
     let arrays = read_arrays(&mut reuse.entry, 1);
-    table.check(reuse.on_entry(move |cx, call| {
+    table.add_for_checks(reuse.on_entry(move |cx, call| {
         let tensor = describe(call, 1, arrays).map_or(Tensor::Unreadable, Tensor::Device);
         cx.process.since_cut.tensors.insert(call.arg(0), tensor, call.arg(9));
     }));
@@ -38,9 +38,11 @@ pub fn sites(table: &mut Table) {
             .when(arg(1), skipped as u64 + 1..=u64::MAX)
     };
     let parts = [0, LIST_PART].map(|skipped| list.entry.read(part(skipped)));
-    table.check(list.on_return(move |cx, call, exit| listed(cx, call, parts, exit.result())));
+    table.add_for_checks(
+        list.on_return(move |cx, call, exit| listed(cx, call, parts, exit.result())),
+    );
 
-    table.check(Site::export("aclSetRawTensorAddr", 2).on_entry(|cx, call| {
+    table.add_for_checks(Site::export("aclSetRawTensorAddr", 2).on_entry(|cx, call| {
         cx.process.since_cut.tensors.move_to(call.arg(0), call.arg(1));
     }));
 }

@@ -11,7 +11,7 @@ use super::{aclnn, atb};
 use crate::context::Context;
 use crate::operands::Work;
 use crate::operators::KernelArgument;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::torch::queue;
 
 limit!(ARGUMENT_BYTES = "kernel arguments": plan::MAX_READ as usize, "bytes of a kernel's arguments",
@@ -29,40 +29,69 @@ enum Arguments {
     Unseen,
 }
 
-/// Each with the places of its block count and its stream. The kernel is argument 0.
-const LAUNCHES: [(&str, usize, usize, Arguments); 18] = [
-    ("aclrtLaunchKernel", 1, 4, Arguments::Unseen),
-    ("aclrtLaunchKernelV2", 1, 5, Arguments::Unseen),
-    ("aclrtLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
-    ("aclrtLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
-    ("aclrtLaunchKernelWithArgsArray", 1, 2, Arguments::Unseen),
+/// A function that launches the kernel which is its first argument.
+struct Launcher {
+    name: &'static str,
+    blocks_at: usize,
+    stream_at: usize,
+    arguments: Arguments,
+}
+
+/// Takes the positions of the block count and of the stream.
+const fn launcher(
+    name: &'static str,
+    blocks_at: usize,
+    stream_at: usize,
+    arguments: Arguments,
+) -> Launcher {
+    Launcher { name, blocks_at, stream_at, arguments }
+}
+
+impl Launcher {
+    /// How many of its arguments the probe must send.
+    fn argument_count(&self) -> usize {
+        let last = match self.arguments {
+            Arguments::Block(at) => at + 1,
+            Arguments::Ex(at) | Arguments::Appended(at) => at,
+            Arguments::Unseen => 0,
+        };
+        last.max(self.stream_at) + 1
+    }
+}
+
+const LAUNCHERS: [Launcher; 18] = [
+    launcher("aclrtLaunchKernel", 1, 4, Arguments::Unseen),
+    launcher("aclrtLaunchKernelV2", 1, 5, Arguments::Unseen),
+    launcher("aclrtLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
+    launcher("aclrtLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
+    launcher("aclrtLaunchKernelWithArgsArray", 1, 2, Arguments::Unseen),
     // The grid and the block each go by value in two words, on either architecture.
-    ("aclrtLaunchSIMTKernelWithHostArgs", 1, 6, Arguments::Block(8)),
-    ("aclrtLaunchSIMTKernelWithArgsArray", 1, 6, Arguments::Unseen),
-    ("rtsLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
-    ("rtsLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
-    ("rtsLaunchKernelWithDevArgs", 1, 2, Arguments::Unseen),
-    ("rtKernelLaunch", 1, 5, Arguments::Block(2)),
-    ("rtKernelLaunchWithFlag", 1, 4, Arguments::Ex(2)),
-    ("rtKernelLaunchWithFlagV2", 1, 4, Arguments::Ex(2)),
-    ("rtVectorCoreKernelLaunch", 1, 4, Arguments::Ex(2)),
-    ("rtKernelLaunchWithHandle", 2, 5, Arguments::Ex(3)),
-    ("rtKernelLaunchWithHandleV2", 2, 5, Arguments::Ex(3)),
-    ("rtVectorCoreKernelLaunchWithHandle", 2, 5, Arguments::Ex(3)),
-    ("rtLaunchKernelByFuncHandleV3", 1, 3, Arguments::Ex(2)),
+    launcher("aclrtLaunchSIMTKernelWithHostArgs", 1, 6, Arguments::Block(8)),
+    launcher("aclrtLaunchSIMTKernelWithArgsArray", 1, 6, Arguments::Unseen),
+    launcher("rtsLaunchKernelWithConfig", 1, 2, Arguments::Appended(4)),
+    launcher("rtsLaunchKernelWithHostArgs", 1, 2, Arguments::Block(4)),
+    launcher("rtsLaunchKernelWithDevArgs", 1, 2, Arguments::Unseen),
+    launcher("rtKernelLaunch", 1, 5, Arguments::Block(2)),
+    launcher("rtKernelLaunchWithFlag", 1, 4, Arguments::Ex(2)),
+    launcher("rtKernelLaunchWithFlagV2", 1, 4, Arguments::Ex(2)),
+    launcher("rtVectorCoreKernelLaunch", 1, 4, Arguments::Ex(2)),
+    launcher("rtKernelLaunchWithHandle", 2, 5, Arguments::Ex(3)),
+    launcher("rtKernelLaunchWithHandleV2", 2, 5, Arguments::Ex(3)),
+    launcher("rtVectorCoreKernelLaunchWithHandle", 2, 5, Arguments::Ex(3)),
+    launcher("rtLaunchKernelByFuncHandleV3", 1, 3, Arguments::Ex(2)),
 ];
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     launch_sites(table);
     cpu_site(table);
     naming_sites(table);
     appending_sites(table);
 }
 
-fn launch_sites(table: &mut Table) {
-    for (name, blocks, stream, arguments) in LAUNCHES {
-        let count = if stream < 6 { 6 } else { 10 };
-        let mut site = Site::cann(name, count).owns_work().with(STACK);
+fn launch_sites(table: &mut SiteTable) {
+    for launcher in LAUNCHERS {
+        let Launcher { name, blocks_at, stream_at, arguments } = launcher;
+        let mut site = Site::cann(name, launcher.argument_count()).owns_work().with(STACK);
         // Every aclnn operator passes through both of these. The inner one sees all that the
         // outer one does, and saves it two hits.
         if name == "aclrtLaunchKernelWithHostArgs" {
@@ -82,7 +111,7 @@ fn launch_sites(table: &mut Table) {
             Arguments::Appended(_) | Arguments::Unseen => (None, None),
         };
         let site = site.on_entry(move |cx, call| {
-            if is_part(cx, call.arg(stream)) {
+            if is_part(cx, call.arg(stream_at)) {
                 return;
             }
             let words = match arguments {
@@ -92,13 +121,13 @@ fn launch_sites(table: &mut Table) {
                 _ => block.and_then(|block| block_words(call, header, block)),
             };
             let name = kernel_name(cx, call.arg(0));
-            launch(cx, name, call.arg(stream), call.arg32(blocks), words);
+            launch(cx, name, call.arg(stream_at), call.arg32(blocks_at), words);
         });
-        table.add(site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
+        table.add(site.on_return(|cx, call, exit| cx.emit_timing(Metric::Launch, call, exit)));
     }
 }
 
-fn cpu_site(table: &mut Table) {
+fn cpu_site(table: &mut SiteTable) {
     let mut on_cpu = Site::cann("rtAicpuKernelLaunchExWithArgs", 6).owns_work().with(STACK);
     let name = on_cpu.entry.text(arg(1));
     let on_cpu = on_cpu.on_entry(move |cx, call| {
@@ -107,10 +136,10 @@ fn cpu_site(table: &mut Table) {
             launch(cx, name, call.arg(5), call.arg32(2), None);
         }
     });
-    table.add(on_cpu.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit)));
+    table.add(on_cpu.on_return(|cx, call, exit| cx.emit_timing(Metric::Launch, call, exit)));
 }
 
-fn naming_sites(table: &mut Table) {
+fn naming_sites(table: &mut SiteTable) {
     let mut register = Site::export("rtFunctionRegister", 4);
     let names = [2, 3].map(|at| (at, register.entry.text(arg(at))));
     table.add(register.on_entry(move |cx, call| {
@@ -136,16 +165,16 @@ fn naming_sites(table: &mut Table) {
     let handle = by_entry.at_return().read(Read::new(arg(2), 8));
     table.add(by_entry.on_success(move |cx, call, exit| {
         let names = &mut cx.process.kernel_names;
-        if let (Some(handle), Some(&binary)) = (exit.u64(handle, 0), names.get(&call.arg(0))) {
-            names.insert(handle, binary);
+        if let (Some(handle), Some(binary)) = (exit.u64(handle, 0), names.get(call.arg(0))) {
+            names.set(handle, binary);
         }
     }));
 }
 
-fn appending_sites(table: &mut Table) {
+fn appending_sites(table: &mut SiteTable) {
     let mut init = Site::export("aclrtKernelArgsInit", 2);
     let handle = init.at_return().read(Read::new(arg(1), 8));
-    table.check(init.on_success(move |cx, _, exit| {
+    table.add_for_checks(init.on_success(move |cx, _, exit| {
         if let Some(handle) = exit.u64(handle, 0) {
             cx.process.since_cut.kernel_arguments.init(handle);
         }
@@ -153,9 +182,9 @@ fn appending_sites(table: &mut Table) {
     let mut append = Site::export("aclrtKernelArgsAppend", 4);
     let value = append.entry.read(Read::new(arg(1), arg(2)));
     let parameter = append.at_return().read(Read::new(arg(3), 8));
-    table.check(append.on_success(move |cx, call, exit| {
+    table.add_for_checks(append.on_success(move |cx, call, exit| {
         let parameter = exit.u64(parameter, 0).unwrap_or(0);
-        let words = block_words(call, None, value).unwrap_or_default();
+        let Some(words) = block_words(call, None, value) else { return cx.lose() };
         cx.process.since_cut.kernel_arguments.append(
             call.arg(0),
             parameter,
@@ -165,8 +194,8 @@ fn appending_sites(table: &mut Table) {
     }));
     let mut update = Site::export("aclrtKernelArgsParaUpdate", 4);
     let value = update.entry.read(Read::new(arg(2), arg(3)));
-    table.check(update.on_entry(move |cx, call| {
-        let words = block_words(call, None, value).unwrap_or_default();
+    table.add_for_checks(update.on_entry(move |cx, call| {
+        let Some(words) = block_words(call, None, value) else { return cx.lose() };
         cx.process.since_cut.kernel_arguments.update(call.arg(0), call.arg(1), words);
     }));
 }
@@ -174,13 +203,13 @@ fn appending_sites(table: &mut Table) {
 fn named(cx: &mut Context, handle: Option<u64>, name: Option<&[u8]>) {
     if let (Some(handle), Some(name)) = (handle, name) {
         let name = cx.name(name);
-        cx.process.kernel_names.insert(handle, name);
+        cx.process.kernel_names.set(handle, name);
     }
 }
 
 /// After a late attach, registration is past: the queued task's name is the next best.
 fn kernel_name(cx: &mut Context, handle: u64) -> NameId {
-    let registered = cx.process.kernel_names.get(&handle).copied();
+    let registered = cx.process.kernel_names.get(handle);
     let queued = Some(cx.thread.dequeued).filter(|name| *name != NameId::NONE);
     registered.or(queued).unwrap_or_else(|| cx.name(format!("kernel {handle:#x}")))
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::errors;
 use crate::context::Context;
-use crate::site::{Purpose, Site, Table};
+use crate::site::{Layer, Purpose, Site, SiteTable};
 use crate::state::memory::Allocation;
 
 const POOL_IS_OPAQUE: &str = "a CANN memory pool orders its own reuse unseen, so each \
@@ -15,36 +15,36 @@ const POOL_IS_OPAQUE: &str = "a CANN memory pool orders its own reuse unseen, so
 
 /// These give the address through their first argument, and take the size. Memory that came back at
 /// a freed address unseen would pass for freed, so those of libruntime and the driver are here too.
-const ALLOCATORS: [(&str, Origin); 18] = [
-    ("aclrtMalloc", Origin::Device),
-    ("aclrtMallocAlign32", Origin::Device),
-    ("aclrtMallocCached", Origin::Device),
-    ("aclrtMallocWithCfg", Origin::Device),
-    ("aclrtMemPoolMallocAsync", Origin::Device),
-    ("aclrtMallocHost", Origin::Pinned),
-    ("aclrtMallocHostWithCfg", Origin::Pinned),
-    ("rtMalloc", Origin::Device),
-    ("rtMallocCached", Origin::Device),
-    ("rtsMalloc", Origin::Device),
-    ("rtMemAlloc", Origin::Device),
-    ("rtMemAllocManaged", Origin::Device),
-    ("rtDvppMalloc", Origin::Device),
-    ("rtDvppMallocWithFlag", Origin::Device),
-    ("rtMemPoolMallocAsync", Origin::Device),
-    ("rtMallocHost", Origin::Pinned),
-    ("rtsMallocHost", Origin::Pinned),
-    ("halMemAlloc", Origin::Device),
+const ALLOCATORS: [(&str, Layer, Origin); 18] = [
+    ("aclrtMalloc", Layer::Acl, Origin::Device),
+    ("aclrtMallocAlign32", Layer::Acl, Origin::Device),
+    ("aclrtMallocCached", Layer::Acl, Origin::Device),
+    ("aclrtMallocWithCfg", Layer::Acl, Origin::Device),
+    ("aclrtMemPoolMallocAsync", Layer::Acl, Origin::Device),
+    ("aclrtMallocHost", Layer::Acl, Origin::Pinned),
+    ("aclrtMallocHostWithCfg", Layer::Acl, Origin::Pinned),
+    ("rtMalloc", Layer::Runtime, Origin::Device),
+    ("rtMallocCached", Layer::Runtime, Origin::Device),
+    ("rtsMalloc", Layer::Runtime, Origin::Device),
+    ("rtMemAlloc", Layer::Runtime, Origin::Device),
+    ("rtMemAllocManaged", Layer::Runtime, Origin::Device),
+    ("rtDvppMalloc", Layer::Runtime, Origin::Device),
+    ("rtDvppMallocWithFlag", Layer::Runtime, Origin::Device),
+    ("rtMemPoolMallocAsync", Layer::Runtime, Origin::Device),
+    ("rtMallocHost", Layer::Runtime, Origin::Pinned),
+    ("rtsMallocHost", Layer::Runtime, Origin::Pinned),
+    ("halMemAlloc", Layer::Driver, Origin::Device),
 ];
 
 /// These take the address and the size.
-const MAPPERS: [(&str, Origin); 7] = [
-    ("aclrtMapMem", Origin::Device),
-    ("aclrtHostRegister", Origin::Pinned),
-    ("aclrtHostRegisterV2", Origin::Pinned),
-    ("rtMapMem", Origin::Device),
-    ("rtsHostRegister", Origin::Pinned),
-    ("rtHostRegisterV2", Origin::Pinned),
-    ("halMemMap", Origin::Device),
+const MAPPERS: [(&str, Layer, Origin); 7] = [
+    ("aclrtMapMem", Layer::Acl, Origin::Device),
+    ("aclrtHostRegister", Layer::Acl, Origin::Pinned),
+    ("aclrtHostRegisterV2", Layer::Acl, Origin::Pinned),
+    ("rtMapMem", Layer::Runtime, Origin::Device),
+    ("rtsHostRegister", Layer::Runtime, Origin::Pinned),
+    ("rtHostRegisterV2", Layer::Runtime, Origin::Pinned),
+    ("halMemMap", Layer::Driver, Origin::Device),
 ];
 
 /// These map another process's memory. They give its address as an allocator does, but no size.
@@ -72,7 +72,7 @@ const FREES: [(&str, Origin, bool); 6] = [
     ("aclrtHostUnregister", Origin::Pinned, false),
 ];
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     allocation_sites(table);
     free_sites(table);
 }
@@ -81,34 +81,42 @@ fn site(name: &'static str, arguments: usize) -> Site {
     Site::cann(name, arguments).purpose(Purpose::Lifetimes).with(STACK)
 }
 
-fn allocation_sites(table: &mut Table) {
-    // The driver's functions also serve the runtime's own needs, inside any of its calls.
-    let giving = |name: &'static str| {
-        if name.starts_with("hal") { site(name, 2).direct_only() } else { site(name, 2) }
-    };
-    for (name, origin) in ALLOCATORS {
-        let mut allocate = giving(name);
+/// Only ACL's functions report their failures, since a lower one's is its caller's business.
+fn allocating(name: &'static str, layer: Layer) -> Site {
+    match layer {
+        Layer::Acl => site(name, 2),
+        Layer::Runtime => site(name, 2).may_fail(),
+        // The driver's functions also serve the runtime's own needs, inside any of its calls.
+        Layer::Driver => site(name, 2).may_fail().direct_only(),
+    }
+}
+
+fn allocation_sites(table: &mut SiteTable) {
+    for (name, layer, origin) in ALLOCATORS {
+        let mut allocate = allocating(name, layer);
         let pointer = allocate.at_return().read(Read::new(arg(0), 8));
-        table.check(on_outermost(allocate, move |cx, call, exit| match exit.u64(pointer, 0) {
-            _ if exit.status() != 0 && origin == Origin::Device => refused(cx, call, exit),
-            _ if exit.status() != 0 => {}
-            Some(start) => allocated(cx, Span { start, len: call.arg(1) }, origin),
-            None => cx.lose(),
+        table.add_for_checks(on_outermost(allocate, move |cx, call, exit| {
+            match exit.u64(pointer, 0) {
+                _ if exit.status() != 0 && origin == Origin::Device => refused(cx, call, exit),
+                _ if exit.status() != 0 => {}
+                Some(start) => allocated(cx, Span { start, len: call.arg(1) }, origin),
+                None => cx.lose(),
+            }
         }));
     }
     // An allocator with expandable segments runs out here, before it maps anything.
-    table.check(Site::cann("aclrtMallocPhysical", 2).with(STACK).on_return(refused));
-    for (name, origin) in MAPPERS {
-        table.check(on_outermost(giving(name), move |cx, call, exit| {
+    table.add_for_checks(Site::cann("aclrtMallocPhysical", 2).with(STACK).on_return(refused));
+    for (name, layer, origin) in MAPPERS {
+        table.add_for_checks(on_outermost(allocating(name, layer), move |cx, call, exit| {
             if exit.status() == 0 {
                 allocated(cx, Span { start: call.arg(0), len: call.arg(1) }, origin);
             }
         }));
     }
     for name in IMPORTERS {
-        let mut import = giving(name);
+        let mut import = allocating(name, Layer::Runtime);
         let pointer = import.at_return().read(Read::new(arg(0), 8));
-        table.check(on_outermost(import, move |cx, _, exit| match exit.u64(pointer, 0) {
+        table.add_for_checks(on_outermost(import, move |cx, _, exit| match exit.u64(pointer, 0) {
             _ if exit.status() != 0 => {}
             Some(start) => imported(cx, start),
             None => cx.lose(),
@@ -116,10 +124,10 @@ fn allocation_sites(table: &mut Table) {
     }
 }
 
-fn free_sites(table: &mut Table) {
+fn free_sites(table: &mut SiteTable) {
     // An outer free has already removed the allocation, so none is freed twice.
     for (name, origin) in LOWER_FREES {
-        table.check(site(name, 1).on_entry(move |cx, call| {
+        table.add_for_checks(site(name, 1).on_entry(move |cx, call| {
             match cx.process.memory.starts_allocation(call.arg(0)) {
                 // The runtime's own libraries know when their work is done in ways that are not seen.
                 true if cx.thread.calls.caller().is_some() => {
@@ -132,22 +140,24 @@ fn free_sites(table: &mut Table) {
     }
     // At entry: once it is free, another thread can be given the address before this one returns.
     for (name, origin, waits) in FREES {
-        table.check(site(name, 1).on_entry(move |cx, call| freed(cx, call.arg(0), origin, waits)));
+        table.add_for_checks(
+            site(name, 1).on_entry(move |cx, call| freed(cx, call.arg(0), origin, waits)),
+        );
     }
 
-    table.check(Site::export("aclrtMemPoolFreeAsync", 2).encloses().on_entry(|cx, call| {
-        cx.blind_spot(Check::Lifetimes, POOL_IS_OPAQUE);
-        let stream = cx.stream(call.arg(1));
-        cx.synced(Scope::Stream(stream));
-    }));
+    table.add_for_checks(Site::export("aclrtMemPoolFreeAsync", 2).encloses().on_entry(
+        |cx, call| {
+            cx.blind_spot(Check::Lifetimes, POOL_IS_OPAQUE);
+            let stream = cx.stream(call.arg(1));
+            cx.emit_sync(Scope::Stream(stream));
+        },
+    ));
 }
 
-/// Handles a return of `site`, unless another function that gives memory has called it. Only ACL's
-/// functions report their failures: a lower one's is its caller's business.
+/// Handles a return of `site`, unless another function that gives memory has called it.
 fn on_outermost(site: Site, handle: impl Fn(&mut Context, &Hit, &Hit) + 'static) -> Site {
-    let site = if site.name.starts_with("acl") { site } else { site.may_fail() };
     site.on_return(move |cx, call, exit| {
-        let mut names = ALLOCATORS.iter().chain(&MAPPERS).map(|(name, _)| name).chain(&IMPORTERS);
+        let mut names = ALLOCATORS.iter().chain(&MAPPERS).map(|(name, ..)| name).chain(&IMPORTERS);
         if !cx.thread.calls.caller().is_some_and(|caller| names.any(|name| *name == caller)) {
             handle(cx, call, exit);
         }
@@ -185,9 +195,10 @@ fn freed(cx: &mut Context, start: u64, origin: Origin, waits: bool) {
     let known = cx.process.memory.remove(start);
     // A queue thread has synced first, but its syncs are otherwise left out.
     if waits || cx.on_queue && !known.as_ref().is_some_and(|known| known.private) {
-        cx.synced(cx.context_scope());
+        cx.emit_sync(cx.context_scope());
     }
-    // One from before a cut may have been freed unseen, and a shorter one made in its place.
+    // An allocation from before the last cut may have been freed and replaced unseen, so its recorded
+    // length is not trusted.
     let known = known.filter(|known| cx.process.since_cut.began.is_none_or(|cut| cut < known.time));
     let span = Span { start, len: known.map_or(0, |known| known.len) };
     cx.process.memory.note_freed(span);

@@ -24,9 +24,9 @@ mod mstx;
 mod syncs;
 pub mod unknown;
 
-use super::site::Table;
+use super::site::SiteTable;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     aclnn::sites(table);
     atb::sites(table);
     building::sites(table);

@@ -7,12 +7,13 @@ use npusan_trace::capture::{Read, arg};
 use crate::context::Context;
 use crate::operands::{self, Tensor};
 use crate::operators::{Definition, Output};
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::state::models::Sides;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let site = |name, arguments| Site::cann(name, arguments).owns_work().with(STACK);
-    let timed = |site: Site| site.on_return(|cx, call, exit| cx.time(Metric::Launch, call, exit));
+    let timed =
+        |site: Site| site.on_return(|cx, call, exit| cx.emit_timing(Metric::Launch, call, exit));
     buffer_sites(table);
 
     for (name, stream) in
@@ -52,23 +53,23 @@ pub fn sites(table: &mut Table) {
     }
 }
 
-fn buffer_sites(table: &mut Table) {
-    table.check(Site::export("aclCreateDataBuffer", 2).on_return(|cx, call, exit| {
+fn buffer_sites(table: &mut SiteTable) {
+    table.add_for_checks(Site::export("aclCreateDataBuffer", 2).on_return(|cx, call, exit| {
         cx.process
             .since_cut
             .buffers
             .set(exit.result(), Span { start: call.arg(0), len: call.arg(1) });
     }));
-    table.check(Site::export("aclUpdateDataBuffer", 3).on_entry(|cx, call| {
+    table.add_for_checks(Site::export("aclUpdateDataBuffer", 3).on_entry(|cx, call| {
         cx.process
             .since_cut
             .buffers
             .set(call.arg(0), Span { start: call.arg(1), len: call.arg(2) });
     }));
-    table.check(Site::export("aclmdlCreateDataset", 0).on_return(|cx, _, exit| {
+    table.add_for_checks(Site::export("aclmdlCreateDataset", 0).on_return(|cx, _, exit| {
         cx.process.since_cut.buffers.create_dataset(exit.result());
     }));
-    table.check(Site::export("aclmdlAddDatasetBuffer", 2).on_entry(|cx, call| {
+    table.add_for_checks(Site::export("aclmdlAddDatasetBuffer", 2).on_entry(|cx, call| {
         cx.process.since_cut.buffers.add_to_dataset(call.arg(0), call.arg(1), cx.out.overflows());
     }));
 }

@@ -5,9 +5,7 @@ use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, Read, arg};
 
 use crate::context::Context;
-use crate::site::{Site, Table};
-
-use crate::site::Purpose;
+use crate::site::{Layer, Purpose, Site, SiteTable};
 
 #[derive(Clone, Copy)]
 enum Subject {
@@ -25,12 +23,19 @@ const SYNCS: [(&str, Subject); 6] = [
     ("aclrtSynchronizeDeviceWithTimeout", Subject::Device),
 ];
 
-/// Each with the status that means "done".
-const QUERIES: [(&str, Subject, u32); 4] = [
-    ("aclrtStreamQuery", Subject::Stream, 0),
-    ("aclrtQueryEventStatus", Subject::Event, 1),
-    ("aclrtQueryEvent", Subject::Event, 0),
-    ("rtEventQueryStatus", Subject::Event, 1),
+struct Query {
+    name: &'static str,
+    layer: Layer,
+    subject: Subject,
+    /// The status that means "done".
+    done: u32,
+}
+
+const QUERIES: [Query; 4] = [
+    Query { name: "aclrtStreamQuery", layer: Layer::Acl, subject: Subject::Stream, done: 0 },
+    Query { name: "aclrtQueryEventStatus", layer: Layer::Acl, subject: Subject::Event, done: 1 },
+    Query { name: "aclrtQueryEvent", layer: Layer::Acl, subject: Subject::Event, done: 0 },
+    Query { name: "rtEventQueryStatus", layer: Layer::Runtime, subject: Subject::Event, done: 1 },
 ];
 
 /// libruntime's forms, which GE and Triton's launcher call. Each has succeeded, or has found the
@@ -46,34 +51,41 @@ const DIRECT_SYNCS: [(&str, Subject); 8] = [
     ("rtDeviceSynchronizeWithTimeout", Subject::Device),
 ];
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
+    sync_sites(table);
+    query_sites(table);
+}
+
+fn sync_sites(table: &mut SiteTable) {
     for (name, subject) in SYNCS {
         let site = Site::cann(name, 1).purpose(Purpose::Ordering).with(STACK);
         let site = site.on_entry(move |cx, call| begin(cx, subject, call));
         table.add(site.on_return(move |cx, call, exit| {
             end(cx, subject, call, exit.status() == 0);
             cx.timed.name = cx.name(name.trim_end_matches("WithTimeout"));
-            cx.time(Metric::Sync, call, exit);
+            cx.emit_timing(Metric::Sync, call, exit);
         }));
     }
     for (name, subject) in DIRECT_SYNCS {
         let site = Site::export(name, 1).purpose(Purpose::Ordering).direct_only();
         let site = site.on_entry(move |cx, call| begin(cx, subject, call));
-        table.check(
+        table.add_for_checks(
             site.on_return(move |cx, call, exit| end(cx, subject, call, exit.status() == 0)),
         );
     }
-    for (name, subject, done) in QUERIES {
-        let mut site = Site::cann(name, 2).purpose(Purpose::Ordering);
-        site.direct_only = name.starts_with("rt");
+}
+
+fn query_sites(table: &mut SiteTable) {
+    for Query { name, layer, subject, done } in QUERIES {
+        let mut site = Site::cann(name, 2).purpose(Purpose::Ordering).in_layer(layer);
         let status = site.at_return().read(Read::new(arg(1), 4));
         let site = site.on_entry(move |cx, call| {
-            if !is_the_allocators(cx, subject, call) {
+            if !is_allocator_query(cx, subject, call) {
                 begin(cx, subject, call);
             }
         });
-        table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
-            _ if is_the_allocators(cx, subject, call) => {}
+        table.add_for_checks(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
+            _ if is_allocator_query(cx, subject, call) => {}
             None if exit.status() == 0 => cx.lose(),
             status => end(cx, subject, call, exit.status() == 0 && status == Some(done)),
         }));
@@ -84,16 +96,16 @@ pub fn sites(table: &mut Table) {
     let mut site = Site::cann("aclrtQueryEventWaitStatus", 2).purpose(Purpose::Ordering);
     let status = site.at_return().read(Read::new(arg(1), 4));
     let site = site.on_entry(|cx, call| begin(cx, Subject::Event, call));
-    table.check(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
+    table.add_for_checks(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
         None if exit.status() == 0 => cx.lose(),
         status => {
-            let awaited = cx.process.awaited_events.contains(&call.arg(0));
+            let awaited = cx.process.events.is_awaited(EventId(call.arg(0)));
             end(cx, Subject::Event, call, exit.status() == 0 && status == Some(0) && awaited);
         }
     }));
 }
 
-fn is_the_allocators(cx: &Context, subject: Subject, query: &Hit) -> bool {
+fn is_allocator_query(cx: &Context, subject: Subject, query: &Hit) -> bool {
     matches!(subject, Subject::Event)
         && cx.process.since_cut.guard_events.contains(EventId(query.arg(0)))
 }
@@ -116,7 +128,7 @@ fn begin(cx: &mut Context, subject: Subject, call: &Hit) {
     if let Scope::Stream(stream) = scope {
         cx.timed.stream = Some(stream);
     }
-    cx.thread.drives_streams = true;
+    cx.thread.note_stream_call();
     if counts(cx) {
         cx.emit(Kind::SyncBegin(scope));
     }

@@ -13,7 +13,7 @@ use super::atb;
 use crate::context::Context;
 use crate::operands::Work;
 use crate::site::Purpose;
-use crate::site::{Lookup, Site, Table};
+use crate::site::{Lookup, Site, SiteTable};
 
 /// The functions at index `n` have their stream as argument `n`.
 ///
@@ -60,14 +60,14 @@ const HARMLESS_WORDS: [&str; 8] = [
 /// It stands for the stream of a call whose prototype is not known. No real stream has this handle.
 const UNKNOWN_STREAM: u64 = 2;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let site = Site::export("a function that npusan does not know", BY_STREAM_POSITION.len());
-    let site = site.at(Lookup::Unknown).purpose(Purpose::Work).with(STACK);
-    table.check(site.on_entry(called));
+    let site = site.found_by(Lookup::Unknown).purpose(Purpose::Work).with(STACK);
+    table.add_for_checks(site.on_entry(called));
 }
 
 /// The functions of this kind that `elf` exports.
-pub fn functions<'a>(elf: &'a Elf, table: &Table) -> impl Iterator<Item = (&'a str, Function)> {
+pub fn functions<'a>(elf: &'a Elf, table: &SiteTable) -> impl Iterator<Item = (&'a str, Function)> {
     let has_site = |name: &str| table.numbered().any(|(_, site)| site.name == name);
     elf.exports_starting_with(&PREFIXES)
         .filter(move |(name, _)| takes_stream(name) && !has_site(name))
@@ -103,7 +103,7 @@ fn called(cx: &mut Context, call: &Hit) {
 pub fn launch(cx: &mut Context, name: NameId, stream: u64) {
     let stream = cx.stream(stream);
     // On a bound stream it does not run, and is part of a model that is opaque anyway.
-    if !cx.process.building.is_bound(stream) {
+    if !cx.process.bound_streams.contains(stream) {
         let work = Work { gap: Some(Gap::UnknownCall), ..Work::default() };
         cx.launch(LaunchKind::Kernel, name, stream, work);
     }

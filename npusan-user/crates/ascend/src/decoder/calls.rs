@@ -10,7 +10,7 @@ use npusan_trace::capture::Hit;
 
 use crate::cann::errors;
 use crate::context::Context;
-use crate::site::{Lookup, Table};
+use crate::site::{Lookup, SiteTable};
 use crate::state::calls::{CallStack, OpenCall};
 use crate::torch::{allocator, pools};
 use crate::transfers::{downloads, touches};
@@ -21,7 +21,7 @@ limit!(OPEN_CALLS = "open calls": 16, "probed calls that one thread is inside",
 /// Whether `hit` shows that the thread has left one of its `open` calls unseen. A call that was
 /// left, and whose return does not matter, is dropped.
 pub fn missed_a_return(
-    table: &Table,
+    table: &SiteTable,
     tail_calls: &[(u16, u16)],
     open: &mut CallStack,
     hit: &Hit,
@@ -38,7 +38,7 @@ pub fn missed_a_return(
     is_left(innermost) && !is_caught() && !is_tail_call()
 }
 
-pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
+pub fn enter(table: &SiteTable, cx: &mut Context, hit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
     let (number, frame) = (hit.call.header.site, hit.frame());
     if number == WATCHPOINT_SITE {
         return touches::hit(cx, hit);
@@ -51,7 +51,7 @@ pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec
     if is_wrapped || site.direct_only && cx.thread.calls.caller().is_some() {
         return;
     }
-    let in_torch = matches!(site.place, Lookup::Torch(_));
+    let in_torch = matches!(site.lookup, Lookup::Torch(_));
     cx.enclosed = !in_torch && cx.thread.calls.owns_work();
 
     cx.resolve_stack(hit);
@@ -89,7 +89,7 @@ pub fn enter(table: &Table, cx: &mut Context, hit: &Hit, spare_records: &mut Vec
 
 /// One `ret` ends a function and all that have tail-called it. It ends none if the call was entered
 /// before the cut, or if the code also serves callers that are not probed.
-pub fn leave(table: &Table, cx: &mut Context, exit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
+pub fn leave(table: &SiteTable, cx: &mut Context, exit: &Hit, spare_records: &mut Vec<Vec<u8>>) {
     while let Some(open) = cx.thread.calls.pop_if(|open| open.frame == exit.frame()) {
         if let (Some(site), Some(call)) = (table.get(open.site), Hit::parse(&open.record)) {
             cx.enclosed = cx.thread.calls.owns_work();

@@ -4,7 +4,7 @@
 pub struct Hits {
     pub count: u64,
     /// How many of them the kernel has single-stepped.
-    pub steps: u64,
+    pub single_steps: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -15,11 +15,11 @@ pub struct RecentHits {
 }
 
 impl RecentHits {
-    fn add(&mut self, Hits { count, steps }: Hits, on_queue: bool) {
+    fn add(&mut self, Hits { count, single_steps }: Hits, on_queue: bool) {
         let program = (!on_queue).then_some(&mut self.program);
         for hits in program.into_iter().chain([&mut self.all]) {
             hits.count += count;
-            hits.steps += steps;
+            hits.single_steps += single_steps;
         }
     }
 }
@@ -31,7 +31,7 @@ pub struct HitCounts {
     /// By site, the calls in this sampling window.
     calls: Vec<u64>,
     /// By site, how many of a call's probes the kernel single-steps.
-    steps_per_call: Vec<u8>,
+    single_steps_per_call: Vec<u8>,
 }
 
 impl HitCounts {
@@ -39,13 +39,13 @@ impl HitCounts {
         Self { calls: vec![0; sites], ..Self::default() }
     }
 
-    pub fn set_steps(&mut self, steps_per_call: &[u8]) {
-        self.steps_per_call = steps_per_call.to_vec();
+    pub fn set_single_steps(&mut self, single_steps_per_call: &[u8]) {
+        self.single_steps_per_call = single_steps_per_call.to_vec();
     }
 
     pub fn count(&mut self, count: u64, on_queue: bool) {
         self.total += count;
-        self.recent.add(Hits { count, steps: 0 }, on_queue);
+        self.recent.add(Hits { count, single_steps: 0 }, on_queue);
     }
 
     pub fn count_call(&mut self, site: usize, on_queue: bool) {
@@ -53,8 +53,9 @@ impl HitCounts {
             *calls += 1;
         }
         // A watchpoint is no site of the table. Its trap is the same as that of a single step.
-        let steps = self.steps_per_call.get(site).map_or(1, |&steps| u64::from(steps));
-        self.recent.add(Hits { count: 0, steps }, on_queue);
+        let single_steps =
+            self.single_steps_per_call.get(site).map_or(1, |&single_steps| u64::from(single_steps));
+        self.recent.add(Hits { count: 0, single_steps }, on_queue);
     }
 
     pub fn begin_window(&mut self) {

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 use npusan_activity::{Activity, Kind, ProcessId, Sink};
+use npusan_common::process::Window;
 use npusan_trace::capture::{Hit, Record};
 use npusan_trace::stacks::Stacks;
 use npusan_trace::target::Process;
@@ -17,20 +18,20 @@ use rustc_hash::FxHashMap;
 
 pub use self::hits::{Hits, RecentHits};
 use self::process::{Edge, ProcessDecoder};
-use self::stalls::Patience;
-use crate::context::Tables;
+use self::stalls::StallThreshold;
+use crate::context::Shared;
 use crate::operators::Operators;
 use crate::output::{Output, Provenance};
-use crate::site::Table;
+use crate::site::SiteTable;
 use crate::state::graphs::GraphProgress;
 use crate::survey::Survey;
 
 /// How long the news of a stall may wait for the stacks of the other processes.
-const WAIT_FOR_LOOKS_NS: u64 = 5_000_000_000;
+const WAIT_FOR_SNAPSHOTS_NS: u64 = 5_000_000_000;
 
 pub struct Decoder {
-    table: Table,
-    tables: Tables,
+    table: SiteTable,
+    shared: Shared,
     processes: FxHashMap<ProcessId, ProcessDecoder>,
     ready: Vec<Activity>,
     epoch_offset: u64,
@@ -38,10 +39,10 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(table: Table, operators: Operators) -> Self {
+    pub fn new(table: SiteTable, operators: Operators) -> Self {
         let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         Self {
-            tables: Tables::new(table.needs(), operators),
+            shared: Shared::new(table.needs(), operators),
             table,
             processes: FxHashMap::default(),
             ready: Vec::new(),
@@ -61,12 +62,12 @@ impl Decoder {
         self.latest_hit
     }
 
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &SiteTable {
         &self.table
     }
 
     pub fn stacks(&mut self) -> &mut Stacks {
-        self.tables.stacks()
+        self.shared.stacks()
     }
 
     pub fn has_ready(&self) -> bool {
@@ -75,7 +76,7 @@ impl Decoder {
 
     /// Gives the sink the activities that are ready.
     pub fn deliver(&mut self, sink: &mut dyn Sink) {
-        self.tables.stacks().deliver(&mut self.ready, sink);
+        self.shared.stacks().deliver(&mut self.ready, sink);
     }
 
     pub fn start(&mut self, id: ProcessId, pid: u32) {
@@ -95,17 +96,16 @@ impl Decoder {
 
     /// Probes have been added to a running process. Call it with the ring read to its end.
     pub fn attached(&mut self, id: ProcessId) {
-        self.with(id, |decoder, _, tables| decoder.attached(tables, Self::now()));
+        self.with(id, |decoder, _, shared| decoder.attached(shared, Self::now()));
     }
 
-    /// Sampling windows count up. An odd number stands for the pause between two of them.
-    pub fn enter_window(&mut self, id: ProcessId, window: u16) {
-        self.with(id, |decoder, _, tables| decoder.enter_window(tables, window, Self::now()));
+    pub fn enter_window(&mut self, id: ProcessId, window: Window) {
+        self.with(id, |decoder, _, shared| decoder.enter_window(shared, window, Self::now()));
     }
 
     /// `lost` is the probes' own count. Call it with the ring read to its end.
     pub fn end(&mut self, id: ProcessId, lost: u32, exited: bool) {
-        self.with(id, |decoder, _, tables| decoder.end(tables, lost, exited, Self::now()));
+        self.with(id, |decoder, _, shared| decoder.end(shared, lost, exited, Self::now()));
         self.processes.remove(&id);
         self.stacks().forget(id);
     }
@@ -117,7 +117,7 @@ impl Decoder {
 
     /// How often the process has called a site in its latest sampling window.
     pub fn fired(&self, id: ProcessId, site: u16) -> u64 {
-        self.processes.get(&id).map_or(0, |decoder| decoder.hits().calls(Table::index(site)))
+        self.processes.get(&id).map_or(0, |decoder| decoder.hits().calls(SiteTable::index(site)))
     }
 
     pub fn graph_progress(&self, id: ProcessId) -> GraphProgress {
@@ -140,7 +140,7 @@ impl Decoder {
 
     /// Whether a recurring buffer has yet to have its first turns at the watchpoints.
     pub fn has_new_host_buffer(&mut self, id: ProcessId) -> bool {
-        self.with(id, |decoder, _, _| decoder.host_buffers().has_newcomer(Self::now()))
+        self.with(id, |decoder, _, _| decoder.host_buffers().has_unwatched_buffer(Self::now()))
     }
 
     /// Whether the watchpoints should stay where they are, since the program has done so little.
@@ -167,7 +167,7 @@ impl Decoder {
     pub fn tick(&mut self) {
         let time = Self::now();
         for decoder in self.processes.values_mut() {
-            decoder.tick(&mut self.tables, time);
+            decoder.tick(&mut self.shared, time);
             decoder.output().move_ready(&mut self.ready);
         }
     }
@@ -176,22 +176,23 @@ impl Decoder {
     /// includes those which have waited ever since the attach. Call it after `tick`.
     pub fn find_stalls(&mut self, long_enough: Duration, last: bool) {
         let stall_ns = long_enough.as_nanos().try_into().unwrap_or(u64::MAX);
-        let patience = Patience { time: Self::now(), stall_ns, is_last_chance: last };
-        let has_new_stall = |patience| self.processes.values().any(|it| it.has_new_stall(patience));
+        let threshold = StallThreshold { time: Self::now(), stall_ns, is_final_check: last };
+        let has_new_stall =
+            |threshold| self.processes.values().any(|it| it.has_new_stall(threshold));
         // A rank is often stalled because of another, so the threads of all processes come first.
-        let waits = !last && self.processes.values().any(|it| it.awaits_look(patience.time));
-        let stall_ns = stall_ns.saturating_add(if waits { WAIT_FOR_LOOKS_NS } else { 0 });
-        if !has_new_stall(Patience { stall_ns, ..patience }) {
+        let waits = !last && self.processes.values().any(|it| it.awaits_snapshot(threshold.time));
+        let stall_ns = stall_ns.saturating_add(if waits { WAIT_FOR_SNAPSHOTS_NS } else { 0 });
+        if !has_new_stall(StallThreshold { stall_ns, ..threshold }) {
             return;
         }
         let mut decoders: Vec<_> = self.processes.iter_mut().collect();
         decoders.sort_by_key(|(id, _)| **id);
         for (_, decoder) in &mut decoders {
-            decoder.announce_threads(&mut self.tables);
+            decoder.announce_threads(&mut self.shared);
             decoder.output().move_ready(&mut self.ready);
         }
         for (_, decoder) in decoders {
-            decoder.announce_stalls(patience, &mut self.tables);
+            decoder.announce_stalls(threshold, &mut self.shared);
             decoder.output().move_ready(&mut self.ready);
         }
     }
@@ -211,24 +212,27 @@ impl Decoder {
             Some(Record::Source { header, address, data }) => {
                 self.with(ProcessId(header.process), |it, _, _| it.source(header, address, data));
             }
-            None => log::debug!("a record of {} bytes makes no sense", bytes.len()),
+            None => {
+                log::debug!("a record of {} bytes makes no sense", bytes.len());
+                self.processes.values_mut().for_each(|decoder| decoder.output().lose(1));
+            }
         }
     }
 
     fn hit(&mut self, hit: &Hit, edge: Edge) {
         self.latest_hit = hit.time();
         let id = ProcessId(hit.call.header.process);
-        self.with(id, |decoder, table, tables| decoder.hit(table, tables, hit, edge));
+        self.with(id, |decoder, table, shared| decoder.hit(table, shared, hit, edge));
     }
 
     /// Calls `act` if the process is watched, and collects the activities that this makes ready.
     fn with<T: Default>(
         &mut self,
         id: ProcessId,
-        act: impl FnOnce(&mut ProcessDecoder, &Table, &mut Tables) -> T,
+        act: impl FnOnce(&mut ProcessDecoder, &SiteTable, &mut Shared) -> T,
     ) -> T {
         let Some(decoder) = self.processes.get_mut(&id) else { return T::default() };
-        let result = act(decoder, &self.table, &mut self.tables);
+        let result = act(decoder, &self.table, &mut self.shared);
         decoder.output().move_ready(&mut self.ready);
         result
     }

@@ -1,6 +1,7 @@
 //! Decodes the records of one process, and makes a cut wherever something was not seen.
 
 use npusan_activity::{Cut, Kind, StackId, limit};
+use npusan_common::process::Window;
 use npusan_common::record::Header;
 use npusan_trace::capture::Hit;
 use npusan_trace::target::Process;
@@ -8,13 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::calls;
 use super::hits::HitCounts;
-use super::stalls::{Patience, Progress, StallWatch};
+use super::stalls::{Progress, StallThreshold, StallWatch};
 use crate::cann::callbacks;
-use crate::context::{Context, Tables};
+use crate::context::{Context, Shared};
 use crate::output::{Output, Provenance};
-use crate::site::{Site, Table};
+use crate::site::{Mode, Site, SiteTable};
 use crate::state::callbacks::Callbacks;
-use crate::state::graphs::GraphProgress;
+use crate::state::graphs::{BoundStreams, GraphProgress};
 use crate::state::host_buffers::HostBuffers;
 use crate::state::{ProcessState, ThreadState};
 use crate::survey::Survey;
@@ -44,8 +45,6 @@ pub struct ProcessDecoder {
     stalls: StallWatch,
     /// The probes' own count of lost records, as far as cuts have been made for it.
     lost: u32,
-    /// Sampling windows count up. An odd number stands for the pause between two of them.
-    window: u16,
     window_began: u64,
     /// The pairs of sites of which the first can end in a jump to the second.
     tail_calls: Vec<(u16, u16)>,
@@ -56,8 +55,8 @@ pub struct ProcessDecoder {
 }
 
 impl ProcessDecoder {
-    pub fn new(table: &Table, pid: u32, out: Output) -> Self {
-        let callbacks = Callbacks::new(table.can_hold());
+    pub fn new(table: &SiteTable, pid: u32, out: Output) -> Self {
+        let callbacks = Callbacks::new(table.mode() == Mode::Run);
         let state = ProcessState { pid, callbacks, ..ProcessState::default() };
         Self { state, out, hits: HitCounts::new(table.len()), ..Self::default() }
     }
@@ -95,40 +94,39 @@ impl ProcessDecoder {
     pub fn describe(&mut self, process: &Process, survey: &Survey) {
         self.state.probed = survey.probed.clone();
         self.state.pools.describe(process, survey.pools);
-        self.hits.set_steps(&survey.steps);
+        self.hits.set_single_steps(&survey.single_steps);
         self.tail_calls.clone_from(&survey.tail_calls);
         self.has_cann = true;
     }
 
-    pub fn attached(&mut self, tables: &mut Tables, time: u64) {
-        self.cut(tables, Cut::Attach, time);
+    pub fn attached(&mut self, shared: &mut Shared, time: u64) {
+        self.cut(shared, Cut::Attach, time);
         self.state.pools.start_reading(&mut self.out);
-        if tables.needs().checks {
+        if shared.needs().checks {
             self.state.pools.start_reading_holdings();
         }
         self.stalls.attached();
     }
 
-    pub fn enter_window(&mut self, tables: &mut Tables, window: u16, time: u64) {
-        if window.wrapping_sub(self.window) as i16 <= 0 {
+    pub fn enter_window(&mut self, shared: &mut Shared, window: Window, time: u64) {
+        if !window.is_after(self.state.window) {
             return;
         }
-        let was_paused = self.state.between_windows;
+        let was_paused = self.state.is_between_windows();
         let unobserved_ns = if was_paused { time.saturating_sub(self.window_began) } else { 0 };
-        self.cut(tables, Cut::Window { unobserved_ns }, time);
+        self.cut(shared, Cut::Window { unobserved_ns }, time);
         if was_paused {
             self.hits.begin_window();
         }
-        (self.window, self.window_began) = (window, time);
-        self.state.between_windows = window % 2 == 1;
+        (self.state.window, self.window_began) = (window, time);
     }
 
-    pub fn end(&mut self, tables: &mut Tables, lost: u32, exited: bool, time: u64) {
-        if self.state.between_windows {
-            self.enter_window(tables, self.window.wrapping_add(1), time);
+    pub fn end(&mut self, shared: &mut Shared, lost: u32, exited: bool, time: u64) {
+        if self.state.is_between_windows() {
+            self.enter_window(shared, self.state.window.next(), time);
         }
-        self.count_loss(tables, lost, time);
-        self.flush(tables, time);
+        self.count_loss(shared, lost, time);
+        self.flush(shared, time);
         if self.has_cann {
             log::info!(
                 "the probes of process {} fired {} times",
@@ -140,8 +138,8 @@ impl ProcessDecoder {
     }
 
     /// Lets go of what has waited long enough.
-    pub fn tick(&mut self, tables: &mut Tables, time: u64) {
-        self.each_thread(tables, time, |cx| {
+    pub fn tick(&mut self, shared: &mut Shared, time: u64) {
+        self.each_thread(shared, time, |cx| {
             queue::expire(cx);
             downloads::expire(cx);
             pools::poll(cx);
@@ -149,7 +147,7 @@ impl ProcessDecoder {
         });
         self.state.callbacks.expire(time, &mut self.out);
         self.out.lose(self.state.queue.stalled(time));
-        self.count_loss(tables, self.lost, time);
+        self.count_loss(shared, self.lost, time);
         if THREADS.is_passed(self.threads.len() as u64) {
             let idle = self
                 .threads
@@ -161,27 +159,27 @@ impl ProcessDecoder {
         }
         self.report_holdings(time);
         self.report_overflows(time);
-        if self.has_cann && !self.state.between_windows {
+        if self.has_cann && !self.state.is_between_windows() {
             let launches = self.state.launch_ids.taken();
             let progress = Progress { hits: self.hits.total(), launches };
-            self.stalls.tick(&self.threads, progress, time, tables, &mut self.out);
+            self.stalls.tick(&self.threads, progress, time, shared, &mut self.out);
         }
     }
 
-    pub fn has_new_stall(&self, patience: Patience) -> bool {
-        self.stalls.has_news(patience)
+    pub fn has_new_stall(&self, threshold: StallThreshold) -> bool {
+        self.stalls.has_new_stall(threshold)
     }
 
-    pub fn awaits_look(&self, time: u64) -> bool {
-        !self.state.between_windows && self.stalls.awaits_look(time)
+    pub fn awaits_snapshot(&self, time: u64) -> bool {
+        !self.state.is_between_windows() && self.stalls.awaits_snapshot(time)
     }
 
-    pub fn announce_threads(&mut self, tables: &mut Tables) {
-        self.stalls.announce_threads(tables, &mut self.out);
+    pub fn announce_threads(&mut self, shared: &mut Shared) {
+        self.stalls.announce_threads(shared, &mut self.out);
     }
 
-    pub fn announce_stalls(&mut self, patience: Patience, tables: &mut Tables) {
-        self.stalls.announce_stalls(patience, tables, &mut self.out);
+    pub fn announce_stalls(&mut self, threshold: StallThreshold, shared: &mut Shared) {
+        self.stalls.announce_stalls(threshold, shared, &mut self.out);
     }
 
     /// Adds a part of the bulk read that belongs to a thread's next return.
@@ -198,14 +196,14 @@ impl ProcessDecoder {
         self.threads.entry(header.thread).or_default().sources.add(header.time, address, data);
     }
 
-    pub fn hit(&mut self, table: &Table, tables: &mut Tables, hit: &Hit, edge: Edge) {
+    pub fn hit(&mut self, table: &SiteTable, shared: &mut Shared, hit: &Hit, edge: Edge) {
         let header = hit.call.header;
         let on_queue = header.queue_thread != 0;
         self.hits.count(1, on_queue);
         if !self.must_stay_paused() {
-            self.enter_window(tables, hit.call.window, header.time);
+            self.enter_window(shared, hit.call.window, header.time);
         }
-        self.count_loss(tables, header.lost, header.time);
+        self.count_loss(shared, header.lost, header.time);
         if !self.belongs_to_window(table, hit, edge) {
             return;
         }
@@ -215,18 +213,18 @@ impl ProcessDecoder {
             && calls::missed_a_return(table, &self.tail_calls, &mut thread.calls, hit, returning)
         {
             self.out.lose(1);
-            self.count_loss(tables, header.lost, header.time);
+            self.count_loss(shared, header.lost, header.time);
         }
         let thread = self.threads.entry(header.thread).or_default();
         thread.last_hit = header.time;
         let provenance =
             Provenance { time: header.time, thread: header.thread, stack: StackId::NONE };
         let mut cx =
-            Context::new(tables, &mut self.state, thread, &mut self.out, provenance, on_queue);
+            Context::new(shared, &mut self.state, thread, &mut self.out, provenance, on_queue);
         if returning {
             calls::leave(table, &mut cx, hit, &mut self.spare_records);
         } else {
-            self.hits.count_call(Table::index(header.site), on_queue);
+            self.hits.count_call(SiteTable::index(header.site), on_queue);
             calls::enter(table, &mut cx, hit, &mut self.spare_records);
         }
         if WAITING.is_passed(self.out.waiting() as u64) {
@@ -239,34 +237,34 @@ impl ProcessDecoder {
     /// call may be the one that begins a capture.
     fn must_stay_paused(&self) -> bool {
         let in_call = || self.threads.values().any(|thread| !thread.calls.is_empty());
-        self.state.between_windows && (self.state.graphs.capturing() || in_call())
+        self.state.is_between_windows() && (self.state.graphs.capturing() || in_call())
     }
 
     /// A hit can bear another window's number than the decoder's. Either the decoder has delayed that
     /// window, or the hit's thread was overtaken by another as its window closed. Between windows such
     /// a hit still counts if it is a return, or if its site stays attached.
-    fn belongs_to_window(&self, table: &Table, hit: &Hit, edge: Edge) -> bool {
+    fn belongs_to_window(&self, table: &SiteTable, hit: &Hit, edge: Edge) -> bool {
         let stays_attached = || table.get(hit.call.header.site).is_some_and(Site::stays_attached);
-        hit.call.window == self.window
-            || self.state.between_windows && (edge == Edge::Return || stays_attached())
+        hit.call.window == self.state.window
+            || self.state.is_between_windows() && (edge == Edge::Return || stays_attached())
     }
 
     /// Threads race to send their records, so the probes' count of `lost` ones can also step back.
-    fn count_loss(&mut self, tables: &mut Tables, lost: u32, time: u64) {
+    fn count_loss(&mut self, shared: &mut Shared, lost: u32, time: u64) {
         let new = (lost.wrapping_sub(self.lost) as i32).max(0) as u32;
         let missing = u64::from(new) + self.out.take_lost();
         if missing > 0 {
             self.lost = self.lost.wrapping_add(new);
             // The target has paid for the hits whose records were lost too.
             self.hits.count(new.into(), false);
-            self.cut(tables, Cut::Loss(missing), time);
+            self.cut(shared, Cut::Loss(missing), time);
             self.state.graphs.forget_captures();
-            self.state.building = Default::default();
+            self.state.bound_streams = BoundStreams::default();
         }
     }
 
-    fn cut(&mut self, tables: &mut Tables, cut: Cut, time: u64) {
-        self.flush(tables, time);
+    fn cut(&mut self, shared: &mut Shared, cut: Cut, time: u64) {
+        self.flush(shared, time);
         self.threads.clear();
         self.state.cut(time);
         self.stalls.cut(time);
@@ -276,8 +274,8 @@ impl ProcessDecoder {
     }
 
     /// Emits everything that is held back, with what is known of it by now.
-    fn flush(&mut self, tables: &mut Tables, time: u64) {
-        self.each_thread(tables, time, |cx| {
+    fn flush(&mut self, shared: &mut Shared, time: u64) {
+        self.each_thread(shared, time, |cx| {
             queue::abandon(cx);
             allocator::finish_free(cx);
             downloads::finish(cx);
@@ -300,12 +298,12 @@ impl ProcessDecoder {
         self.out.report_overflows(time);
     }
 
-    fn each_thread(&mut self, tables: &mut Tables, time: u64, mut visit: impl FnMut(&mut Context)) {
+    fn each_thread(&mut self, shared: &mut Shared, time: u64, mut visit: impl FnMut(&mut Context)) {
         for (&id, thread) in &mut self.threads {
             let provenance = Provenance { time, thread: id, stack: StackId::NONE };
             let on_queue = thread.task.is_some();
             visit(&mut Context::new(
-                tables,
+                shared,
                 &mut self.state,
                 thread,
                 &mut self.out,

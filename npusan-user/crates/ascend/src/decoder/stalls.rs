@@ -2,7 +2,9 @@
 //!
 //! The probes show the calls that began while npusan watched. They do not show an older call, nor a
 //! wait for the task queue. So whenever a process falls quiet, the stacks of its threads are read
-//! from outside. A thread that is found waiting is stalled if it hits no probe for long enough.
+//! from outside, which gives a snapshot.
+//!
+//! A thread that is found waiting is stalled if it hits no probe for long enough.
 
 use std::task::Poll;
 use std::time::Duration;
@@ -12,16 +14,16 @@ use npusan_trace::stacks::ThreadSample;
 use npusan_trace::target::Jobs;
 use rustc_hash::FxHashMap;
 
-use crate::context::Tables;
+use crate::context::Shared;
 use crate::output::{Output, Provenance};
 use crate::state::ThreadState;
 use crate::waits;
 
 /// A process that has launched nothing for this long is quiet, and a call this old is slow.
 const QUIET_NS: u64 = 500_000_000;
-const BETWEEN_LOOKS_NS: u64 = 2_000_000_000;
-/// A look can miss a thread that polls, so a quiet process is looked at again, ever less often.
-const LONGEST_BETWEEN_LOOKS_NS: u64 = 60_000_000_000;
+const BETWEEN_SNAPSHOTS_NS: u64 = 2_000_000_000;
+/// A snapshot can miss a thread that polls, so a quiet process is looked at again, ever less often.
+const LONGEST_BETWEEN_SNAPSHOTS_NS: u64 = 60_000_000_000;
 
 type Threads = FxHashMap<u32, ThreadState>;
 
@@ -35,22 +37,23 @@ pub struct Progress {
 #[derive(Default)]
 pub struct StallWatch {
     sampling: Jobs<Vec<ThreadSample>>,
-    /// When the look that is under way began, and how far the process had got by then.
+    /// When the snapshot that is under way began, and how far the process had got by then.
     under_way: Option<(u64, Progress)>,
-    /// The latest look that has ended.
-    look: Look,
-    next_look: u64,
-    /// A call may be older than the attach, so a look is needed even if the process is busy.
-    needs_first_look: bool,
+    /// The latest snapshot that has ended.
+    snapshot: Snapshot,
+    next_snapshot: u64,
+    /// A call may be older than the attach, so a snapshot is needed even if the process is busy.
+    needs_first_snapshot: bool,
     /// There has been no cut since the attach, so a thread that has hit no probe has not moved.
     is_whole_since_attach: bool,
-    /// The number of launches so far, and when that last changed.
-    launches: (u64, u64),
+    /// The number of launches so far, and when that was last seen to change.
+    launches: u64,
+    launches_changed_at: Option<u64>,
     waiters: Vec<Waiter>,
 }
 
 #[derive(Default)]
-struct Look {
+struct Snapshot {
     time: u64,
     /// It is `None` after a cut, which may have hidden any progress.
     progress: Option<Progress>,
@@ -72,63 +75,70 @@ struct Waiter {
 
 impl StallWatch {
     pub fn attached(&mut self) {
-        (self.needs_first_look, self.is_whole_since_attach) = (true, true);
+        (self.needs_first_snapshot, self.is_whole_since_attach) = (true, true);
     }
 
     /// A thread may have left its call and entered it again unseen.
     pub fn cut(&mut self, time: u64) {
         self.waiters.retain(|waiter| waiter.announced);
         self.is_whole_since_attach = false;
-        (self.under_way, self.look, self.next_look) = (None, Look::default(), time + QUIET_NS);
+        (self.under_way, self.snapshot, self.next_snapshot) =
+            (None, Snapshot::default(), time + QUIET_NS);
     }
 
-    /// Lets go of the threads that have moved on, and takes a look if one is due.
+    /// Lets go of the threads that have moved on, and takes a snapshot if one is due.
     pub fn tick(
         &mut self,
         threads: &Threads,
         progress: Progress,
         time: u64,
-        tables: &mut Tables,
+        shared: &mut Shared,
         out: &mut Output,
     ) {
-        if progress.launches != self.launches.0 || self.launches.1 == 0 {
-            self.launches = (progress.launches, time);
+        if progress.launches != self.launches || self.launches_changed_at.is_none() {
+            (self.launches, self.launches_changed_at) = (progress.launches, Some(time));
         }
         self.end_waits(time, out, |waiter| waiter.has_moved(threads.get(&waiter.thread)));
         if let Poll::Ready(Some(samples)) = self.sampling.finish(Duration::ZERO)
             && let Some((began, progress)) = self.under_way.take()
         {
-            (self.look.time, self.look.progress) = (began, Some(progress));
-            self.study(samples, threads, out);
+            (self.snapshot.time, self.snapshot.progress) = (began, Some(progress));
+            self.update_waiters(samples, threads, out);
         }
-        if time >= self.next_look
-            && self.wants_a_look(threads, progress, time)
-            && let Some(sampler) = tables.stacks().sampler(out.process())
+        if time >= self.next_snapshot
+            && self.wants_snapshot(threads, progress, time)
+            && let Some(sampler) = shared.stacks().sampler(out.process())
             && self.sampling.start(move || sampler.sample())
         {
             self.under_way = Some((time, progress));
-            (self.next_look, self.needs_first_look) = (time + BETWEEN_LOOKS_NS, false);
+            (self.next_snapshot, self.needs_first_snapshot) = (time + BETWEEN_SNAPSHOTS_NS, false);
         }
     }
 
-    fn wants_a_look(&self, threads: &Threads, progress: Progress, time: u64) -> bool {
+    /// How long the process had launched nothing at `time`.
+    fn quiet_ns(&self, time: u64) -> u64 {
+        self.launches_changed_at.map_or(0, |changed| time.saturating_sub(changed))
+    }
+
+    fn wants_snapshot(&self, threads: &Threads, progress: Progress, time: u64) -> bool {
         let is_old = |since: u64| time.saturating_sub(since) >= QUIET_NS;
         let mut calls = threads.values().filter_map(|thread| thread.calls.blocking());
-        let quiet_at_look = self.look.time.saturating_sub(self.launches.1);
-        let repeat_at = self.look.time + (quiet_at_look / 2).min(LONGEST_BETWEEN_LOOKS_NS);
-        self.needs_first_look
+        let quiet_at_snapshot = self.quiet_ns(self.snapshot.time);
+        let repeat_at =
+            self.snapshot.time + (quiet_at_snapshot / 2).min(LONGEST_BETWEEN_SNAPSHOTS_NS);
+        self.needs_first_snapshot
             || !self.waiters.is_empty()
-            || is_old(self.launches.1)
-                && (self.look.progress != Some(progress) || time >= repeat_at)
+            || self.quiet_ns(time) >= QUIET_NS
+                && (self.snapshot.progress != Some(progress) || time >= repeat_at)
             || calls.any(|call| is_old(call.entered))
     }
 
-    fn study(&mut self, samples: Vec<ThreadSample>, threads: &Threads, out: &mut Output) {
-        let time = self.look.time;
+    fn update_waiters(&mut self, samples: Vec<ThreadSample>, threads: &Threads, out: &mut Output) {
+        let time = self.snapshot.time;
         let waiter = |sample: &ThreadSample| Waiter::of(sample, threads.get(&sample.thread), time);
         let mut found: Vec<_> = samples.iter().filter_map(waiter).collect();
         // A thread that is running has no native stack, but stands still if its Python stack does.
-        let earlier = std::mem::take(&mut self.look.samples);
+        let earlier = std::mem::take(&mut self.snapshot.samples);
         let may_still_wait = |thread| {
             let [before, now] =
                 [&earlier, &samples].map(|all| all.iter().find(|it| it.thread == thread));
@@ -140,7 +150,7 @@ impl StallWatch {
         self.end_waits(time, out, |old| !may_still_wait(old.thread));
         found.retain(|new| self.waiters.iter().all(|old| old.thread != new.thread));
         self.waiters.extend(found);
-        self.look.samples = samples;
+        self.snapshot.samples = samples;
     }
 
     fn end_waits(&mut self, time: u64, out: &mut Output, has_ended: impl Fn(&Waiter) -> bool) {
@@ -152,59 +162,65 @@ impl StallWatch {
         }
     }
 
-    pub fn has_news(&self, patience: Patience) -> bool {
-        let patience = self.own(patience);
-        self.waiters.iter().any(|waiter| waiter.is_news(patience))
+    pub fn has_new_stall(&self, threshold: StallThreshold) -> bool {
+        let threshold = self.own_threshold(threshold);
+        self.waiters.iter().any(|waiter| waiter.is_new_stall(threshold))
     }
 
-    fn own(&self, patience: Patience) -> Patience {
-        Patience {
-            is_last_chance: patience.is_last_chance && self.is_whole_since_attach,
-            ..patience
+    fn own_threshold(&self, threshold: StallThreshold) -> StallThreshold {
+        StallThreshold {
+            is_final_check: threshold.is_final_check && self.is_whole_since_attach,
+            ..threshold
         }
     }
 
-    /// Whether the process has launched nothing since the latest look.
-    fn is_look_current(&self) -> bool {
-        self.look.progress.is_some_and(|it| it.launches == self.launches.0)
+    /// Whether the process has launched nothing since the latest snapshot.
+    fn is_snapshot_current(&self) -> bool {
+        self.snapshot.progress.is_some_and(|it| it.launches == self.launches)
     }
 
-    /// Whether the process has fallen quiet, and the look that will show where has yet to end.
-    pub fn awaits_look(&self, time: u64) -> bool {
-        let quiet_ns = time.saturating_sub(self.launches.1);
-        self.launches.1 != 0 && quiet_ns >= QUIET_NS && !self.is_look_current()
+    /// Whether the process has fallen quiet, and the snapshot that will show where has yet to end.
+    pub fn awaits_snapshot(&self, time: u64) -> bool {
+        self.quiet_ns(time) >= QUIET_NS && !self.is_snapshot_current()
     }
 
-    /// Announces the stacks of the latest look, unless the process has gone on to other work.
-    pub fn announce_threads(&self, tables: &mut Tables, out: &mut Output) {
-        let is_current = self.is_look_current();
-        for sample in self.look.samples.iter().filter(|_| is_current || !self.waiters.is_empty()) {
-            let from = Provenance { thread: sample.thread, ..Provenance::at(self.look.time) };
-            let name = tables.label(sample.name.as_bytes(), from, out);
+    /// Announces the stacks of the latest snapshot, unless the process has gone on to other work.
+    pub fn announce_threads(&self, shared: &mut Shared, out: &mut Output) {
+        let is_current = self.is_snapshot_current();
+        for sample in
+            self.snapshot.samples.iter().filter(|_| is_current || !self.waiters.is_empty())
+        {
+            let from = Provenance { thread: sample.thread, ..Provenance::at(self.snapshot.time) };
+            let name = shared.label(sample.name.as_bytes(), from, out);
             let waiter = self.waiters.iter().find(|waiter| waiter.thread == sample.thread);
             let call =
-                waiter.map_or(NameId::NONE, |it| tables.label(it.call.as_bytes(), from, out));
-            for (native, places) in [(false, &sample.python), (true, &sample.native)] {
-                let stack = tables.sampled_stack(places, from, out);
+                waiter.map_or(NameId::NONE, |it| shared.label(it.call.as_bytes(), from, out));
+            for (native, frames) in [(false, &sample.python), (true, &sample.native)] {
+                let stack = shared.sampled_stack(frames, from, out);
                 let kind = Kind::ThreadStack(ThreadStack { name, native, call });
                 out.announce(Provenance { stack, ..from }, kind);
             }
         }
     }
 
-    pub fn announce_stalls(&mut self, patience: Patience, tables: &mut Tables, out: &mut Output) {
-        let patience = self.own(patience);
-        for waiter in self.waiters.iter_mut().filter(|waiter| waiter.is_news(patience)) {
+    pub fn announce_stalls(
+        &mut self,
+        threshold: StallThreshold,
+        shared: &mut Shared,
+        out: &mut Output,
+    ) {
+        let threshold = self.own_threshold(threshold);
+        for waiter in self.waiters.iter_mut().filter(|waiter| waiter.is_new_stall(threshold)) {
             let Waiter { thread, stream, began_unseen, mut stack, .. } = *waiter;
-            let from = Provenance { thread, ..Provenance::at(patience.time) };
-            let sample = self.look.samples.iter().find(|sample| sample.thread == thread);
-            for places in sample.into_iter().flat_map(|sample| [&sample.python, &sample.native]) {
+            let from = Provenance { thread, ..Provenance::at(threshold.time) };
+            let sample = self.snapshot.samples.iter().find(|sample| sample.thread == thread);
+            for frames in sample.into_iter().flat_map(|sample| [&sample.python, &sample.native]) {
                 if stack == StackId::NONE {
-                    stack = tables.sampled_stack(places, from, out);
+                    stack = shared.sampled_stack(frames, from, out);
                 }
             }
-            let call = tables.label(waiter.call.as_bytes(), from, out);
-            let waited_ns = patience.time.saturating_sub(waiter.since);
+            let call = shared.label(waiter.call.as_bytes(), from, out);
+            let waited_ns = threshold.time.saturating_sub(waiter.since);
             let stall = Stall { call, stream, waited_ns, began_unseen };
             out.announce(Provenance { stack, ..from }, Kind::Stall(stall));
             waiter.announced = true;
@@ -214,11 +230,11 @@ impl StallWatch {
 
 /// Which waits count as stalls at one moment.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct StallThreshold {
     pub time: u64,
     pub stall_ns: u64,
     /// Watching ends now, so a thread that has waited all the while counts however short that was.
-    pub is_last_chance: bool,
+    pub is_final_check: bool,
 }
 
 impl Waiter {
@@ -254,8 +270,11 @@ impl Waiter {
         })
     }
 
-    fn is_news(&self, Patience { time, stall_ns, is_last_chance }: Patience) -> bool {
-        let enough = if is_last_chance && self.last_hit == 0 { QUIET_NS } else { stall_ns };
+    fn is_new_stall(
+        &self,
+        StallThreshold { time, stall_ns, is_final_check }: StallThreshold,
+    ) -> bool {
+        let enough = if is_final_check && self.last_hit == 0 { QUIET_NS } else { stall_ns };
         !self.announced && time.saturating_sub(self.since) >= enough.min(stall_ns)
     }
 }

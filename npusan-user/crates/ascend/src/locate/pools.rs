@@ -165,8 +165,8 @@ fn path_to_use_count(elf: &Elf, methods: &[Body]) -> Result<[u64; 3], Why> {
 fn active_blocks(elf: &Elf, alloc_found_block: u64) -> Result<u64, Why> {
     let uses = uses(elf, alloc_found_block, CALL_DEPTH, "alloc_found_block")?;
     let fields = own_fields(&uses, 0).filter(|(field, it)| it.width == 8 && *field > 0);
-    let tables = fields.map(|(field, _)| field).filter(|&field| is_table(&uses, &[], field));
-    offset(tables, "hash table that alloc_found_block adds to")
+    let shared = fields.map(|(field, _)| field).filter(|&field| is_table(&uses, &[], field));
+    offset(shared, "hash table that alloc_found_block adds to")
 }
 
 /// Follows `block->allocated = false`.

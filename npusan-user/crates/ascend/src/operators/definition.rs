@@ -28,7 +28,7 @@ pub enum Output {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Author {
     User,
-    Table,
+    OperatorTable,
 }
 
 impl Definition {
@@ -83,7 +83,9 @@ fn fit(
             (Some(position), Output::Separate | Output::InPlace(_)) => {
                 all[inputs.len() + at] = results[position];
             }
-            (None, Output::InPlace(input)) if author == Author::Table => all[input].confirm_write(),
+            (None, Output::InPlace(input)) if author == Author::OperatorTable => {
+                all[input].confirm_write()
+            }
             _ => {}
         }
     }
@@ -125,6 +127,6 @@ fn misfit(form: &[Parameter], author: Author, definition: &Definition) -> Roles 
         Role { effect: Effect::MaybeWrite, indexed: true }
     };
     let written = form.iter().filter(|it| !is_only_read(it) && it.role != UNTOUCHED).count();
-    let complete = author == Author::Table && written <= definition.outputs.len();
+    let complete = author == Author::OperatorTable && written <= definition.outputs.len();
     definition.uniform_roles(input, output, complete)
 }

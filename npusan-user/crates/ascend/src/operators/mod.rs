@@ -23,7 +23,7 @@ use npusan_activity::Mode;
 pub use parameters::Listing;
 use signature::Signature;
 pub use signature::{Items, READ};
-use table::Table;
+use table::OperatorTable;
 use user_file::UserFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,14 +83,14 @@ pub struct Names<'a> {
 }
 
 pub struct Operators {
-    table: Table,
+    table: OperatorTable,
     user: UserFile,
 }
 
 impl Operators {
     pub fn load(user_file: Option<&Path>) -> Result<Operators> {
         let user = user_file.map(UserFile::read).transpose()?.unwrap_or_default();
-        Ok(Operators { table: Table::built_in(), user })
+        Ok(Operators { table: OperatorTable::built_in(), user })
     }
 
     /// A role for each tensor that torch_npu hashed for its executor cache, in that order.
@@ -125,7 +125,7 @@ impl Operators {
         // A legacy operator indexes what the aclnn operator of the same name does.
         match self.table.signature(&format!("aclnn{name}")) {
             Some(Ok(namesake)) if namesake.has_indexed_parameter() => {
-                definition::resolve(&namesake, Author::Table, definition)
+                definition::resolve(&namesake, Author::OperatorTable, definition)
             }
             _ => definition.plain_roles(),
         }
@@ -143,7 +143,7 @@ impl Operators {
         }
         // The tests parse every built-in line, so no error is lost here.
         let signature = names.iter().find_map(|name| self.table.signature(name))?.ok()?;
-        Some((Cow::Owned(signature), Author::Table))
+        Some((Cow::Owned(signature), Author::OperatorTable))
     }
 }
 

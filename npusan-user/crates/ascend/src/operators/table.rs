@@ -8,7 +8,7 @@ use super::sides::Sides;
 use super::signature::{Declared, Items, Length, Parameter, Signature};
 use super::{Effect, Role};
 
-pub struct Table {
+pub struct OperatorTable {
     entries: FxHashMap<&'static str, Entry>,
     /// The forms of legacy and ATB operators, each as `inputs > outputs`.
     sides: FxHashMap<&'static str, Vec<&'static str>>,
@@ -21,13 +21,14 @@ struct Entry {
     overrides: Vec<&'static str>,
 }
 
-impl Table {
-    pub fn built_in() -> Table {
-        Table::new(include_str!("table.txt"), include_str!("overrides.txt"))
+impl OperatorTable {
+    pub fn built_in() -> OperatorTable {
+        OperatorTable::new(include_str!("table.txt"), include_str!("overrides.txt"))
     }
 
-    fn new(generated: &'static str, overrides: &'static str) -> Table {
-        let mut table = Table { entries: FxHashMap::default(), sides: FxHashMap::default() };
+    fn new(generated: &'static str, overrides: &'static str) -> OperatorTable {
+        let mut table =
+            OperatorTable { entries: FxHashMap::default(), sides: FxHashMap::default() };
         for line in lines(generated) {
             let (name, text) = line.split_once(" =").unwrap_or((line, ""));
             table.entries.entry(name).or_default().generated = Some(text);

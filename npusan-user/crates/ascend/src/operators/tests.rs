@@ -60,7 +60,7 @@ fn check_arguments(cases: &[(&str, &str)]) {
 
 #[test]
 fn every_line_parses_and_every_override_finds_its_parameter() {
-    let table = Table::built_in();
+    let table = OperatorTable::built_in();
     let parsed = table.names().map(|name| (name, table.signature(name).unwrap()));
     let errors: Vec<_> =
         parsed.filter_map(|(name, s)| Some(format!("{name}: {}", s.err()?))).collect();
@@ -318,7 +318,7 @@ fn only_the_indexed_tensors_of_atb_and_legacy_operators_are_indexed() {
 
 #[test]
 fn no_operator_that_has_results_is_left_without_a_write() {
-    let table = Table::built_in();
+    let table = OperatorTable::built_in();
     let reads_only = |name: &&str| {
         let parameters = table.signature(name).unwrap().unwrap().parameters;
         parameters.iter().all(|it| it.certain && !it.role.effect.writes())

@@ -114,6 +114,10 @@ impl GuardEvents {
     pub fn forget(&mut self, event: EventId) {
         self.0.remove(&event);
     }
+
+    pub fn take_forgotten(&mut self) -> usize {
+        self.0.take_forgotten()
+    }
 }
 
 /// A free whose guards are still to come.

@@ -98,7 +98,8 @@ pub struct Callbacks {
     awaited: FxHashMap<Call, Awaited>,
     /// The sum over all that are held.
     unfinished: usize,
-    capturing: Vec<Callback>,
+    /// The callbacks of the open captures, each with the origin of its capture.
+    capturing: Vec<(StreamId, Callback)>,
     graphs: FxHashMap<GraphId, Vec<Callback>>,
 }
 
@@ -128,13 +129,16 @@ impl Callbacks {
         !FUNCTIONS.is_reached(self.functions.len()) && self.functions.values().all(Option::is_some)
     }
 
-    pub fn capture(&mut self, callback: Callback) {
-        self.capturing.extend((!CAPTURED.is_reached(self.capturing.len())).then_some(callback));
+    pub fn capture(&mut self, origin: StreamId, callback: Callback) {
+        if !CAPTURED.is_reached(self.capturing.len()) {
+            self.capturing.push((origin, callback));
+        }
     }
 
     /// A capture has ended, and has given `graph` unless it failed.
-    pub fn end_capture(&mut self, graph: Option<GraphId>) {
-        let callbacks = std::mem::take(&mut self.capturing);
+    pub fn end_capture(&mut self, origin: StreamId, graph: Option<GraphId>) {
+        let own = self.capturing.extract_if(.., |(capture, _)| *capture == origin);
+        let callbacks: Vec<_> = own.map(|(_, callback)| callback).collect();
         let Some(graph) = graph else { return };
         self.graphs.remove(&graph);
         if !callbacks.is_empty() {
@@ -155,9 +159,9 @@ impl Callbacks {
     pub fn launch(&mut self, launch: Launch, call: Call, provenance: Provenance, out: &mut Output) {
         let (id, stream, ticket) = (launch.id, launch.stream, out.reserve());
         let begin = || Kind::SyncBegin(Scope::Stream(stream));
-        out.add_at(ticket, asker(provenance, id, Query::Started), begin());
+        out.add_at(ticket, query_provenance(provenance, id, Query::Started), begin());
         out.add_at(ticket, provenance, Kind::Launch(launch));
-        out.add_at(ticket, asker(provenance, id, Query::Copied), begin());
+        out.add_at(ticket, query_provenance(provenance, id, Query::Copied), begin());
         let held = Held { ticket, stream, provenance, unfinished: 1, asked: [true; 2] };
         self.hold(id, held, &[Callback { call, launch: id }]);
         if !self.is_probed(call.0, provenance.time) {
@@ -304,7 +308,7 @@ impl Callbacks {
         if let Some(held) = self.held.get_mut(&id)
             && std::mem::take(&mut held.asked[query as usize])
         {
-            out.push(asker(held.provenance, id, query), Kind::SyncEnd { done });
+            out.push(query_provenance(held.provenance, id, query), Kind::SyncEnd { done });
         }
     }
 
@@ -332,7 +336,8 @@ impl Callbacks {
     }
 }
 
-/// Many queries are open at once, so each has a thread of its own, above any real one.
-fn asker(launched: Provenance, id: u64, query: Query) -> Provenance {
+/// The checker pairs `SyncBegin` with `SyncEnd` by thread. Many of these queries are open at once, so
+/// each gets a made-up thread id with bit 31 set, which no real thread has.
+fn query_provenance(launched: Provenance, id: u64, query: Query) -> Provenance {
     Provenance { thread: 1 << 31 | (id as u32) << 1 | query as u32, ..launched }
 }

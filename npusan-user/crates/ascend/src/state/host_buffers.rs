@@ -30,12 +30,12 @@ type Key = (Direction, u64);
 
 /// When something that recurs has last happened.
 #[derive(Default)]
-struct Rhythm {
+struct Recurrence {
     last: u64,
     longest_pause: u64,
 }
 
-impl Rhythm {
+impl Recurrence {
     fn note(&mut self, time: u64) {
         if self.last != 0 {
             self.longest_pause = self.longest_pause.max(time.saturating_sub(self.last));
@@ -43,7 +43,7 @@ impl Rhythm {
         self.last = time;
     }
 
-    fn goes_on(&self, time: u64) -> bool {
+    fn is_active(&self, time: u64) -> bool {
         self.last != 0 && time.saturating_sub(self.last) < IDLE_NS + 2 * self.longest_pause
     }
 }
@@ -52,13 +52,13 @@ impl Rhythm {
 struct Buffer {
     /// The length of its latest copy.
     len: u64,
-    copies: Rhythm,
+    copies: Recurrence,
     recurs: bool,
     /// A graph's node copies it, so any replay may.
     is_captured: bool,
     /// How many turns it has had, and when the last one began.
     turns: u64,
-    watched: u64,
+    last_turn_at: u64,
     /// How many of its copies have been issued since the latest turn began.
     copies_in_turn: u32,
     /// One of its copies has been issued in some turn.
@@ -78,24 +78,24 @@ struct Slot {
 #[derive(Default)]
 pub struct HostBuffers {
     buffers: FxHashMap<Key, Buffer>,
-    replays: Rhythm,
+    replays: Recurrence,
     replays_in_turn: u32,
     slots: Vec<Slot>,
     /// When all watchpoints of this turn were in place.
     since: Option<u64>,
     /// The lines that have been seen to change a watched word of an upload's source.
-    changers: FxHashSet<StackId>,
+    modifying_lines: FxHashSet<StackId>,
     unreported: WatchpointTurn,
     has_new_download: bool,
 }
 
 impl Buffer {
-    fn last_used(&self, replays: &Rhythm) -> u64 {
+    fn last_used(&self, replays: &Recurrence) -> u64 {
         if self.is_captured { self.copies.last.max(replays.last) } else { self.copies.last }
     }
 
-    fn wants_turns(&self, replays: &Rhythm, time: u64) -> bool {
-        self.recurs && (self.copies.goes_on(time) || self.is_captured && replays.goes_on(time))
+    fn wants_turns(&self, replays: &Recurrence, time: u64) -> bool {
+        self.recurs && (self.copies.is_active(time) || self.is_captured && replays.is_active(time))
     }
 
     /// A download has its first and last items watched, by which the checker tells a read from a
@@ -134,11 +134,8 @@ impl HostBuffers {
         if span.len == 0 || span.start.checked_add(span.len).is_none() {
             return;
         }
-        if BUFFERS.is_reached(self.buffers.len()) {
-            let mut ages: Vec<_> =
-                self.buffers.values().map(|it| it.last_used(&self.replays)).collect();
-            let median = *ages.select_nth_unstable(BUFFERS.size / 2).1;
-            self.buffers.retain(|_, buffer| buffer.last_used(&self.replays) > median);
+        if !BUFFERS.has_room_for(&self.buffers, &(direction, span.start)) {
+            self.forget_older_half();
         }
         let buffer = self.buffers.entry((direction, span.start)).or_default();
         if !buffer.recurs && (buffer.len > 0 || is_captured) {
@@ -151,6 +148,14 @@ impl HostBuffers {
         buffer.is_captured |= is_captured;
         buffer.copies_in_turn = buffer.copies_in_turn.saturating_add(1);
         self.count_watched_copies(|key, _| key == (direction, span.start));
+    }
+
+    fn forget_older_half(&mut self) {
+        // The key breaks ties, since all the buffers of graphs were last used by the same replay.
+        let age = |key: Key, buffer: &Buffer| (buffer.last_used(&self.replays), key);
+        let mut ages: Vec<_> = self.buffers.iter().map(|(&key, it)| age(key, it)).collect();
+        let median = *ages.select_nth_unstable(BUFFERS.size / 2).1;
+        self.buffers.retain(|&key, buffer| age(key, buffer) >= median);
     }
 
     pub fn note_replay(&mut self, time: u64) {
@@ -194,7 +199,7 @@ impl HostBuffers {
     }
 
     /// Whether a buffer in use has yet to have two turns, which an upload needs for its two words.
-    pub fn has_newcomer(&self, time: u64) -> bool {
+    pub fn has_unwatched_buffer(&self, time: u64) -> bool {
         self.buffers.values().any(|it| it.turns < 2 && it.wants_turns(&self.replays, time))
     }
 
@@ -203,7 +208,7 @@ impl HostBuffers {
     /// hits have cut the last turn short lets the others have this one.
     pub fn choose(&mut self, time: u64) -> Vec<Word> {
         let in_use = self.buffers.iter().filter(|(_, it)| it.wants_turns(&self.replays, time));
-        let mut queue: Vec<_> = in_use.map(|(&key, buffer)| (buffer.watched, key)).collect();
+        let mut queue: Vec<_> = in_use.map(|(&key, buffer)| (buffer.last_turn_at, key)).collect();
         // Hits that were not judged may be a poll, which the other buffers' verdicts depend on.
         let busy = self.exhausted().filter(|slot| slot.judged_hits > ALLOWANCE / 2);
         if let Some(busy) = busy.filter(|_| queue.len() > 1) {
@@ -238,7 +243,7 @@ impl HostBuffers {
         self.buffers.values_mut().for_each(|buffer| buffer.copies_in_turn = 0);
         for key in buffers_of(&self.slots) {
             let Some(buffer) = self.buffers.get_mut(&key) else { continue };
-            (buffer.turns, buffer.watched) = (buffer.turns + 1, time);
+            (buffer.turns, buffer.last_turn_at) = (buffer.turns + 1, time);
         }
     }
 
@@ -270,12 +275,12 @@ impl HostBuffers {
         if let Some((before, last_line)) = slot.last.replace((value, line))
             && trigger == Trigger::Store
             && before != value
-            && !LINES.is_reached(self.changers.len())
+            && !LINES.is_reached(self.modifying_lines.len())
         {
-            self.changers.insert(if TRAPS_BEFORE_ACCESS { last_line } else { line });
+            self.modifying_lines.insert(if TRAPS_BEFORE_ACCESS { last_line } else { line });
         }
         let mode = match trigger {
-            Trigger::Store => self.changers.contains(&line).then_some(Mode::Write)?,
+            Trigger::Store => self.modifying_lines.contains(&line).then_some(Mode::Write)?,
             Trigger::LoadOrStore => Mode::Read,
         };
         // The host may have polled an older copy before the watchpoints were there.

@@ -1,12 +1,31 @@
-//! The argument blocks that a program builds piece by piece, with `aclrtKernelArgsAppend`.
+//! The names of compiled kernels, and the argument blocks that a program builds for them piece by
+//! piece, with `aclrtKernelArgsAppend`.
 
-use npusan_activity::limit;
 use npusan_activity::limit::Overflows;
+use npusan_activity::{NameId, limit};
 
 use super::HandleMap;
 
 limit!(APPENDED_WORDS = "appended kernel arguments": 512, "words appended to one argument block",
     Hides("Pointers among the further ones are not seen"));
+
+/// By the handle of a stub, a function or a binary.
+#[derive(Default)]
+pub struct KernelNames(HandleMap<u64, NameId>);
+
+impl KernelNames {
+    pub fn get(&self, handle: u64) -> Option<NameId> {
+        self.0.get(&handle).copied()
+    }
+
+    pub fn set(&mut self, handle: u64, name: NameId) {
+        self.0.insert(handle, name);
+    }
+
+    pub fn take_forgotten(&mut self) -> usize {
+        self.0.take_forgotten()
+    }
+}
 
 /// By `aclrtArgsHandle`, each word with the handle of the parameter that it is in.
 #[derive(Default)]

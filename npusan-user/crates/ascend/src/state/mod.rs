@@ -8,6 +8,9 @@ pub mod atb;
 pub mod callbacks;
 pub mod calls;
 pub mod captures;
+pub mod communicators;
+pub mod downloads;
+pub mod events;
 pub mod executors;
 pub mod generator;
 pub mod graphs;
@@ -16,6 +19,7 @@ pub mod host_buffers;
 pub mod kernels;
 pub mod memory;
 pub mod models;
+pub mod pinned_pool;
 pub mod pools;
 pub mod queue;
 pub mod sources;
@@ -27,6 +31,7 @@ use std::time::Duration;
 
 use npusan_activity::limit::Overflows;
 use npusan_activity::{NameId, RangeStack};
+use npusan_common::process::Window;
 
 pub use self::handle_map::HandleMap;
 use crate::operands::Operands;
@@ -39,27 +44,21 @@ pub const SETTLING_TIME: Duration = Duration::from_millis(100);
 pub struct ProcessState {
     pub pid: u32,
     pub probed: Probed,
-    /// No sampling window is open, so only the captures and changes of graphs are followed.
-    pub between_windows: bool,
+    pub window: Window,
     pub since_cut: SinceCut,
 
     pub allocator: allocator::Allocator,
-    /// The events that a stream has waited for since their latest record.
-    pub awaited_events: HandleMap<u64, ()>,
-    pub building: graphs::Building,
+    pub bound_streams: graphs::BoundStreams,
     pub callbacks: callbacks::Callbacks,
-    pub communicators: HandleMap<u64, Communicator>,
+    pub communicators: communicators::Communicators,
+    pub events: events::Events,
     pub generators: generator::Generators,
     pub graphs: graphs::Graphs,
     pub host_buffers: host_buffers::HostBuffers,
-    /// The names of kernels, by the handle of a stub, a function or a binary.
-    pub kernel_names: HandleMap<u64, NameId>,
-    /// The size of the communicator whose rank was last announced.
-    pub largest_communicator: u64,
+    pub kernel_names: kernels::KernelNames,
     pub launch_ids: queue::LaunchIds,
     pub memory: memory::Memory,
-    /// The pinned pool has reused blocks after queries that are not counted as syncs.
-    pub pinned_pool_is_opaque: bool,
+    pub pinned_pool: pinned_pool::PinnedPool,
     pub pools: pools::Pools,
     pub queue: queue::TaskQueue,
     /// Where an `NPUStorageImpl` has its format, once that has been found.
@@ -80,10 +79,6 @@ pub struct SinceCut {
     pub executors: executors::Executors,
     pub guard_events: allocator::GuardEvents,
     pub kernel_arguments: kernels::KernelArguments,
-    /// The events that the checker has been told are not ordinary ones.
-    pub notifies: HandleMap<u64, ()>,
-    /// The address of each live block of the pinned pool, by what its deleter will be given.
-    pub pinned_blocks: HandleMap<u64, u64>,
     pub recorded_streams: allocator::RecordedStreams,
     pub tensors: tensors::TensorHandles,
 }
@@ -95,8 +90,7 @@ pub struct ThreadState {
     pub last_hit: u64,
     /// A site has handled one of its calls.
     pub has_called: bool,
-    /// It has launched or awaited work itself, which a runtime's callback thread never does.
-    pub drives_streams: bool,
+    drives_streams: bool,
 
     /// The bulk read that belongs to its next return.
     pub bulk: Vec<u8>,
@@ -107,17 +101,17 @@ pub struct ThreadState {
     pub current_stream: Option<allocator::TorchStream>,
     /// The name of the last task that it took, even one that was queued before the cut.
     pub dequeued: NameId,
-    pub download: Option<queue::PendingDownload>,
+    pub download: Option<downloads::PendingDownload>,
     pub freeing: Option<allocator::PendingFree>,
     /// The process group of its latest collective.
-    pub group: Option<queue::Group>,
+    pub group: Option<communicators::Group>,
     pub operands: Operands,
     /// How many DMA transfers the driver has prepared since the thread's latest copy began.
     pub prepared_transfers: usize,
     pub prologue: Option<captures::Prologue>,
     /// Each range has the token by which the program will end it.
     pub ranges: RangeStack<u64>,
-    pub sources: sources::Sources,
+    pub sources: sources::UploadBytes,
     pub task: Option<queue::Task>,
 }
 
@@ -132,27 +126,27 @@ pub struct Probed {
     pub sees_pageable: bool,
 }
 
-/// What is known of an HCCL communicator. After a late attach, that may be nothing.
-#[derive(Clone, Copy, Default)]
-pub struct Communicator {
-    pub size: Option<u64>,
-    pub rank: Option<u32>,
-}
-
 impl ProcessState {
+    /// No sampling window is open, so only the captures and changes of graphs are followed.
+    pub fn is_between_windows(&self) -> bool {
+        self.window.is_pause()
+    }
+
     pub fn cut(&mut self, time: u64) {
         self.since_cut = SinceCut { began: Some(time), ..SinceCut::default() };
+        self.events.cut();
+        self.pinned_pool.cut();
         self.pools.cut();
     }
 
     /// Counts the forgotten handles whose later use would not show as a gap in a launch.
     pub fn count_forgotten(&mut self, overflows: &mut Overflows) {
-        let forgotten = self.awaited_events.take_forgotten()
+        let forgotten = self.events.take_forgotten()
             + self.generators.take_forgotten()
             + self.kernel_names.take_forgotten()
             + self.pools.users().take_forgotten()
-            + self.since_cut.notifies.take_forgotten()
-            + self.streams.take_forgotten();
+            + self.since_cut.guard_events.take_forgotten();
+        self.streams.count_forgotten(overflows);
         overflows.count(&handle_map::LASTING_HANDLES, forgotten);
     }
 }
@@ -165,6 +159,15 @@ impl SinceCut {
 }
 
 impl ThreadState {
+    /// Whether it has launched or awaited work itself, which a runtime's callback thread never does.
+    pub fn drives_streams(&self) -> bool {
+        self.drives_streams
+    }
+
+    pub fn note_stream_call(&mut self) {
+        self.drives_streams = true;
+    }
+
     /// Whether it is in the middle of something whose end must be seen.
     pub fn is_busy(&self) -> bool {
         !self.calls.is_empty() || self.freeing.is_some() || self.download.is_some()

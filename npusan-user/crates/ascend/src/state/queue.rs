@@ -1,9 +1,10 @@
-//! The tasks that wait in torch_npu's queue, and other launches that are not yet fully known.
+//! The tasks that wait in torch_npu's queue.
 
-use npusan_activity::{Launch, NameId, StreamId};
+use npusan_activity::{NameId, StreamId};
 use rustc_hash::FxHashMap;
 
 use super::HandleMap;
+use super::communicators::Group;
 use crate::operands::Operands;
 use crate::output::{Provenance, Ticket};
 
@@ -25,13 +26,6 @@ impl LaunchIds {
     pub fn taken(&self) -> u64 {
         self.0
     }
-}
-
-/// This process's place in a process group.
-#[derive(Clone, Copy)]
-pub struct Group {
-    pub rank: u32,
-    pub size: u32,
 }
 
 /// An operator that has been queued.
@@ -97,19 +91,4 @@ impl TaskQueue {
         let stopped = now.saturating_sub(self.last_progress) > STALL_NS;
         if stopped { self.waiting.len() as u64 } else { 0 }
     }
-}
-
-/// What the call does if the memory turns out to be pageable.
-#[derive(Clone, Copy, PartialEq)]
-pub enum IfPageable {
-    Queues,
-    SyncsItsStream,
-}
-
-/// A download whose launch waits until the kind of its host memory is known.
-pub struct PendingDownload {
-    pub place: Ticket,
-    pub provenance: Provenance,
-    pub launch: Launch,
-    pub if_pageable: IfPageable,
 }

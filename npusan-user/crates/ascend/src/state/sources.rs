@@ -4,13 +4,13 @@
 pub type Run = (u64, Vec<u8>);
 
 #[derive(Default)]
-pub struct Sources {
+pub struct UploadBytes {
     /// The time of the call, which each of its records bears.
     call: u64,
     runs: Vec<Run>,
 }
 
-impl Sources {
+impl UploadBytes {
     pub fn add(&mut self, call: u64, address: u64, data: &[u8]) {
         if std::mem::replace(&mut self.call, call) != call {
             self.runs.clear();

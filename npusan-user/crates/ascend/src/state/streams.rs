@@ -1,9 +1,14 @@
 //! Stream handles to ids, and which context and device each stream is in.
 
-use npusan_activity::{Kind, StreamId, StreamInfo};
+use npusan_activity::limit::Overflows;
+use npusan_activity::{Kind, StreamId, StreamInfo, limit};
 use rustc_hash::FxHashMap;
 
 use super::HandleMap;
+use super::handle_map::LASTING_HANDLES;
+
+limit!(STREAM_HANDLES = "stream handles": 16384, "streams of a process that have not been destroyed",
+    Hides("Further ones count as the default stream"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceContext {
@@ -30,6 +35,8 @@ pub struct Streams {
     defaults: Vec<(Option<DeviceContext>, StreamId)>,
     contexts: HandleMap<u64, DeviceContext>,
     count: u32,
+    /// How often a handle has not fitted, since that was last reported.
+    left_out: usize,
     /// The definitions that the report has not been given yet.
     definitions: Vec<Kind>,
 }
@@ -38,10 +45,12 @@ pub struct Streams {
 impl Streams {
     /// The stream that a thread means by `handle`.
     pub fn resolve(&mut self, handle: u64, current: Option<DeviceContext>) -> StreamId {
-        match self.by_handle.get(&handle) {
-            _ if handle == 0 => self.default_stream(current),
-            Some(&(stream, _)) => stream,
-            None => self.add(StreamInfo { handle, ..StreamInfo::default() }),
+        if let Some(&(stream, _)) = self.by_handle.get(&handle).filter(|_| handle != 0) {
+            stream
+        } else if handle != 0 && self.admit(handle) {
+            self.add(StreamInfo { handle, ..StreamInfo::default() })
+        } else {
+            self.default_stream(current)
         }
     }
 
@@ -61,13 +70,17 @@ impl Streams {
     }
 
     pub fn create(&mut self, handle: u64, unsynced: bool, current: Option<DeviceContext>) {
-        self.add(StreamInfo { unsynced, ..describe(handle, current) });
+        if self.admit(handle) {
+            self.add(StreamInfo { unsynced, ..describe(handle, current) });
+        }
     }
 
     /// Notes that `handle` is another name for the null handle.
     pub fn alias_default(&mut self, handle: u64, current: Option<DeviceContext>) {
         let known = (self.default_stream(current), describe(handle, current));
-        self.by_handle.insert(handle, known);
+        if self.admit(handle) {
+            self.by_handle.insert(handle, known);
+        }
     }
 
     pub fn destroy(&mut self, handle: u64) -> Option<StreamId> {
@@ -94,8 +107,15 @@ impl Streams {
         self.definitions.drain(..)
     }
 
-    pub fn take_forgotten(&mut self) -> usize {
-        self.contexts.take_forgotten()
+    pub fn count_forgotten(&mut self, overflows: &mut Overflows) {
+        overflows.count(&LASTING_HANDLES, self.contexts.take_forgotten());
+        overflows.count(&STREAM_HANDLES, std::mem::take(&mut self.left_out));
+    }
+
+    fn admit(&mut self, handle: u64) -> bool {
+        let has_room = STREAM_HANDLES.has_room_for(&self.by_handle, &handle);
+        self.left_out += usize::from(!has_room);
+        has_room
     }
 
     /// Taking two streams for one can only hide a race, while taking one for two would invent one.
@@ -127,4 +147,20 @@ impl Streams {
 fn describe(handle: u64, context: Option<DeviceContext>) -> StreamInfo {
     let device = context.map(|context| context.device);
     StreamInfo { handle, device, context: context.map(DeviceContext::id), unsynced: false }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_past_the_limit_is_the_default_one_and_is_counted() {
+        let (mut streams, mut overflows) = (Streams::default(), Overflows::default());
+        let handles = 1..=STREAM_HANDLES.size as u64;
+        let last = handles.map(|handle| streams.resolve(handle, None)).last();
+        assert_ne!(last, Some(streams.resolve(0, None)));
+        assert_eq!(streams.resolve(1 << 40, None), streams.resolve(0, None));
+        streams.count_forgotten(&mut overflows);
+        assert!(overflows.iter().map(|it| (&*it.limit, it.count)).eq([("stream handles", 1)]));
+    }
 }

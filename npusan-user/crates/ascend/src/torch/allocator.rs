@@ -18,20 +18,25 @@ use crate::locate::TorchSite;
 use crate::locate::block::{self, RawBlock};
 use crate::locate::pools::{BLOCK_POOL, POOL_OWNER};
 use crate::site::Purpose;
-use crate::site::{Lookup, Site, Table};
+use crate::site::{Lookup, Site, SiteTable};
 use crate::state::SinceCut;
 use crate::state::allocator::{PendingFree, TorchStream};
 
 limit!(GUARDS = "recorded streams": 4096, "streams that one block was recorded on",
     Refuses("No process has so many, so the free counts as a lost record"));
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
+    block_sites(table);
+    record_stream_sites(table);
+}
+
+fn block_sites(table: &mut SiteTable) {
     let lifetime =
         |site, arguments| Site::torch(site, arguments).purpose(Purpose::Lifetimes).with(STACK);
 
     let mut new_block = lifetime(TorchSite::NewBlock, 1).with(RESULT);
     let chunks = BlockChunks::read(&mut new_block.entry, arg(0));
-    table.check(new_block.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
+    table.add_for_checks(new_block.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
         Some((block, _)) => allocated(cx, block),
         None => cx.lose(),
     }));
@@ -40,7 +45,7 @@ pub fn sites(table: &mut Table) {
     let mut alloc = lifetime(TorchSite::Alloc, 1)
         .instead_of(TorchSite::NewBlock.name(), TorchSite::Alloc.name());
     let report = alloc.entry.read(Read::new(arg(0), 56));
-    table.check(alloc.on_entry(move |cx, hit| match reported(cx, hit, report) {
+    table.add_for_checks(alloc.on_entry(move |cx, hit| match reported(cx, hit, report) {
         Some(block) => allocated(cx, block),
         None => cx.lose(),
     }));
@@ -49,32 +54,34 @@ pub fn sites(table: &mut Table) {
     // A library's C++ code can free a tensor that no Python line holds.
     free.entry.native_callees();
     let chunks = BlockChunks::read(&mut free.entry, arg(1));
-    table.check(free.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
+    table.add_for_checks(free.on_entry(move |cx, hit| match chunks.decode(cx, hit) {
         Some((block, guards)) if !GUARDS.is_passed(guards) => freed(cx, block, guards as usize),
         _ => cx.lose(),
     }));
+}
 
+fn record_stream_sites(table: &mut SiteTable) {
     for which in [TorchSite::RecordStream, TorchSite::EraseStream] {
         let mut site = Site::torch(which, 3).with(STACK);
         let pointer = site.entry.read(Read::new(arg(1), 8));
         let stream = site.entry.read(Read::new(arg(2), 16));
-        table.check(site.on_entry(move |cx, hit| {
-            if let (Some(address), Some(stream)) = (hit.u64(pointer, 0), torch_stream(hit, stream))
-            {
-                recorded(cx, which, address, stream);
+        table.add_for_checks(site.on_entry(move |cx, hit| {
+            match hit.u64(pointer, 0).zip(torch_stream(hit, stream)) {
+                Some((address, stream)) => recorded(cx, which, address, stream),
+                None => cx.lose(),
             }
         }));
     }
 
     // Only torch_npu's exit handler calls this. A replay may ask for the live blocks at that point.
     let shutdown = Site::export("_ZN7c10_npu25npuSynchronizeUsedDevicesEb", 0);
-    table.check(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
+    table.add_for_checks(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
 
     if table.needs().live_blocks {
         // It is called twice for each record and wait, so it is probed only where it must be.
         let mut set = Site::export("_ZN7c10_npu19setCurrentNPUStreamENS_9NPUStreamE", 1);
         let stream = set.entry.read(Read::new(arg(0), 16));
-        table.check(
+        table.add_for_checks(
             set.on_entry(move |cx, hit| cx.thread.current_stream = torch_stream(hit, stream)),
         );
     }
@@ -175,7 +182,7 @@ pub fn event_recorded(cx: &mut Context, event: EventId, stream: StreamId) {
 
 /// Between a free and its records, the allocator only sets the device and makes events.
 pub fn interrupt(cx: &mut Context, site: &Site) {
-    let in_torch = matches!(site.place, Lookup::Torch(which) if which != TorchSite::Enqueue);
+    let in_torch = matches!(site.lookup, Lookup::Torch(which) if which != TorchSite::Enqueue);
     if in_torch || site.owns_work {
         finish_free(cx);
     }

@@ -7,7 +7,7 @@ use npusan_trace::capture::{Read, arg};
 use super::pools;
 use crate::context::Context;
 use crate::locate::pools::REPLAY;
-use crate::site::{Lookup, Site, Table};
+use crate::site::{Lookup, Site, SiteTable};
 use crate::state::captures::{Capture, Prologue};
 use crate::state::pools::MempoolId;
 
@@ -20,15 +20,15 @@ const POOLS_UNKNOWN: &str = "the field that names a block's pool in libtorch_npu
     confirmed, so a block counts as a graph's only if it was allocated during a capture; `npusan \
     doctor --library` gives the reason";
 
-pub fn sites(table: &mut Table) {
-    let begin = Site::export(CAPTURE_BEGIN, 3).at(Lookup::Prefixed { beside: REPLAY });
-    table.check(begin.on_entry(|cx, call| {
+pub fn sites(table: &mut SiteTable) {
+    let begin = Site::export(CAPTURE_BEGIN, 3).found_by(Lookup::Prefixed { beside: REPLAY });
+    table.add_for_checks(begin.on_entry(|cx, call| {
         let own_pool = call.arg(1) == 0 && call.arg(2) == 0;
         cx.thread.prologue = Some(Prologue::Capture { own_pool });
     }));
     let mut replay = Site::export(REPLAY, 1);
     let object = replay.entry.read(Read::new(arg(0), GRAPH_BYTES));
-    table.check(replay.on_entry(move |cx, call| {
+    table.add_for_checks(replay.on_entry(move |cx, call| {
         let id = |at| Some(MempoolId(call.u64(object, at)?, call.u64(object, at + 8)?));
         let graph = GraphId(call.u64(object, 0).unwrap_or(0));
         let pool = cx.process.pools.support().graph_pool_id().and_then(id);

@@ -4,8 +4,8 @@
 use npusan_trace::capture::{Hit, Read, arg};
 
 use crate::context::Context;
-use crate::site::{Site, Table};
-use crate::state::queue::Group;
+use crate::site::{Site, SiteTable};
+use crate::state::communicators::Group;
 
 /// Each collective begins by looking its communicator up with this.
 const GET_COMMUNICATOR: &str = "_ZN8c10d_npu16ProcessGroupHCCL11getHCCLCommERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKSt6vectorIN3c106DeviceESaISB_EENS_12HcclCommTypeEP17HcclCommConfigDefi";
@@ -16,10 +16,10 @@ const RANK_AT: usize = 16;
 /// A larger size shows that the backend has another layout.
 const PLAUSIBLE_RANKS: u32 = 1 << 20;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let mut site = Site::export(GET_COMMUNICATOR, 4);
     let backend = site.entry.read(Read::new(arg(0), RANK_AT as i32 + 8));
-    table.check(site.on_entry(move |cx, hit| {
+    table.add_for_checks(site.on_entry(move |cx, hit| {
         let fields = hit.u32(backend, RANK_AT).zip(hit.u32(backend, RANK_AT + 4));
         cx.thread.group = fields
             .filter(|&(rank, size)| {

@@ -11,9 +11,9 @@ pub mod tensors;
 
 pub use ranges::{begin_range, end_range};
 
-use super::site::Table;
+use super::site::SiteTable;
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     allocator::sites(table);
     captures::sites(table);
     crate::transfers::downloads::sites(table);

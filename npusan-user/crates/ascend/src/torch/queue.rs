@@ -17,10 +17,10 @@ use crate::locate::TorchSite;
 use crate::operands::Operands;
 use crate::operands::Work;
 use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 use crate::state::queue::{STALL_NS, Task};
 use crate::transfers;
-use crate::transfers::copy::Copy;
+use crate::transfers::copy::Memcpy;
 use crate::transfers::samples::{self, Sampled};
 
 // Kinds of task. Any other is an operator.
@@ -45,7 +45,7 @@ struct Chunks {
     sampled: Option<Sampled>,
 }
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     let mut enqueue = Site::torch(TorchSite::Enqueue, 2).purpose(Purpose::Ordering).with(STACK);
     let reads = &mut enqueue.entry;
     let header = reads.read(Read::new(arg(1), 40));
@@ -82,15 +82,13 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
     let (handle, kind, id) = (hit.u64(header, 0)?, hit.u32(header, 8)?, hit.u64(header, 32)?);
     let stream = cx.stream(handle);
     let may_straddle_cut = cx.may_straddle_cut();
-    cx.thread.drives_streams = true;
+    cx.thread.note_stream_call();
     allocator::current_stream_is(cx, stream);
     if kind != RECORD {
         allocator::finish_free(cx);
     }
     // A queue thread can queue tasks too, and they belong at the queue's end.
-    let (on_queue, task) = (std::mem::take(&mut cx.on_queue), cx.thread.task.take());
-    let described = describe(cx, hit, chunks, kind, stream);
-    (cx.on_queue, cx.thread.task) = (on_queue, task);
+    let described = cx.as_program_thread(|cx| describe(cx, hit, chunks, kind, stream));
     if let Queued::Described { subject } = described? {
         cx.process.queue.note_described(handle, subject, id, cx.timed.launch);
         return Some(());
@@ -139,14 +137,14 @@ fn describe(
     match kind {
         COPY => {
             let (source, len) = (hit.u64(chunks.copy, 16)?, hit.u64(chunks.copy, 24)?);
-            let copy = Copy::plain(subject, source, len, hit.u32(chunks.copy, 32)?);
+            let copy = Memcpy::plain(subject, source, len, hit.u32(chunks.copy, 32)?);
             transfers::queued(cx, &copy, stream, chunks.sampled.map(|sampled| (hit, sampled)));
         }
         RECORD => {
-            cx.emit(Kind::Record { event, stream });
+            cx.emit_record(event, stream);
             allocator::event_recorded(cx, event, stream);
         }
-        WAIT => cx.emit(Kind::Wait { event, stream }),
+        WAIT => cx.emit_wait(event, stream),
         RESET => cx.emit(Kind::Reset { event, stream }),
         DESTROY => cx.emit(Kind::EventDestroyed { event }),
         // An external event is a word of memory, which its waiter clears.

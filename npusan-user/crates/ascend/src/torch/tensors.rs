@@ -12,7 +12,7 @@ use crate::dtypes;
 use crate::locate::TorchSite;
 use crate::operands::Tensor;
 use crate::site::Purpose;
-use crate::site::{Site, Table};
+use crate::site::{Site, SiteTable};
 
 limit!(RANK = "tensor rank": 64, "dimensions of a tensor", Refuses("The launch is not checked"));
 
@@ -37,7 +37,7 @@ struct Chunks {
     outer_dims: [Chunk; 2],
 }
 
-pub fn sites(table: &mut Table) {
+pub fn sites(table: &mut SiteTable) {
     for which in [TorchSite::Tensor, TorchSite::TensorWrapper] {
         let mut site = Site::torch(which, 1).purpose(Purpose::Work);
         site.entry.retry_at_next_hit();
@@ -46,7 +46,7 @@ pub fn sites(table: &mut Table) {
             tensor = site.entry.read(Read::new(tensor, 8)).u64(0);
         }
         let chunks = read_tensor(&mut site.entry, tensor);
-        table.check(site.on_entry(move |cx, hit| {
+        table.add_for_checks(site.on_entry(move |cx, hit| {
             let tensor = decode(hit, chunks, &mut cx.process.storage_format_at);
             seen(cx, tensor);
         }));
@@ -61,7 +61,7 @@ pub fn sites(table: &mut Table) {
         let len = body.u64(vector + 8).plus_scaled(body.u64(vector), -1, 0);
         site.entry.read(Read::new(body.u64(vector), len).at_most(RANK.size as u16 * 8))
     });
-    table.check(site.on_entry(move |cx, hit| {
+    table.add_for_checks(site.on_entry(move |cx, hit| {
         let absent = hit.u64(pointer, 0) == Some(0);
         seen(
             cx,

@@ -13,13 +13,13 @@ pub const DOWNLOAD: u32 = 2;
 pub const DEVICE_TO_DEVICE: u32 = 3;
 pub const BY_ADDRESS: u32 = 4;
 
-pub struct Copy {
+pub struct Memcpy {
     to: Region,
     from: Region,
     kind: u32,
 }
 
-impl Copy {
+impl Memcpy {
     pub fn plain(to: u64, from: u64, len: u64, kind: u32) -> Self {
         let bytes = |start| Region::bytes(Span { start, len });
         Self { to: bytes(to), from: bytes(from), kind }

@@ -11,21 +11,21 @@ use crate::context::Context;
 use crate::locate::TorchSite;
 use crate::operands::Work;
 use crate::state::calls::TimedWork;
-use crate::state::queue::{IfPageable, PendingDownload};
+use crate::state::downloads::{IfPageable, PendingDownload};
 
-use crate::site::{Lookup, Site, Table};
+use crate::site::{Lookup, Site, SiteTable};
 
 /// A thread that has been quiet this long has finished its look-up.
 const QUIET_NS: u64 = 200_000_000;
 
-pub fn sites(table: &mut Table) {
-    table.check(Site::torch(TorchSite::PageableCopy, 0).on_entry(|cx, _| {
+pub fn sites(table: &mut SiteTable) {
+    table.add_for_checks(Site::torch(TorchSite::PageableCopy, 0).on_entry(|cx, _| {
         let Some(pending) = &mut cx.thread.download else { return };
         pending.launch.accesses.retain(|access| access.mode != Mode::Write);
         let (stream, if_pageable) = (pending.launch.stream, pending.if_pageable);
         finish(cx);
         if if_pageable == IfPageable::SyncsItsStream {
-            cx.synced(Scope::Stream(stream));
+            cx.emit_sync(Scope::Stream(stream));
         }
     }));
 }
@@ -50,7 +50,7 @@ pub fn launch(
 
 /// The look-up calls nothing that is probed, so after any other work the memory was pinned.
 pub fn interrupt(cx: &mut Context, site: &Site) {
-    let in_torch = matches!(site.place, Lookup::Torch(which) if which != TorchSite::PageableCopy);
+    let in_torch = matches!(site.lookup, Lookup::Torch(which) if which != TorchSite::PageableCopy);
     if in_torch || site.owns_work {
         finish(cx);
     }

@@ -11,7 +11,7 @@ use npusan_activity::{Kind, Piece, Span, StreamId, limit};
 use npusan_common::record::{SOURCE_PART, SOURCE_PARTS};
 use npusan_trace::capture::{Chunk, Hit, Number, Read, Reads, Spread};
 
-use super::copy::{Copy, UPLOAD};
+use super::copy::{Memcpy, UPLOAD};
 use crate::context::Context;
 use crate::state::memory::DEVICE_ADDRESSES;
 
@@ -67,7 +67,7 @@ pub fn sample_list(reads: &mut Reads, [addresses, lens]: [Chunk; 2], count: Numb
 }
 
 /// Emits the digests of the uploads among `copies`. Their launch must follow.
-pub fn emit(cx: &mut Context, stream: StreamId, copies: &[Copy], call: &Hit, sampled: Sampled) {
+pub fn emit(cx: &mut Context, stream: StreamId, copies: &[Memcpy], call: &Hit, sampled: Sampled) {
     let sent = cx.thread.sources.take(call.time());
     let mut runs: Vec<_> = sent.iter().map(|(start, bytes)| (*start, &bytes[..])).collect();
     let mut pieces = Vec::new();
@@ -90,7 +90,7 @@ pub fn emit(cx: &mut Context, stream: StreamId, copies: &[Copy], call: &Hit, sam
         }
     }
     pieces.retain(|piece| piece.span.len > 0);
-    if !pieces.is_empty() && !cx.process.pinned_pool_is_opaque {
+    if !pieces.is_empty() && !cx.process.pinned_pool.is_opaque() {
         cx.emit(Kind::Sample { stream, pieces: pieces.into() });
     }
 }

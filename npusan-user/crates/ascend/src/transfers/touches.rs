@@ -3,12 +3,12 @@
 use npusan_activity::{Kind, Mode, StackId, StreamId};
 use npusan_trace::capture::Hit;
 
-use super::copy::Copy;
+use super::copy::Memcpy;
 use crate::context::Context;
 
 /// Notes the pinned end of a copy, which may be worth a watchpoint.
-pub fn note_copy(cx: &mut Context, copy: &Copy, stream: StreamId) {
-    let is_checked = cx.needs().checks && !cx.process.pinned_pool_is_opaque;
+pub fn note_copy(cx: &mut Context, copy: &Memcpy, stream: StreamId) {
+    let is_checked = cx.needs().checks && !cx.process.pinned_pool.is_opaque();
     if let Some((span, direction)) = copy.pinned_end(cx.memory()).filter(|_| is_checked) {
         let is_captured = cx.process.graphs.is_captured(stream);
         cx.process.host_buffers.note_copy(span, direction, is_captured, cx.provenance.time);

@@ -9,7 +9,7 @@ mod reads;
 
 pub use hit::{Hit, Record};
 pub use links::{Link, Reaper, Removals};
-pub use preflight::{check_kernel, check_privileges};
+pub use preflight::{check_kernel, check_privileges, check_spare_descriptors};
 pub use probes::{ProbeSlot, Probes, Sizes};
 pub use reads::{Chunk, Number, Read, Reads, Spread, arg};
 

@@ -55,8 +55,7 @@ impl Program {
 /// followed one thread; the fix for that also made a negative PID invalid, which shows.
 pub fn available() -> bool {
     // r0 = 0; exit
-    let mut code = [zeroed::<bpf_insn>(); 2];
-    (code[0].code, code[1].code) = (0xb7, 0x95);
+    let code = [0xb7, 0x95].map(instruction);
     let Ok(program) = load(&code, c"GPL") else { return false };
     let error = |pid| link(program.as_fd(), c"/", &[0], pid).err()?.raw_os_error();
     error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
@@ -74,7 +73,7 @@ fn map_fd(map: &Map) -> Option<BorrowedFd<'_>> {
 }
 
 fn load(code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
-    let mut attributes = zeroed::<bpf_attr>();
+    let mut attributes = empty_attributes();
     // SAFETY: all of the union is initialised, and this member is plain integers.
     let load = unsafe { &mut attributes.__bindgen_anon_3 };
     load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
@@ -86,7 +85,7 @@ fn load(code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
 }
 
 fn link(program: BorrowedFd, path: &CStr, offsets: &[u64], pid: u32) -> io::Result<OwnedFd> {
-    let mut attributes = zeroed::<bpf_attr>();
+    let mut attributes = empty_attributes();
     // SAFETY: as in `load`.
     let link = unsafe { &mut attributes.link_create };
     link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
@@ -100,10 +99,14 @@ fn link(program: BorrowedFd, path: &CStr, offsets: &[u64], pid: u32) -> io::Resu
     bpf(bpf_cmd::BPF_LINK_CREATE, &attributes)
 }
 
-/// Only for the kernel's structures of plain integers.
-fn zeroed<T: Copy>() -> T {
-    // SAFETY: zero is a valid value of every integer.
+fn empty_attributes() -> bpf_attr {
+    // SAFETY: the union holds only integers, for which zero is a valid value.
     unsafe { std::mem::zeroed() }
+}
+
+/// An instruction whose registers and operands are all 0.
+fn instruction(code: u8) -> bpf_insn {
+    bpf_insn { code, _bitfield_align_1: [], _bitfield_1: Default::default(), off: 0, imm: 0 }
 }
 
 fn bpf(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {

@@ -1,8 +1,9 @@
 //! Whether this kernel, and this user, can run the probes. Each error names its cure.
 
+use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use aya::maps::MapType;
 use aya::programs::ProgramType;
 use aya::sys::{is_map_supported, is_program_supported};
@@ -24,6 +25,16 @@ pub fn check_privileges() -> Result<()> {
         missing.join(" and ")
     );
     Ok(())
+}
+
+/// Fails if npusan has few descriptors left. It needs some to notice new processes and libraries, so
+/// it must not spend the last ones on probes.
+pub fn check_spare_descriptors() -> Result<()> {
+    const SPARE: usize = 32;
+    let spare: std::io::Result<Vec<_>> = (0..SPARE).map(|_| File::open("/dev/null")).collect();
+    spare
+        .map(drop)
+        .context("npusan has too few file descriptors: raise its hard limit, `ulimit -Hn`")
 }
 
 /// Tries the features themselves, since vendors backport them. Needs the privileges.

@@ -127,7 +127,7 @@ impl Interner {
     }
 
     /// Does what `resolve` does, for a stack that has no key.
-    pub fn resolve_places(
+    pub fn resolve_frames(
         &mut self,
         places: Vec<BareFrame>,
     ) -> (StackId, Option<&[Arc<BareFrame>]>) {

@@ -35,7 +35,7 @@ use self::code::Codes;
 use self::hints::{HintMap, Hints};
 pub use self::interner::BareFrame;
 use self::interner::Interner;
-use self::native::Libraries;
+use self::native::Symbolizer;
 use self::python::Python;
 use self::quoter::Quoter;
 pub use self::sampler::{Sampler, ThreadSample};
@@ -50,7 +50,7 @@ type Rules = HashMap<MapData, [u32; 4], [u32; 4]>;
 
 #[derive(Default)]
 pub struct Stacks {
-    processes: FxHashMap<ProcessId, Watched>,
+    processes: FxHashMap<ProcessId, ProcessStacks>,
     interner: Interner,
     quoter: Quoter,
     rules: Option<Rules>,
@@ -68,20 +68,21 @@ pub struct Setup {
     pub problem: Option<String>,
 }
 
-struct Watched {
+struct ProcessStacks {
     process: Process,
     python: Option<Python>,
     codes: Codes,
-    libraries: Libraries,
+    libraries: Symbolizer,
     sampler: Sampler,
     hints: Hints,
-    /// As in `Config`.
+    /// Counts the changes of the process's modules. The probes get it as `Config::modules`.
     modules: u32,
     python_eras: Eras,
     native_eras: Eras,
 }
 
-/// The last two, since a record of the one before can come late.
+/// The two latest eras, newest first. An era is the hash that seeds a process's stack keys, and it
+/// changes with the window, the modules or freed code. A record of the previous era can still arrive.
 #[derive(Default)]
 struct Eras([u64; 2]);
 
@@ -116,9 +117,9 @@ impl Stacks {
 
     /// To be called at attach and whenever the modules change, with all of them.
     pub fn inspect(&mut self, id: ProcessId, process: &Process, modules: &[Loaded]) -> Setup {
-        let watched = self.processes.entry(id).or_insert_with(|| Watched::new(process));
+        let watched = self.processes.entry(id).or_insert_with(|| ProcessStacks::new(process));
         self.quoter.add(id, process);
-        watched.libraries = Libraries::new(modules);
+        watched.libraries = Symbolizer::new(modules);
         watched.modules += 1;
         let found = Python::find(modules);
         watched.sampler = Sampler::new(process, found.as_ref().ok().cloned().flatten(), modules);
@@ -169,8 +170,8 @@ impl Stacks {
     }
 
     /// Does what `resolve` does, for a stack of a [`ThreadSample`].
-    pub fn resolve_places(&mut self, places: &[BareFrame]) -> (StackId, Option<Box<[Frame]>>) {
-        with_frames(self.interner.resolve_places(places.to_vec()))
+    pub fn resolve_frames(&mut self, places: &[BareFrame]) -> (StackId, Option<Box<[Frame]>>) {
+        with_frames(self.interner.resolve_frames(places.to_vec()))
     }
 
     /// A way to read the stacks of the process's threads, which another thread can use.
@@ -208,13 +209,13 @@ impl Stacks {
     }
 }
 
-impl Watched {
+impl ProcessStacks {
     fn new(process: &Process) -> Self {
         Self {
             process: process.clone(),
             python: None,
             codes: Codes::default(),
-            libraries: Libraries::default(),
+            libraries: Symbolizer::default(),
             sampler: Sampler::new(process, None, &[]),
             hints: Hints::default(),
             modules: 0,
@@ -240,7 +241,7 @@ impl Watched {
 
     fn native_stack(&mut self, era: u64, addresses: &[u64]) -> Vec<BareFrame> {
         self.native_eras.note(era);
-        self.native_places(addresses)
+        self.native_frames(addresses)
     }
 
     fn copied_stack(
@@ -261,10 +262,10 @@ impl Watched {
             }
             rule
         });
-        self.native_places(&addresses)
+        self.native_frames(&addresses)
     }
 
-    fn native_places(&mut self, addresses: &[u64]) -> Vec<BareFrame> {
+    fn native_frames(&mut self, addresses: &[u64]) -> Vec<BareFrame> {
         addresses.iter().map(|&address| self.libraries.at(address).0.clone()).collect()
     }
 }

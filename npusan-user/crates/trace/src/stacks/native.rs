@@ -17,12 +17,12 @@ limit!(NAME_BYTES = "function name length": 512, "bytes of a native function's n
     Detail("The name is cut"));
 
 #[derive(Default)]
-pub struct Libraries {
+pub struct Symbolizer {
     modules: Vec<Loaded>,
     known: FxHashMap<u64, (BareFrame, Rule)>,
 }
 
-impl Libraries {
+impl Symbolizer {
     pub fn new(modules: &[Loaded]) -> Self {
         Self { modules: modules.to_vec(), known: FxHashMap::default() }
     }

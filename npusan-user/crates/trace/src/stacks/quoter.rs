@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, RandomState};
 use npusan_activity::{Activity, Catalog, Frame, Kind, ProcessId, Sink, StackId, limit};
 use rustc_hash::FxHashMap;
 
-use super::sources::Sources;
+use super::sources::SourceFiles;
 use crate::target::Process;
 
 limit!(WAITING = "activities waiting for source": 1 << 18, "activities",
@@ -27,7 +27,7 @@ limit!(REMEMBERED = "stacks of processes": 1 << 19, "pairs of a process and a st
 pub struct Quoter {
     /// The interner's stacks, which have no text.
     bare: Catalog,
-    sources: Sources,
+    sources: SourceFiles,
     waiting: VecDeque<Activity>,
     /// The quoted stack for each bare one, in each process.
     by_process: FxHashMap<(ProcessId, StackId), StackId>,

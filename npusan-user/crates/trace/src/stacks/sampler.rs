@@ -10,7 +10,7 @@ use npusan_common::stack::PAGE;
 
 use super::code::Codes;
 use super::interner::BareFrame;
-use super::native::Libraries;
+use super::native::Symbolizer;
 use super::python::Python;
 use super::{Loaded, blocked, thread_states};
 use crate::target::{Process, procfs};
@@ -28,7 +28,7 @@ pub struct Sampler {
     process: Process,
     python: Option<Python>,
     /// The names of functions are slow to find, so they are kept from one sample to the next.
-    libraries: Arc<Mutex<Libraries>>,
+    libraries: Arc<Mutex<Symbolizer>>,
 }
 
 /// Both stacks list the innermost frame first.
@@ -41,7 +41,7 @@ pub struct ThreadSample {
 
 impl Sampler {
     pub(super) fn new(process: &Process, python: Option<Python>, modules: &[Loaded]) -> Self {
-        let libraries = Arc::new(Mutex::new(Libraries::new(modules)));
+        let libraries = Arc::new(Mutex::new(Symbolizer::new(modules)));
         Self { process: process.clone(), python, libraries }
     }
 

@@ -1,14 +1,13 @@
 //! The text of the lines that frames name. Each process's files are read once, in the background.
 
-use std::sync::mpsc::{Receiver, TryRecvError, channel};
-use std::thread;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use encoding_rs::{Encoding, UTF_8};
 use npusan_activity::{Frame, ProcessId, limit};
 use rustc_hash::FxHashMap;
 
-use crate::target::Process;
+use crate::target::{Process, Task};
 
 limit!(KEPT = "source text": 32 << 20, "bytes of source files",
     Detail("The files are forgotten together, and read again when they are needed"));
@@ -19,7 +18,7 @@ limit!(pub LINE_BYTES = "source line length": 300, "bytes of a quoted line",
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Sources {
+pub struct SourceFiles {
     processes: FxHashMap<ProcessId, Files>,
     bytes: usize,
 }
@@ -33,11 +32,11 @@ struct Files {
 }
 
 struct Reading {
-    result: Receiver<Vec<(Box<str>, Text)>>,
+    task: Task<Vec<(Box<str>, Text)>>,
     deadline: Instant,
 }
 
-impl Sources {
+impl SourceFiles {
     pub fn add(&mut self, id: ProcessId, process: &Process) {
         let new = || Files { process: process.clone(), texts: FxHashMap::default(), reading: None };
         self.processes.entry(id).or_insert_with(new);
@@ -51,13 +50,13 @@ impl Sources {
     pub fn fetch<'a>(&mut self, id: ProcessId, frames: impl Iterator<Item = &'a Frame>) -> bool {
         let Some(files) = self.processes.get_mut(&id) else { return true };
         if let Some(reading) = &files.reading {
-            match reading.result.try_recv() {
-                Err(TryRecvError::Empty) => return Instant::now() >= reading.deadline,
-                Err(TryRecvError::Disconnected) => {
+            match reading.task.wait(Duration::ZERO) {
+                Poll::Pending => return Instant::now() >= reading.deadline,
+                Poll::Ready(None) => {
                     files.reading = None;
                     return true;
                 }
-                Ok(texts) => {
+                Poll::Ready(Some(texts)) => {
                     self.bytes +=
                         texts.iter().map(|(path, it)| path.len() + it.bytes()).sum::<usize>();
                     files.texts.extend(texts);
@@ -85,10 +84,10 @@ impl Sources {
 }
 
 impl Files {
-    /// Tells whether a thread was to be had.
+    /// Tells whether the thread that reads them could be started.
     fn start_reading(&mut self, mut paths: Vec<Box<str>>) -> bool {
         paths.retain(|path| !self.texts.contains_key(path));
-        let (process, (sender, result)) = (self.process.clone(), channel());
+        let process = self.process.clone();
         let mut bytes = 0;
         let read = move |path: Box<str>| {
             let source = (!KEPT.is_reached(bytes)).then(|| process.source(&path)).flatten();
@@ -96,10 +95,9 @@ impl Files {
             bytes += text.bytes();
             (path, text)
         };
-        let work = move || sender.send(paths.into_iter().map(read).collect());
-        let started = thread::Builder::new().name("sources".into()).spawn(work).is_ok();
-        self.reading = started.then(|| Reading { result, deadline: Instant::now() + PATIENCE });
-        started
+        let task = Task::spawn(move || paths.into_iter().map(read).collect()).ok();
+        self.reading = task.map(|task| Reading { task, deadline: Instant::now() + PATIENCE });
+        self.reading.is_some()
     }
 }
 

@@ -3,12 +3,11 @@
 //! It runs on a thread of its own, and the caller goes on reading the ring until it is done.
 
 use std::io;
-use std::os::unix::thread::JoinHandleExt;
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::thread::{self, JoinHandle};
+use std::task::Poll;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use nix::time::ClockId;
+use super::Task;
 
 /// Work that gets no CPU time for this long is blocked. Slow work, as under an emulator, is not.
 const BLOCKED_AFTER: Duration = Duration::from_secs(5);
@@ -26,30 +25,19 @@ pub fn run<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
     meanwhile: &mut dyn FnMut(),
 ) -> io::Result<Outcome<T>> {
-    let (sender, result) = channel();
-    let thread =
-        thread::Builder::new().name("inspect".into()).spawn(move || _ = sender.send(work()))?;
-    let started = Instant::now();
+    let (task, started) = (Task::spawn(work)?, Instant::now());
     let (mut cpu_time_seen, mut progressed) = (None, started);
     loop {
-        match result.recv_timeout(POLL) {
-            Ok(value) => return Ok(Outcome::Done(value)),
-            Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("a thread failed")),
-            Err(RecvTimeoutError::Timeout) => {}
+        if let Poll::Ready(result) = task.wait(POLL) {
+            return result.map(Outcome::Done).ok_or_else(|| io::Error::other("a thread failed"));
         }
-        let (now, cpu_time) = (Instant::now(), cpu_time(&thread));
+        let (now, cpu_time) = (Instant::now(), task.cpu_time());
         if cpu_time != cpu_time_seen {
             (cpu_time_seen, progressed) = (cpu_time, now);
-        } else if now - progressed > BLOCKED_AFTER || now - started > LONGEST {
-            return Ok(Outcome::Stalled(thread));
+        }
+        if now - progressed > BLOCKED_AFTER || now - started > LONGEST {
+            return Ok(Outcome::Stalled(task.give_up()));
         }
         meanwhile();
     }
-}
-
-fn cpu_time(thread: &JoinHandle<()>) -> Option<Duration> {
-    let mut clock = 0;
-    // SAFETY: the thread has not been joined, so its id is valid, and `clock` outlives the call.
-    let found = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &raw mut clock) };
-    (found == 0).then(|| ClockId::from_raw(clock).now().ok().map(Duration::from))?
 }

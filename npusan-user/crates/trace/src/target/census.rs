@@ -36,8 +36,19 @@ impl Census {
             Self::Cgroup { top, cost } => {
                 let (members, directories) = members(top);
                 *cost = members.len() + directories * CGROUP_COST;
-                members.into_iter().filter(|&pid| !followed(pid)).filter_map(candidate).collect()
+                let new = members.into_iter().filter(|&pid| !followed(pid));
+                new.filter_map(|pid| {
+                    Some((pid, Stat::of(pid).ok().filter(|it| is_candidate(pid, it))?))
+                })
+                .collect()
             }
+        }
+    }
+
+    /// Has the next census list `pid` again.
+    pub fn forget(&mut self, pid: u32) {
+        if let Self::Family(family) | Self::Node(family) = self {
+            family.seen.retain(|&(seen, _)| seen != pid);
         }
     }
 
@@ -86,13 +97,20 @@ impl Family {
             listed.remove(&entry);
         }
         self.seen = listed;
-        new.into_iter().filter_map(|(pid, _)| candidate(pid)).collect()
+        let mut found = Vec::new();
+        for entry @ (pid, _) in new {
+            match Stat::of(pid) {
+                Ok(stat) if is_candidate(pid, &stat) => found.push((pid, stat)),
+                Err(error) if procfs::is_exhaustion(&error) => _ = self.seen.remove(&entry),
+                _ => {}
+            }
+        }
+        found
     }
 }
 
-fn candidate(pid: u32) -> Option<(u32, Stat)> {
-    let stat = Stat::of(pid).ok()?;
-    (pid != std::process::id() && !stat.kernel_thread && !stat.exited()).then_some((pid, stat))
+fn is_candidate(pid: u32, stat: &Stat) -> bool {
+    pid != std::process::id() && !stat.kernel_thread && !stat.exited()
 }
 
 /// The processes in `top` and below, and the number of cgroups read.

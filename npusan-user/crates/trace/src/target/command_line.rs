@@ -4,8 +4,9 @@
 
 use std::path::Path;
 
+use npusan_files::user::SHELLS;
+
 const KEPT_CHARACTERS: usize = 256;
-const SHELLS: [&str; 6] = ["ash", "bash", "dash", "ksh", "sh", "zsh"];
 
 pub fn identify(words: &[String]) -> String {
     let mut words: Vec<&str> = words.iter().map(|word| word.trim()).collect();

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::census::{Census, Family};
 use super::process::WeakProcess;
-use super::procfs::{Stat, Status};
+use super::procfs::{self, Stat, Status};
 use super::{Change, Error, Process};
 
 limit!(FOLLOWED = "followed processes": 1 << 16, "processes that `attach --children` or `watch` follows",
@@ -99,11 +99,16 @@ impl Follower {
     fn take_census(&mut self, changes: &mut Vec<Change>) {
         let Some(census) = &mut self.census else { return };
         for (pid, stat) in census.newcomers(|pid| self.followed.contains_key(&pid)) {
-            if self.overflows.admit(&FOLLOWED, self.followed.len())
-                && let Some(process) = Process::open_same(pid, stat.started)
-            {
-                self.followed.insert(pid, Followed::new(&process, self.now));
-                changes.push(Change::Appeared(process));
+            if !self.overflows.admit(&FOLLOWED, self.followed.len()) {
+                continue;
+            }
+            match Process::try_open_same(pid, stat.started) {
+                Ok(Some(process)) => {
+                    self.followed.insert(pid, Followed::new(&process, self.now));
+                    changes.push(Change::Appeared(process));
+                }
+                Ok(None) => {}
+                Err(_) => census.forget(pid),
             }
         }
         self.next_census = self.now + 1 + (census.cost() / LISTED_PER_POLL) as u64;
@@ -113,19 +118,19 @@ impl Follower {
 struct Followed {
     process: WeakProcess,
     started: u64,
-    code: Code,
+    code: CodeFingerprint,
     changed: u64,
     next_look: u64,
 }
 
 /// What changes when a process calls exec, or loads or unloads a library.
 #[derive(Default, PartialEq)]
-struct Code {
+struct CodeFingerprint {
     layout: (u64, u64),
     library_kib: Option<u32>,
 }
 
-impl Code {
+impl CodeFingerprint {
     fn of(pid: u32, stat: &Stat) -> Self {
         let library_kib = Status::of(pid).ok().and_then(|status| status.number("VmLib"));
         Self { layout: stat.layout, library_kib }
@@ -138,7 +143,7 @@ impl Followed {
         Self {
             process: process.downgrade(),
             started: process.started(),
-            code: Stat::of(pid).map(|stat| Code::of(pid, &stat)).unwrap_or_default(),
+            code: Stat::of(pid).map(|stat| CodeFingerprint::of(pid, &stat)).unwrap_or_default(),
             changed: now,
             next_look: now,
         }
@@ -159,13 +164,10 @@ impl Followed {
             Ok(stat) if stat.started == self.started && !stat.exited() && !self.known_dead() => {
                 stat
             }
-            // Our own lack of descriptors says nothing about the process.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                return None;
-            }
+            Err(error) if procfs::is_exhaustion(&error) => return None,
             _ => return Some(Change::Exited(pid)),
         };
-        let code = Code::of(pid, &stat);
+        let code = CodeFingerprint::of(pid, &stat);
         // A process with no memory is on its way out.
         if code == self.code || code.library_kib.is_none() {
             let rest = ((now - self.changed) / QUIET_PER_REST).min(LONGEST_REST);
@@ -203,7 +205,7 @@ mod tests {
         let process = myself();
         let others = (1 << 23..).take(FOLLOWED.size - 1);
         for pid in others.chain([process.pid()]) {
-            let (process, code) = (process.downgrade(), Code::default());
+            let (process, code) = (process.downgrade(), CodeFingerprint::default());
             follower
                 .followed
                 .insert(pid, Followed { process, started: 0, code, changed: 0, next_look: 0 });

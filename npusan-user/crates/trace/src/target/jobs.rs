@@ -1,12 +1,13 @@
 //! Runs one job at a time on a thread of its own.
 //!
 //! A read of the target's memory can take as long as the target likes, for instance on a page that
-//! it serves itself. So the thread that reads the ring never makes one, and a job that hangs costs
-//! one thread, since no other starts until it has ended.
+//! it serves itself. So long reads run here, and not on the thread that reads the ring. A job that
+//! hangs costs one thread, since no other starts until it has ended.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::task::Poll;
 use std::time::{Duration, Instant};
+
+use super::Task;
 
 /// Over time, jobs take at most one part in this many of a core.
 const SHARE: u32 = 10;
@@ -16,7 +17,7 @@ const LEAST: Duration = Duration::from_millis(5);
 const BURST: Duration = Duration::from_secs(5);
 
 pub struct Jobs<T> {
-    running: Option<Receiver<(T, Duration)>>,
+    running: Option<Task<(T, Duration)>>,
     /// When the time that the jobs have taken will have been earned.
     paid_at: Instant,
 }
@@ -34,22 +35,18 @@ impl<T: Send + 'static> Jobs<T> {
         if self.finish(Duration::ZERO).is_pending() || self.paid_at > Instant::now() + BURST {
             return false;
         }
-        let (sender, receiver) = channel();
-        let thread = std::thread::Builder::new().name("inspect".into()).spawn(move || {
+        let timed = move || {
             let start = Instant::now();
-            // The receiver is gone if the process is no longer watched.
-            let _ = sender.send((job(), start.elapsed()));
-        });
-        self.running = thread.is_ok().then_some(receiver);
+            (job(), start.elapsed())
+        };
+        self.running = Task::spawn(timed).ok();
         self.running.is_some()
     }
 
     /// Waits up to `patience` for the job's result. There is none if no job was running.
     pub fn finish(&mut self, patience: Duration) -> Poll<Option<T>> {
-        let outcome = match self.running.as_ref().map(|it| it.recv_timeout(patience)) {
-            Some(Err(RecvTimeoutError::Timeout)) => return Poll::Pending,
-            outcome => outcome.and_then(Result::ok),
-        };
+        let Some(task) = &self.running else { return Poll::Ready(None) };
+        let Poll::Ready(outcome) = task.wait(patience) else { return Poll::Pending };
         self.running = None;
         Poll::Ready(outcome.map(|(result, time)| {
             self.paid_at = self.paid_at.max(Instant::now()) + time.max(LEAST) * SHARE;
@@ -60,6 +57,8 @@ impl<T: Send + 'static> Jobs<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc::channel;
+
     use super::*;
 
     #[test]
@@ -75,9 +74,8 @@ mod tests {
 
     #[test]
     fn no_job_starts_while_the_earlier_ones_have_had_their_share() {
-        let (sender, receiver) = channel();
-        sender.send((1, BURST)).unwrap();
-        let mut jobs = Jobs { running: Some(receiver), ..Jobs::default() };
+        let mut jobs = Jobs { running: Task::spawn(|| (1, BURST)).ok(), ..Jobs::default() };
+        assert_eq!(jobs.finish(Duration::from_secs(60)), Poll::Ready(Some(1)));
         assert!(!jobs.start(|| 2));
     }
 }

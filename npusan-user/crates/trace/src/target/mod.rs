@@ -14,6 +14,7 @@ mod launch;
 mod modules;
 mod process;
 pub(crate) mod procfs;
+mod task;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -24,6 +25,8 @@ pub use jobs::Jobs;
 pub use launch::{CommandLine, Hold, Launcher, users_environment, was_ignored};
 pub use modules::{FileId, Module, mappers};
 pub use process::{Image, Process};
+pub use procfs::{environment_variable, is_exhaustion};
+pub use task::Task;
 
 #[derive(Debug)]
 pub enum Change {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use memmap2::MmapOptions;
 use nix::unistd::{SysconfVar, sysconf};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::procfs;
 use super::view::View;
@@ -81,14 +81,16 @@ impl FileId {
     }
 }
 
-/// Every process that has one of `files`, or a twin, mapped as code, with its own id for that.
+/// Every process that has one of `files`, or a twin, mapped as code. It is listed once for each such
+/// file, with its own id for that.
 pub fn mappers(files: &[FileId]) -> Vec<(u32, FileId)> {
     let mapped = |(pid, _)| {
         let maps = procfs::bytes(procfs::directory(pid).join("maps")).unwrap_or_default();
-        let mut code = lines(&maps).filter(|line| line.mapping.executable).map(|line| line.file);
-        Some((pid, code.find(|id| files.iter().any(|file| file.may_be(*id)))?))
+        let code = lines(&maps).filter(|line| line.mapping.executable).map(|line| line.file);
+        let found = code.filter(|id| files.iter().any(|file| file.may_be(*id)));
+        found.collect::<FxHashSet<_>>().into_iter().map(move |id| (pid, id))
     };
-    procfs::processes().filter_map(mapped).collect()
+    procfs::processes().flat_map(mapped).collect()
 }
 
 /// `process` is a directory of /proc.
@@ -125,6 +127,9 @@ pub(super) fn open_mapped(process: &Path, module: &Module) -> io::Result<File> {
 pub(super) fn open_by_name(view: &View, module: &Module, first: &io::Error) -> io::Result<File> {
     let handle = view.resolve(&view.inside(&module.path));
     handle.and_then(|handle| open_verified(&handle, module.file)).map_err(|second| {
+        if procfs::is_exhaustion(&second) {
+            return second;
+        }
         let both = format!("through map_files: {first}; by name: {second}");
         io::Error::new(second.kind(), both)
     })

@@ -96,7 +96,15 @@ impl Process {
 
     /// Opens `pid` only if it is still the process that started at `started`.
     pub(super) fn open_same(pid: u32, started: u64) -> Option<Process> {
-        Process::open(pid).ok().filter(|process| process.started() == started)
+        Process::try_open_same(pid, started).ok()?
+    }
+
+    /// As `open_same`, but it fails if a later try may succeed.
+    pub(super) fn try_open_same(pid: u32, started: u64) -> io::Result<Option<Process>> {
+        match Process::open(pid) {
+            Err(Error::Inspect { cause, .. }) if procfs::is_exhaustion(&cause) => Err(cause),
+            opened => Ok(opened.ok().filter(|process| process.started() == started)),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -106,6 +114,15 @@ impl Process {
     pub fn alive(&self) -> bool {
         let mut exit = [PollFd::new(self.0.pidfd.as_fd(), PollFlags::POLLIN)];
         poll(&mut exit, PollTimeout::ZERO) != Ok(1)
+    }
+
+    /// Whether it has exited, or has given up its memory on the way there.
+    pub fn is_exiting(&self) -> bool {
+        let has_no_memory = match procfs::bytes(self.path().join("auxv")) {
+            Ok(vector) => vector.is_empty(),
+            Err(error) => matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENOENT)),
+        };
+        has_no_memory || !self.alive()
     }
 
     /// Exec gives each program sixteen random bytes, which tell it from the last.

@@ -1,4 +1,7 @@
 //! The text formats of /proc, and careful ways to open what a target names.
+//!
+//! The target chooses the names and paths in these files, and how long the files are. So they are
+//! read here as bytes and up to a limit, which a parser of whole lines of UTF-8 cannot do.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, OpenOptions};
@@ -130,6 +133,16 @@ pub fn variables(path: impl AsRef<Path>) -> impl Iterator<Item = (OsString, OsSt
         let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
         Some((parts.next()?.to_owned(), parts.next()?.to_owned()))
     })
+}
+
+/// A variable of the environment with which a process started.
+pub fn environment_variable(pid: u32, name: &str) -> Option<OsString> {
+    variables(directory(pid).join("environ")).find(|(own, _)| own == name).map(|(_, value)| value)
+}
+
+/// Whether npusan itself has run out of descriptors or memory, which says nothing about a target.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 /// A reference to a file that does not open it, so that no FIFO or driver notices.

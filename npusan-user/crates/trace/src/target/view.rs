@@ -6,9 +6,9 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::task::Poll;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -16,7 +16,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use npusan_activity::limit;
 use npusan_files::credentials::Credentials;
 
-use super::procfs;
+use super::{Task, procfs};
 
 limit!(pub TEXT_BYTES = "source file size": 4 << 20, "bytes of a source file",
     Detail("Its lines are not quoted"));
@@ -98,12 +98,12 @@ impl Reader {
             return None;
         }
         let (view, path) = (Arc::clone(view), path.to_owned());
-        let (sender, receiver) = mpsc::channel();
-        let read = move || sender.send(view.read_as_target(&path, extension));
-        thread::Builder::new().spawn(read).ok()?;
-        receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| {
-            self.stuck.store(true, Ordering::Relaxed);
-            None
-        })
+        match Task::spawn(move || view.read_as_target(&path, extension)).ok()?.wait(PATIENCE) {
+            Poll::Ready(bytes) => bytes?,
+            Poll::Pending => {
+                self.stuck.store(true, Ordering::Relaxed);
+                None
+            }
+        }
     }
 }

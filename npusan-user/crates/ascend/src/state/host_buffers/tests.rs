@@ -127,3 +127,15 @@ fn a_line_that_never_changes_an_upload_is_left_out() {
     assert!((0..4).all(|_| buffers.hit(64, 7, StackId(1), 5).is_none()));
     assert!((7..11).filter_map(|value| buffers.hit(64, value, StackId(2), 5)).count() >= 2);
 }
+
+#[test]
+fn a_full_table_keeps_half_of_the_buffers_that_one_replay_has_used() {
+    let mut buffers = HostBuffers::default();
+    let span = |index: usize| Span { start: 4096 * (index as u64 + 1), len: 64 };
+    (0..BUFFERS.size).for_each(|index| buffers.note_copy(span(index), Direction::Upload, true, 1));
+    buffers.note_replay(2);
+    buffers.note_copy(span(0), Direction::Upload, true, 3);
+    assert_eq!(buffers.buffers.len(), BUFFERS.size);
+    buffers.note_copy(span(BUFFERS.size), Direction::Upload, false, 4);
+    assert_eq!(buffers.buffers.len(), BUFFERS.size / 2 + 1);
+}

@@ -217,7 +217,8 @@ impl Pools {
         Some(Concluded { place, assignments, failed_a_replay: false })
     }
 
-    /// What to say of a graph, once the allocator has been read.
+    /// Gives the `GraphPool` activities of a replayed graph. There are none until the allocator has been
+    /// read.
     fn assign(&mut self, Replayed { graph, pool, device }: Replayed) -> SmallVec<[Kind; 2]> {
         let Progress::Read(pools) = &self.progress else { return SmallVec::new() };
         let found = match pools.get(&pool).map(SmallVec::as_slice) {

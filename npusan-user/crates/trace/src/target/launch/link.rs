@@ -16,9 +16,9 @@ const MESSAGE_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Event {
-    Born(u32, Ticket),
-    Exec(u32, Ticket),
-    Loaded(u32, Ticket),
+    Born(u32, HoldId),
+    Exec(u32, HoldId),
+    Loaded(u32, HoldId),
     Exited(u32),
     /// The process is no longer followed, so its exit will not be told.
     Released(u32),
@@ -37,20 +37,20 @@ pub enum Exit {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Answer {
     /// The held thread may go on.
-    Resume(Ticket),
+    Resume(HoldId),
     /// The same, once ptrace has let go of its whole process.
-    Release(Ticket),
+    Release(HoldId),
     /// Nothing more is to be followed. The command's end is still told.
     ReleaseAll,
 }
 
 /// Names one hold.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct HoldId {
     pub serial: u64,
     pub thread: u32,
-    /// The count of lapses when the thread was held; `None` if it was not held at all.
-    pub lapses: Option<u32>,
+    /// The count of timeouts when the thread was held; `None` if it was not held at all.
+    pub timeouts: Option<u32>,
 }
 
 pub enum Received<T> {
@@ -63,7 +63,7 @@ pub enum Received<T> {
 pub struct Link {
     socket: OwnedFd,
     /// In shared memory rather than a message, so that npusan's answer is never out of date.
-    lapses: &'static AtomicU32,
+    timeouts: &'static AtomicU32,
 }
 
 impl Link {
@@ -74,8 +74,8 @@ impl Link {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let lapses = shared_counter()?;
-        Ok((Self { socket: ours, lapses }, Self { socket: theirs, lapses }))
+        let timeouts = shared_counter()?;
+        Ok((Self { socket: ours, timeouts }, Self { socket: theirs, timeouts }))
     }
 
     /// Waits for room if need be. A message to a peer that has gone is dropped.
@@ -122,19 +122,19 @@ impl Link {
         _ = net::shutdown(&self.socket, Shutdown::Both);
     }
 
-    pub fn lapses(&self) -> u32 {
-        self.lapses.load(Ordering::SeqCst)
+    pub fn timeouts(&self) -> u32 {
+        self.timeouts.load(Ordering::SeqCst)
     }
 
-    /// Voids every ticket given out so far.
-    pub fn lapse(&self) {
-        self.lapses.fetch_add(1, Ordering::SeqCst);
+    /// Voids every `HoldId` given out so far.
+    pub fn time_out(&self) {
+        self.timeouts.fetch_add(1, Ordering::SeqCst);
     }
 
-    /// Whether the supervisor is still there, and still holds `ticket`'s thread.
-    pub fn honours(&self, ticket: Ticket) -> bool {
+    /// Whether the supervisor is still there, and still holds `hold_id`'s thread.
+    pub fn honours(&self, hold_id: HoldId) -> bool {
         let mut hangup = [PollFd::new(self.as_fd(), PollFlags::empty())];
-        ticket.lapses == Some(self.lapses()) && poll(&mut hangup, PollTimeout::ZERO) != Ok(1)
+        hold_id.timeouts == Some(self.timeouts()) && poll(&mut hangup, PollTimeout::ZERO) != Ok(1)
     }
 }
 

@@ -26,7 +26,7 @@ use npusan_activity::CommandFailure;
 use rustc_hash::FxHashMap;
 
 pub use self::inherited::was_ignored;
-use self::link::{Answer, Event, Exit, Link, Received, Ticket};
+use self::link::{Answer, Event, Exit, HoldId, Link, Received};
 pub use self::spawn::CommandLine;
 pub use self::sudo::users_environment;
 use super::{Change, Error, Process};
@@ -143,8 +143,8 @@ impl Launcher {
 
     /// How often the supervisor gave up waiting for npusan. Unless zero, whole processes may have
     /// come and gone unseen.
-    pub fn lapses(&self) -> u32 {
-        self.link.lapses()
+    pub fn timeouts(&self) -> u32 {
+        self.link.timeouts()
     }
 
     pub fn command(&self) -> Option<&Process> {
@@ -159,12 +159,12 @@ impl Launcher {
 
     fn take(&mut self, event: Event) {
         match event {
-            Event::Born(pid, ticket) => {
-                let hold = self.hold(ticket);
+            Event::Born(pid, hold_id) => {
+                let hold = self.hold(hold_id);
                 self.meet(pid, &hold);
             }
-            Event::Exec(pid, ticket) | Event::Loaded(pid, ticket) => {
-                let hold = self.hold(ticket);
+            Event::Exec(pid, hold_id) | Event::Loaded(pid, hold_id) => {
+                let hold = self.hold(hold_id);
                 if let Some(process) = self.meet(pid, &hold) {
                     self.ready.push_back((Change::Mapped(process), hold));
                 }
@@ -180,8 +180,8 @@ impl Launcher {
         }
     }
 
-    fn hold(&self, ticket: Ticket) -> Hold {
-        Hold(Some(Arc::new(Held { link: Arc::clone(&self.link), ticket, release: false.into() })))
+    fn hold(&self, hold_id: HoldId) -> Hold {
+        Hold(Some(Arc::new(Held { link: Arc::clone(&self.link), hold_id, release: false.into() })))
     }
 
     /// The process `pid`, which is announced if it is new.
@@ -217,12 +217,12 @@ impl Hold {
     /// Whether the thread has stayed stopped so far. Ask after placing probes: if not, npusan was
     /// too slow, and the process has run unseen.
     pub fn kept(&self) -> bool {
-        self.0.as_ref().is_none_or(|held| held.link.honours(held.ticket))
+        self.0.as_ref().is_none_or(|held| held.link.honours(held.hold_id))
     }
 
     /// Where the held thread is.
     pub fn program_counter(&self) -> Option<u64> {
-        tracee::program_counter(self.0.as_ref()?.ticket.thread)
+        tracee::program_counter(self.0.as_ref()?.hold_id.thread)
     }
 
     /// Has ptrace let go of the thread's whole process before the thread goes on.
@@ -233,13 +233,13 @@ impl Hold {
 
 struct Held {
     link: Arc<Link>,
-    ticket: Ticket,
+    hold_id: HoldId,
     release: AtomicBool,
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
         let answer = if *self.release.get_mut() { Answer::Release } else { Answer::Resume };
-        self.link.send(&answer(self.ticket));
+        self.link.send(&answer(self.hold_id));
     }
 }

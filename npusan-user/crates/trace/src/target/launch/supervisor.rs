@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use npusan_activity::limit;
 use rustc_hash::FxHashMap;
 
-use super::link::{Answer, Event, Exit, Link, Received, Ticket};
+use super::link::{Answer, Event, Exit, HoldId, Link, Received};
 use super::patience::Patience;
 use super::tracee::{self, Resume, Stop};
 
@@ -36,7 +36,7 @@ pub struct Supervisor<'a> {
     serial: u64,
     patience: Patience,
     /// npusan has stalled, so nothing is held until it answers again.
-    lapsed: bool,
+    has_timed_out: bool,
     /// The processes that are being let go, each with its thread that waits for the others.
     leaving: FxHashMap<u32, (u32, Resume)>,
     all_leaving: bool,
@@ -56,7 +56,7 @@ impl<'a> Supervisor<'a> {
             unsent: VecDeque::new(),
             serial: 0,
             patience: Patience::default(),
-            lapsed: false,
+            has_timed_out: false,
             leaving: FxHashMap::default(),
             all_leaving: false,
             exit: None,
@@ -70,14 +70,14 @@ impl<'a> Supervisor<'a> {
             stops.read_signal()?;
             while let Some((thread, stop)) = tracee::next_stop() {
                 // An answer that came before this stop puts holds in force for it.
-                if self.lapsed {
+                if self.has_timed_out {
                     self.take_answers();
                 }
                 self.handle(thread, stop);
             }
             self.finish_leaving();
             if !self.held.is_empty() && self.patience.exhausted_by(self.npusan) {
-                self.lapse();
+                self.time_out();
             }
             while self.unsent.pop_front_if(|event| self.link.try_send(event)).is_some() {}
             let sent = |exit| self.unsent.is_empty() && self.link.try_send(&Event::Ended(exit));
@@ -112,22 +112,22 @@ impl<'a> Supervisor<'a> {
                 Received::Nothing => return true,
                 Received::Closed => return false,
             };
-            (self.patience, self.lapsed) = (Patience::default(), false);
+            (self.patience, self.has_timed_out) = (Patience::default(), false);
             match answer {
-                Answer::Resume(ticket) => {
-                    if let Some((thread, how)) = self.held.remove(&ticket.serial) {
+                Answer::Resume(hold_id) => {
+                    if let Some((thread, how)) = self.held.remove(&hold_id.serial) {
                         tracee::resume(thread, how);
                     }
                 }
-                Answer::Release(ticket) => self.release(ticket),
+                Answer::Release(hold_id) => self.release(hold_id),
                 Answer::ReleaseAll => self.release_all(),
             }
         }
     }
 
     /// Starts to let go of a held thread's process. That thread is the last to be detached.
-    fn release(&mut self, ticket: Ticket) {
-        let Some((last, how)) = self.held.remove(&ticket.serial) else { return };
+    fn release(&mut self, hold_id: HoldId) {
+        let Some((last, how)) = self.held.remove(&hold_id.serial) else { return };
         let process = self.process_of(last);
         if self.leaving.contains_key(&process) {
             return self.detach(last, how);
@@ -196,12 +196,13 @@ impl<'a> Supervisor<'a> {
         *self.threads.entry(thread).or_insert_with(|| tracee::process_of(thread))
     }
 
-    fn hold(&mut self, thread: u32, how: Resume, event: fn(u32, Ticket) -> Event) {
+    fn hold(&mut self, thread: u32, how: Resume, event: fn(u32, HoldId) -> Event) {
         self.serial += 1;
-        let lapses = (!self.lapsed).then(|| self.link.lapses());
-        let event = event(self.process_of(thread), Ticket { serial: self.serial, thread, lapses });
+        let timeouts = (!self.has_timed_out).then(|| self.link.timeouts());
+        let event =
+            event(self.process_of(thread), HoldId { serial: self.serial, thread, timeouts });
         self.tell(event);
-        if self.lapsed {
+        if self.has_timed_out {
             return tracee::resume(thread, how);
         }
         if self.held.is_empty() {
@@ -216,10 +217,10 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn lapse(&mut self) {
+    fn time_out(&mut self) {
         // The tickets are voided first, so that npusan never trusts one whose thread has run.
-        self.link.lapse();
-        self.lapsed = true;
+        self.link.time_out();
+        self.has_timed_out = true;
         for (_, (thread, how)) in self.held.drain() {
             tracee::resume(thread, how);
         }

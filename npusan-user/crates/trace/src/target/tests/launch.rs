@@ -119,7 +119,7 @@ fn a_thread_stays_stopped_until_its_hold_is_dropped() {
             held += 1;
         }
     }
-    assert_eq!((held, launcher.status(), launcher.lapses()), (4, Some(0), 0));
+    assert_eq!((held, launcher.status(), launcher.timeouts()), (4, Some(0), 0));
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! A probed function: where it is, what is read there, and what that means.
 
-use npusan_activity::{Blindness, Check, Needs};
+mod table;
+
+use npusan_activity::{Blindness, Check};
 use npusan_common::plan::{self, Plan};
 use npusan_trace::capture::{Hit, Reads};
 
-use super::context::Context;
+pub use self::table::{Mode, SiteTable};
+use crate::context::Context;
 use crate::locate::TorchSite;
 use crate::state::calls::Inside;
 
@@ -55,13 +58,21 @@ pub enum Lookup {
     Escape,
 }
 
+/// The layers of CANN's runtime. A call of one usually leads to a call of the next.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layer {
+    Acl,
+    Runtime,
+    Driver,
+}
+
 type OnEntry = Box<dyn Fn(&mut Context, &Hit)>;
 /// Gets the call's entry, then its return.
 type OnReturn = Box<dyn Fn(&mut Context, &Hit, &Hit)>;
 
 pub struct Site {
     pub name: &'static str,
-    pub place: Lookup,
+    pub lookup: Lookup,
     pub purpose: Purpose,
     /// Probed only in a process that lacks the first of these sites, though it has the second.
     pub instead_of: Option<[&'static str; 2]>,
@@ -86,7 +97,7 @@ impl Site {
     pub fn export(name: &'static str, arguments: usize) -> Self {
         Self {
             name,
-            place: Lookup::Export,
+            lookup: Lookup::Export,
             purpose: Purpose::Detail,
             instead_of: None,
             owns_work: false,
@@ -108,7 +119,7 @@ impl Site {
     }
 
     pub fn torch(site: TorchSite, arguments: usize) -> Self {
-        Self { place: Lookup::Torch(site), ..Self::export(site.name(), arguments) }
+        Self { lookup: Lookup::Torch(site), ..Self::export(site.name(), arguments) }
     }
 
     /// Whether it stays attached between sampling windows.
@@ -118,11 +129,11 @@ impl Site {
 
     pub fn takes_tensor(&self) -> bool {
         use TorchSite::{Tensor, TensorV2, TensorWrapper};
-        matches!(self.place, Lookup::Torch(Tensor | TensorWrapper | TensorV2))
+        matches!(self.lookup, Lookup::Torch(Tensor | TensorWrapper | TensorV2))
     }
 
-    pub fn at(self, place: Lookup) -> Self {
-        Self { place, ..self }
+    pub fn found_by(self, lookup: Lookup) -> Self {
+        Self { lookup, ..self }
     }
 
     pub fn purpose(self, purpose: Purpose) -> Self {
@@ -133,8 +144,10 @@ impl Site {
         Self { instead_of: Some([missing, beside]), ..self }
     }
 
+    /// Such a site is needed for more than a detail, so that purpose becomes `Work`.
     pub fn owns_work(self) -> Self {
-        Self { owns_work: true, purpose: Purpose::Work, ..self }
+        let purpose = if self.purpose == Purpose::Detail { Purpose::Work } else { self.purpose };
+        Self { owns_work: true, purpose, ..self }
     }
 
     /// Programs call it to find out whether it fails, so a failure is no news.
@@ -148,6 +161,15 @@ impl Site {
 
     pub fn direct_only(self) -> Self {
         Self { direct_only: true, ..self }
+    }
+
+    /// Marks a function of libruntime or of the driver as `direct_only`.
+    pub fn in_layer(self, layer: Layer) -> Self {
+        Self { direct_only: layer != Layer::Acl, ..self }
+    }
+
+    pub fn only_labels(self) -> Self {
+        Self { only_labels: true, ..self }
     }
 
     /// Its return is probed only so that the calls inside it are not taken for the program's.
@@ -166,6 +188,10 @@ impl Site {
         self.at_return.get_or_insert_with(|| Reads::arguments(self.arguments))
     }
 
+    fn return_plan(&self) -> Plan {
+        self.at_return.map(|reads| reads.plan()).unwrap_or_default()
+    }
+
     pub fn on_entry(self, handle: impl Fn(&mut Context, &Hit) + 'static) -> Self {
         Self { on_entry: Some(Box::new(handle)), ..self }
     }
@@ -181,81 +207,5 @@ impl Site {
                 handle(cx, call, exit);
             }
         })
-    }
-}
-
-/// The sites behind the activities that are needed. A site's number is twice its index: the next
-/// number is the plan for its return.
-pub struct Table {
-    sites: Vec<Site>,
-    needs: Needs,
-    /// Under `run`, threads can be stopped until a probe is in place.
-    can_hold: bool,
-}
-
-impl Table {
-    pub(super) fn empty(needs: Needs, can_hold: bool) -> Self {
-        Self { sites: Vec::new(), needs, can_hold }
-    }
-
-    pub fn needs(&self) -> Needs {
-        self.needs
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.sites.len()
-    }
-
-    pub(super) fn add(&mut self, site: Site) {
-        self.sites.push(site);
-    }
-
-    /// Adds a site that only the checker needs.
-    pub(super) fn check(&mut self, site: Site) {
-        if self.needs.checks {
-            self.add(site);
-        }
-    }
-
-    pub fn plans(&self) -> Vec<Plan> {
-        let plans = |site: &Site| {
-            let mut entry = site.entry.plan();
-            if !self.needs.stacks {
-                entry.flags &= !plan::STACK;
-            }
-            if self.needs.no_host_checks {
-                entry.sources = Default::default();
-            }
-            [entry, site.at_return.map(|reads| reads.plan()).unwrap_or_default()]
-        };
-        self.sites.iter().flat_map(plans).collect()
-    }
-
-    pub fn can_hold(&self) -> bool {
-        self.can_hold
-    }
-
-    pub fn name(&self, number: u16) -> &'static str {
-        self.get(number).map_or("Python's code objects", |site| site.name)
-    }
-
-    pub fn callback_site(&self) -> Option<u16> {
-        self.site_at(Lookup::Callback)
-    }
-
-    pub(super) fn site_at(&self, place: Lookup) -> Option<u16> {
-        self.numbered().find(|(_, site)| site.place == place).map(|(number, _)| number)
-    }
-
-    pub(super) fn numbered(&self) -> impl Iterator<Item = (u16, &Site)> {
-        (0..).step_by(2).zip(&self.sites)
-    }
-
-    pub(super) fn get(&self, number: u16) -> Option<&Site> {
-        self.sites.get(Self::index(number))
-    }
-
-    pub(super) fn index(number: u16) -> usize {
-        usize::from(number / 2)
     }
 }
