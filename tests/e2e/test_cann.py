@@ -86,7 +86,7 @@ def test_a_missed_return_is_a_loss(npusan, unseen, way, fills):
 
 
 @pytest.mark.parametrize(
-    ("way", "name"), [("listed", "aclrtGetOverflowStatus"), ("future", "aclrtShuffleAsync")]
+    ("way", "name"), [("listed", "rtGetDeviceSatStatus"), ("future", "aclrtShuffleAsync")]
 )
 def test_an_unknown_function_that_takes_a_stream_is_a_doubt(npusan, unseen, way, name):
     result = npusan.run([unseen, way])
@@ -106,9 +106,9 @@ def test_doctor_reads_canns_libraries_and_lists_unknown_functions(npusan):
     report = json.loads(done.stdout)
     assert (done.returncode, report["missing"]) == (0, {})
     assert "aclrtSynchronizeStream" in report["file_offsets"]
-    assert {"aclrtGetOverflowStatus", "rtsValueWait"} <= set(report["unknown_functions"])
+    assert {"rtGetDeviceSatStatus", "rtsValueWait"} <= set(report["unknown_functions"])
     assert "aclrtMemcpyAsync" not in report["unknown_functions"]
-    assert "aclrtGetOverflowStatus" in npusan.call("doctor", "--library", library).stdout
+    assert "rtGetDeviceSatStatus" in npusan.call("doctor", "--library", library).stdout
 
 
 def test_doctor_names_the_library_that_a_thunk_needs(npusan, tmp_path):
@@ -122,4 +122,4 @@ def test_doctor_names_the_library_that_a_thunk_needs(npusan, tmp_path):
 
 def test_doctor_lists_the_unknown_functions_of_a_process(npusan, start_worker):
     done = npusan.call("doctor", "--pid", start_worker().pid, "--json", "-")
-    assert "aclrtGetOverflowStatus" in json.loads(done.stdout)["unknown_functions"]
+    assert "rtGetDeviceSatStatus" in json.loads(done.stdout)["unknown_functions"]

@@ -57,7 +57,7 @@ int main(int count, char **words) {
     }
     if (!strcmp(name, "pointer")) CHECK(aclopExecuteV2("Relu"));
     if (!strcmp(name, "range")) mstxRangeStartA("step", stream);
-    if (!strcmp(name, "listed")) CHECK(aclrtGetOverflowStatus(x, 64, stream));
+    if (!strcmp(name, "listed")) CHECK(rtGetDeviceSatStatus(x, 64, stream));
     if (!strcmp(name, "future")) CHECK(aclrtShuffleAsync(x, stream));
     if (!strcmp(name, "model")) {
         aclmdlRI model;

@@ -210,6 +210,7 @@ int rtMemcpyAsync(void *to, uint64_t room, const void *from, uint64_t size, int 
 int rtMemcpy(void *to, uint64_t room, const void *from, uint64_t size, int kind);
 int rtMemset(void *to, uint64_t room, uint32_t value, uint64_t size);
 int rtMemsetAsync(void *to, uint64_t room, uint32_t value, uint64_t size, aclrtStream);
+int rtGetDeviceSatStatus(void *to, uint64_t size, aclrtStream);
 int rtEventCreateWithFlag(aclrtEvent *event, uint32_t flags);
 int rtEventRecord(aclrtEvent, aclrtStream);
 int rtEventSynchronize(aclrtEvent);
