@@ -9,9 +9,9 @@ use npusan_common::plan::{self, MAX_PLANS, Plan};
 use npusan_common::process::{ARMED, Address, DISARMED, Epilogue, MAX_ADDRESSES, Process};
 use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, WATCHPOINT_SITE, word};
 
-use crate::volatile::reload;
 use crate::registers::Registers;
 use crate::thread::{self, Thread};
+use crate::volatile::reload;
 use crate::{ring, sources, stack};
 
 /// Ignored by default, so it does no harm if `run`'s supervisor is gone.

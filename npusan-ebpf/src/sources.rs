@@ -5,8 +5,8 @@ use npusan_common::plan::Sources;
 use npusan_common::record::{self, SOURCE_PART, SOURCE_PARTS, Source};
 
 use crate::chunks::Chunks;
-use crate::volatile::{reload, store};
 use crate::ring::{self, NO_WAKEUP, RING};
+use crate::volatile::{reload, store};
 
 /// How far the sending has got. It lives in the thread's map value, of which the verifier knows
 /// nothing, so every turn of the loop looks the same to it.

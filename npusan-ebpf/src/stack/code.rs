@@ -9,8 +9,8 @@ use npusan_common::stack::{Layout, Prefix, kind};
 
 use super::memory::read_into;
 use super::{Record, ThreadState, address_reserved, mix};
-use crate::volatile::{reload, store};
 use crate::ring::{NO_WAKEUP, RING};
+use crate::volatile::{reload, store};
 
 const SLOTS: u32 = 1 << 18;
 const EPOCH_SLOTS: u32 = 1 << 12;

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use npusan_common::stack::PAGE;
 
-use super::{Record};
+use super::Record;
 use crate::volatile::{reload, store};
 
 /// No structure that is looked at is longer.

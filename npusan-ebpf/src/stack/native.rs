@@ -15,9 +15,9 @@ use npusan_common::stack::{
 
 use super::memory::{Reach, read_into};
 use super::{Record, ThreadState, address_reserved, callees, mix};
-use crate::volatile::{reload, store};
 use crate::registers::Registers;
 use crate::ring::{self, NO_WAKEUP, RING};
+use crate::volatile::{reload, store};
 
 const WORD: Reach = Reach { size: 8, below: PAGE as u16 - 1, at_least: PAGE as u16 };
 
