@@ -11,6 +11,8 @@ HOST = Path(__file__).parent / "host"
 BUGS = [
     "reads_early",
     "reads_early_on_a_thread",
+    "reads_a_flag_early",
+    "reads_early_in_numpy",
     "writes_late",
     "writes_late_in_slow_steps",
     "writes_late_after_a_download",
@@ -18,6 +20,7 @@ BUGS = [
 CORRECT = [
     "waits_and_reads",
     "polls_and_reads",
+    "polls_a_counter",
     "reads_an_upload_and_rewrites_the_same",
     "appends_beside_its_uploads",
 ]
@@ -54,7 +57,7 @@ def test_a_watchpoint_names_the_line(npusan, start_torch, bug):
     for conflict in conflicts(result.report["findings"]):
         copy, access = conflict["accesses"]
         assert copy["op"] == "aclrtMemcpyAsync"
-        assert access["stack"][0]["source"].endswith(f"# {bug}")
+        assert access["stack"][access["culprit"]]["source"].endswith(f"# {bug}")
 
 
 def test_correct_steps_take_turns_and_give_nothing(npusan, start_torch):
@@ -63,6 +66,6 @@ def test_correct_steps_take_turns_and_give_nothing(npusan, start_torch):
     result = npusan.tracer("--pid", service.pid, "--duration", "5s").wait()
     service.finish()
     buffers = result.report["coverage"]["host_buffers"]
-    assert (buffers["recurring"], buffers["watched"], buffers["unavailable"]) == (4, 4, None)
-    assert buffers["watched_ns"] > 0 and "4 of 4 recurring pinned buffers" in result.text
+    assert (buffers["recurring"], buffers["watched"], buffers["unavailable"]) == (5, 5, None)
+    assert buffers["watched_ns"] > 0 and "5 of 5 recurring pinned buffers" in result.text
     assert (service.status, result.status, result.kinds) == (0, 0, []), result.text

@@ -7,6 +7,7 @@ changed. `conflicts: N` says how many pairs of accesses the one fix has to cure.
 import ctypes
 import json
 import sys
+import time
 
 import torch
 import torch_npu  # noqa: F401
@@ -26,6 +27,44 @@ def _arguments(to, source):
     size = ctypes.c_size_t(source.nbytes)
     pointers = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (to, source)]
     return pointers[0], size, pointers[1], size, DEVICE_TO_DEVICE
+
+
+def _updatable():
+    x, gate, graph = _idle(), npu.ExternalEvent(), npu.NPUGraph()
+    with npu.graph(graph):
+        stream = npu.current_stream()
+        gate.wait(stream)
+        gate.reset(stream)
+        npu.graph_task_group_begin(stream)
+        x.add_(1)
+        group = npu.graph_task_group_end(stream)
+    return x, gate, graph, group
+
+
+def an_update_comes_before_its_replay():  # conflicts: 2
+    x, gate, graph, group = _updatable()
+    for step in range(3):
+        with npu.stream(side):
+            npu.graph_task_update_begin(side, group)
+            x.add_(step)
+            npu.graph_task_update_end(side)
+            gate.record(side)
+        graph.replay()
+        time.sleep(0.2)
+    npu.synchronize()
+
+
+def an_update_comes_after_its_replay():  # conflicts: 2
+    x, gate, graph, group = _updatable()
+    for step in range(3):
+        graph.replay()
+        with npu.stream(side):
+            npu.graph_task_update_begin(side, group)
+            x.add_(step)
+            npu.graph_task_update_end(side)
+            gate.record(side)
+        time.sleep(0.2)
+    npu.synchronize()
 
 
 def one_wait_for_three_downloads():  # conflicts: 3

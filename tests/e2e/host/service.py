@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import torch
 import torch_npu  # noqa: F401
 
@@ -26,6 +27,16 @@ def reads_early_on_a_thread(device, host):
 
     host.copy_(device, non_blocking=True)
     reader.submit(read).result()
+
+
+def reads_a_flag_early(device, host):
+    host[:1].copy_(device[:1], non_blocking=True)
+    return host[0] in (2, 7, 11, 13)  # reads_a_flag_early
+
+
+def reads_early_in_numpy(device, host):
+    host.copy_(device, non_blocking=True)
+    numpy.cumsum(host.numpy())  # reads_early_in_numpy
 
 
 def writes_late(device, host):
@@ -67,6 +78,14 @@ def polls_and_reads(device, host):
     while view[-1] == 0:
         pass
     view.tolist()
+
+
+def polls_a_counter(device, host):
+    view = host.numpy()
+    last = view[0]
+    host[:1].copy_(device.add_(1)[:1], non_blocking=True)
+    while view[0] == last:
+        pass
 
 
 def reads_an_upload_and_rewrites_the_same(device, host):

@@ -185,6 +185,8 @@ impl Frame {
     pub fn is_library(&self) -> bool {
         // These packages only wrap functions, as PyTorch has them do to its deprecated ones.
         const WRAPPERS: &[&str] = &["typing_extensions.py", "decorator.py", "wrapt/"];
+        // The host reads and writes its pinned buffers through this.
+        const ARRAYS: &[&str] = &["numpy/"];
         const PYTEST: &[&str] = &["pytest/", "_pytest/", "pluggy/"];
         const SYSTEM: &[&str] = &[
             "libpython",
@@ -205,7 +207,9 @@ impl Frame {
             return starts_with_any(name, &[ascend::LIBRARIES, SYSTEM]);
         }
         match self.file.rsplit_once("-packages/") {
-            Some((_, inside)) => starts_with_any(inside, &[ascend::PACKAGES, WRAPPERS, PYTEST]),
+            Some((_, inside)) => {
+                starts_with_any(inside, &[ascend::PACKAGES, WRAPPERS, ARRAYS, PYTEST])
+            }
             None => ["<frozen ", "/lib/python3.", "/lib64/python3."]
                 .iter()
                 .any(|part| self.file.contains(part)),
@@ -224,6 +228,7 @@ mod tests {
             Frame { file, line: 1, function, source: None, native: false }.is_library()
         };
         assert!(is_library("typing_extensions.py") && is_library("torch/nn/functional.py"));
+        assert!(is_library("numpy/_core/fromnumeric.py"));
         assert!(!is_library("vllm/decorator.py") && !is_library("torchvision/ops.py"));
     }
 

@@ -233,6 +233,7 @@ pub enum Kind {
         name: NameId,
         word: Span,
         mode: Mode,
+        change: WordChange,
     },
     /// One turn of the watchpoints has ended.
     WatchpointTurn(WatchpointTurn),
@@ -314,6 +315,17 @@ pub struct Holdings {
     pub live: Vec<Span>,
     /// The bytes that the allocator keeps for later blocks.
     pub cached: u64,
+}
+
+/// How a watched word compares with what it held at its previous hit. Its value is not kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WordChange {
+    /// This is its first hit in this turn of the watchpoints.
+    FirstHit,
+    /// The previous hit was another line's, which may have stored to it.
+    OtherLine,
+    Unchanged,
+    Changed,
 }
 
 /// What one turn adds to the totals of a process.

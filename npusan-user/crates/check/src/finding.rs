@@ -57,6 +57,8 @@ pub struct Finding {
     pub allocations: Vec<Allocation>,
     pub mistake: Option<SyncMistake>,
     pub event_race: Option<EventRace>,
+    /// The stream of the first access was waiting for a record that had not been issued yet.
+    pub first_is_held: bool,
     /// The latest few waits that involve the accesses' streams, oldest first.
     pub waits: Vec<Edge>,
 }

@@ -5,7 +5,9 @@
 
 use std::rc::Rc;
 
-use npusan_activity::{CallbackRun, Limit, Mode, NameId, ProcessId, Scope, Span, StreamId};
+use npusan_activity::{
+    CallbackRun, Limit, Mode, NameId, ProcessId, Scope, Span, StreamId, WordChange,
+};
 
 use crate::case::{Against, Case};
 use crate::clock::{Cause, Epoch, Lane, Seq};
@@ -253,10 +255,16 @@ impl Interval {
         self.unseen_work.note(at, source.site(), None, view, &mut results.coverage);
     }
 
-    /// The host itself loads or stores `word`.
-    pub fn touch(&mut self, word: Span, mode: Mode, source: Source, results: &mut Results) {
-        let Some(access) = self.host_access((word, mode), source, results) else { return };
-        let cases = self.host.touch(access, self.schedule.lanes().host());
+    /// The host itself loads or stores a word.
+    pub fn touch(
+        &mut self,
+        what: (Span, Mode),
+        change: WordChange,
+        source: Source,
+        results: &mut Results,
+    ) {
+        let Some(access) = self.host_access(what, source, results) else { return };
+        let cases = self.host.touch(access, change, self.schedule.lanes().host());
         self.report(cases, results);
     }
 

@@ -101,8 +101,8 @@ impl ProcessChecker {
                 self.interval.host().uploads().stage(stream, pieces)
             }
             Kind::HostDestination(span) => self.context.note_host_destination(span),
-            Kind::HostTouch { name, word, mode } => {
-                self.interval.touch(word, mode, self.source(name, None), results);
+            Kind::HostTouch { name, word, mode, change } => {
+                self.interval.touch((word, mode), change, self.source(name, None), results);
             }
             Kind::Stream { stream, info } => self.interval.lanes_mut().describe(stream, info),
             Kind::StreamDestroyed { stream } => self.interval.lanes_mut().destroy(stream),

@@ -74,6 +74,7 @@ impl Describer<'_> {
             related: Vec::new(),
             wait_place: Default::default(),
             event_race: facts.event_race,
+            first_is_held: facts.first_is_held,
         };
         if let Some(race) = facts.event_race {
             name_steps(race, &mut finding);

@@ -39,6 +39,8 @@ pub struct Finding {
     pub(crate) wait_place: WaitPlace,
     #[serde(skip)]
     pub(crate) event_race: Option<EventRace>,
+    #[serde(skip)]
+    pub(crate) first_is_held: bool,
 }
 
 /// Where a missing wait has to go, so that it cures the related conflicts too.

@@ -131,7 +131,7 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         CallbackBegin(Some(CallbackRun { launch: 4, replay: 5 })),
         CallbackEnd,
         HostDestination(SPAN),
-        HostTouch { name: NAME, word: SPAN, mode: Mode::Write },
+        HostTouch { name: NAME, word: SPAN, mode: Mode::Write, change: WordChange::Changed },
         WatchpointTurn(npusan_activity::WatchpointTurn { recurring: 4, watched: 3, duration_ns: 5 }),
         NoWatchpoints("why".into()),
         PinnedAlloc { name: NAME, span: SPAN },

@@ -3,7 +3,7 @@
 //! A watchpoint is set too late for the copy that prompted it, so it is only of use on a buffer that
 //! recurs. There are far fewer watchpoints than buffers, so the buffers take turns.
 
-use npusan_activity::{Mode, Span, StackId, WatchpointTurn, limit};
+use npusan_activity::{Mode, Span, StackId, WatchpointTurn, WordChange, limit};
 use npusan_trace::watchpoints::{ALLOWANCE, SLOTS, TRAPS_BEFORE_ACCESS, Trigger, Word};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -75,6 +75,14 @@ struct Slot {
     last: Option<(u64, StackId)>,
 }
 
+/// A load or store of the program's that can be judged.
+#[derive(Debug, PartialEq)]
+pub struct Touch {
+    pub word: Span,
+    pub mode: Mode,
+    pub change: WordChange,
+}
+
 #[derive(Default)]
 pub struct HostBuffers {
     buffers: FxHashMap<Key, Buffer>,
@@ -99,12 +107,15 @@ impl Buffer {
     }
 
     /// A download has its first and last items watched, by which the checker tells a read from a
-    /// poll. One byte stands for each, so that a loop over small items hits it only once. An upload
-    /// has its first word watched in every other turn, and in between another.
+    /// poll. One byte stands for each, so that a loop over small items hits it only once. A download
+    /// of one word is watched whole. An upload has its first word watched in every other turn, and in
+    /// between another.
     fn words(&self, (direction, start): Key) -> Vec<Word> {
         let byte = |offset| Word { address: start + offset, len: 1, trigger: Trigger::LoadOrStore };
         match direction {
-            Direction::Download if self.len <= 8 => vec![byte(0)],
+            Direction::Download if self.len <= 8 => {
+                vec![word_at(Span { start, len: self.len }, start, Trigger::LoadOrStore)]
+            }
             Direction::Download if self.len <= PARALLEL_BYTES => vec![byte(0), byte(self.len - 1)],
             Direction::Download => vec![byte(0), byte(8), byte(self.len - 1)],
             Direction::Upload => {
@@ -123,6 +134,12 @@ fn word_at(span: Span, address: u64, trigger: Trigger) -> Word {
     let fits =
         |word: &Word| word.address >= span.start && span.end() - word.address >= word.len.into();
     [8, 4, 2].into_iter().map(aligned).find(fits).unwrap_or(aligned(1))
+}
+
+/// `word` lies at `address`. Gives its bytes that lie within `span`, with zeros for the others.
+fn bytes_within(word: u64, address: u64, span: Span) -> u64 {
+    let is_within = |index: usize| (span.start..span.end()).contains(&(address + index as u64));
+    word & u64::from_le_bytes(std::array::from_fn(|index| if is_within(index) { 0xff } else { 0 }))
 }
 
 fn buffers_of(slots: &[Slot]) -> impl Iterator<Item = Key> {
@@ -255,13 +272,7 @@ impl HostBuffers {
     }
 
     /// Gives the access of a hit, if it can be judged. `around` is the aligned 8 bytes at `address`.
-    pub fn hit(
-        &mut self,
-        address: u64,
-        around: u64,
-        line: StackId,
-        time: u64,
-    ) -> Option<(Span, Mode)> {
+    pub fn hit(&mut self, address: u64, around: u64, line: StackId, time: u64) -> Option<Touch> {
         let since = self.since.filter(|since| *since <= time)?;
         // Once the kernel has turned one watchpoint off, a poll of its word would go unseen.
         if self.exhausted().is_some() {
@@ -270,9 +281,24 @@ impl HostBuffers {
         let slot = self.slots.iter_mut().find(|slot| slot.word.address == address)?;
         slot.hits += 1;
         let Word { len, trigger, .. } = slot.word;
-        let value = (around >> (address % 8 * 8)) << (64 - 8 * len);
+        let (word, buffer) =
+            (Span { start: address, len: len.into() }, self.buffers.get(&slot.buffer)?);
+        // The one watched byte of a download stands for the word around it.
+        let own = if trigger == Trigger::Store {
+            word
+        } else {
+            Span { start: slot.buffer.1, len: buffer.len }
+        };
+        let value = bytes_within(around, address - address % 8, own);
+        let last = slot.last.replace((value, line));
+        let change = match last {
+            None => WordChange::FirstHit,
+            Some((_, last_line)) if last_line != line => WordChange::OtherLine,
+            Some((before, _)) if before == value => WordChange::Unchanged,
+            Some(_) => WordChange::Changed,
+        };
         // A line that only stores what is there already does no harm to an upload.
-        if let Some((before, last_line)) = slot.last.replace((value, line))
+        if let Some((before, last_line)) = last
             && trigger == Trigger::Store
             && before != value
             && !LINES.is_reached(self.modifying_lines.len())
@@ -284,9 +310,9 @@ impl HostBuffers {
             Trigger::LoadOrStore => Mode::Read,
         };
         // The host may have polled an older copy before the watchpoints were there.
-        let is_new = self.buffers.get(&slot.buffer)?.last_used(&self.replays) > since;
+        let is_new = buffer.last_used(&self.replays) > since;
         slot.judged_hits += u32::from(is_new);
-        is_new.then_some((Span { start: address, len: len.into() }, mode))
+        is_new.then_some(Touch { word, mode, change })
     }
 }
 

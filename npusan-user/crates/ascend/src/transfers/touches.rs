@@ -5,6 +5,7 @@ use npusan_trace::capture::Hit;
 
 use super::copy::Memcpy;
 use crate::context::Context;
+use crate::state::host_buffers::Touch;
 
 /// Notes the pinned end of a copy, which may be worth a watchpoint.
 pub fn note_copy(cx: &mut Context, copy: &Memcpy, stream: StreamId) {
@@ -24,8 +25,10 @@ pub fn hit(cx: &mut Context, hit: &Hit) {
     let is_the_runtime =
         cx.on_queue || cx.thread.calls.caller().is_some() || cx.thread.callback.runs_callbacks();
     // Without its line, a read could not be told from the poll before it.
-    if let Some((word, mode)) = access.filter(|_| !is_the_runtime && line != StackId::NONE) {
+    if let Some(Touch { word, mode, change }) =
+        access.filter(|_| !is_the_runtime && line != StackId::NONE)
+    {
         let name = cx.name(if mode == Mode::Write { "a store" } else { "a load or store" });
-        cx.emit_now(Kind::HostTouch { name, word, mode });
+        cx.emit_now(Kind::HostTouch { name, word, mode, change });
     }
 }

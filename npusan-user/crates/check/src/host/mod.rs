@@ -7,7 +7,7 @@
 mod touches;
 mod uploads;
 
-use npusan_activity::{Access, Extent, Mode, Overflows, Region, Span};
+use npusan_activity::{Access, Extent, Mode, Overflows, Region, Span, WordChange};
 
 pub use self::touches::HostTouches;
 pub use self::uploads::Uploads;
@@ -64,10 +64,15 @@ impl HostBuffers {
     }
 
     /// The access is a load or store that has hit a watchpoint. `host` is the host's clock.
-    pub fn touch(&mut self, HostAccess { own, pending }: HostAccess, host: &Clock) -> Vec<Case> {
+    pub fn touch(
+        &mut self,
+        HostAccess { own, pending }: HostAccess,
+        change: WordChange,
+        host: &Clock,
+    ) -> Vec<Case> {
         // A watchpoint does not tell which bytes of its word were touched.
         let copies = pending.iter().filter(|it| encloses(it.footprint.hull, own.footprint.hull));
-        copies.filter_map(|copy| self.touches.judge(copy, &own, host)).collect()
+        copies.filter_map(|copy| self.touches.judge(copy, &own, change, host)).collect()
     }
 
     /// The access is that of the new owner to whom the pinned pool has given the bytes of `last`.

@@ -2,12 +2,14 @@
 //!
 //! A program may wait for a download by reading one word of it until that changes, and it then
 //! knows that the download and all before it are over. A poll that succeeds at once is one load,
-//! just as an early read of one item is. So a load is proved wrong only if the same line goes
-//! straight on to a later word, and a line that only ever loads one word earns a warning.
+//! just as an early read of one item is. So a load is proved wrong in only two ways. The same line
+//! goes straight on to a later word. Or the line gets through several downloads in which the word
+//! never changes, and so cannot be waiting for a change. Any other line that is never seen to wait
+//! for one earns a warning.
 
 use std::collections::VecDeque;
 
-use npusan_activity::{Mode, Span, StackId, limit};
+use npusan_activity::{Mode, Span, StackId, WordChange, limit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::case::{Against, Case};
@@ -24,9 +26,12 @@ limit!(CAPTURED = "captured downloads": 1 << 14, "buffers that a process's graph
 
 /// A download of at most this many bytes lands at once, so the host can poll it.
 const WORD: u64 = 8;
-/// This many loads of one word of one download are a poll.
-const SPIN: u32 = 4;
-/// A line gets a warning after this many downloads in which it never repeated its load. A real poll
+/// A line polls if it repeats its load of a word until that changes, or repeats it this often. The
+/// watchpoint may not last until a long spin ends.
+const LONG_SPIN: u32 = 32;
+/// A line does not poll if the word has not changed in this many downloads in a row.
+const STILL_DOWNLOADS: u32 = 4;
+/// A line gets a warning after this many downloads in which it was not seen to poll. A real poll
 /// would have spun at least once.
 const TRIES: u32 = 16;
 
@@ -46,6 +51,8 @@ struct Reading {
 enum Evidence {
     /// It is the first load from its download, so it may be a poll.
     FirstLoad,
+    /// It is a first load too, by a line that does not wait for the word to change.
+    StillWord,
     /// It is a store, or a load which shows that the one before it was no poll.
     NoPoll,
 }
@@ -70,6 +77,8 @@ pub struct HostTouches {
     readings: VecDeque<Reading>,
     /// How often each line has made an access that a poll could explain.
     unproved: FxHashMap<StackId, u32>,
+    /// For how many downloads in a row each line has loaded a word that nothing has changed.
+    still_downloads: FxHashMap<StackId, u32>,
     polls: Polls,
     /// The starts of the buffers that graphs download to. A graph lists them among its other writes.
     captured_downloads: FxHashSet<u64>,
@@ -133,14 +142,20 @@ impl HostTouches {
     }
 
     /// Judges a `touch` that conflicts with `copy`, which `host` does not cover.
-    pub fn judge(&mut self, copy: &Use, touch: &Use, host: &Clock) -> Option<Case> {
+    pub fn judge(
+        &mut self,
+        copy: &Use,
+        touch: &Use,
+        change: WordChange,
+        host: &Clock,
+    ) -> Option<Case> {
         let unseen_sync = self.possible_unseen_sync(copy.epoch);
         if unseen_sync == Some(Uncertainty::UnseenOrdering) {
             return None;
         }
         let evidence = match touch.footprint.mode {
             Mode::Write => Evidence::NoPoll,
-            _ => self.note_load(copy, touch, host)?,
+            _ => self.note_load(copy, touch, change, host)?,
         };
         let case = Case::new(
             FindingKind::HostBufferRace,
@@ -148,14 +163,19 @@ impl HostTouches {
             Against::HostAction(touch.clone()),
         );
         let line = touch.source.at.stack;
-        if evidence == Evidence::NoPoll && unseen_sync.is_none() {
+        let is_proved = match evidence {
+            Evidence::FirstLoad => false,
+            Evidence::StillWord => unseen_sync.is_none() || self.is_the_last_flag(copy),
+            Evidence::NoPoll => unseen_sync.is_none(),
+        };
+        if is_proved {
             self.unproved.remove(&line);
             return Some(case);
         }
         let is_explained =
             self.before_polled_buffers.covers(copy.epoch) || self.polls.lines.contains(&line);
         // Each download counts once, at its first load.
-        let is_try = evidence == Evidence::FirstLoad || touch.footprint.mode == Mode::Write;
+        let is_try = evidence != Evidence::NoPoll || touch.footprint.mode == Mode::Write;
         if is_explained || !is_try || !LINES.has_room_for(&self.unproved, &line) {
             return None;
         }
@@ -164,12 +184,34 @@ impl HostTouches {
         (*tries >= TRIES).then(|| case.with_uncertainty(Some(Uncertainty::MayBePolled)))
     }
 
-    fn note_load(&mut self, copy: &Use, load: &Use, host: &Clock) -> Option<Evidence> {
+    /// Whether only a poll of `copy`'s own word could show that it is over. The copies of a graph share
+    /// one epoch, so they cannot be told apart.
+    fn is_the_last_flag(&self, copy: &Use) -> bool {
+        let Epoch { lane, seq } = copy.epoch;
+        let is_later = |Reading { download: (at, _), .. }: &Reading| at.lane == lane && at.seq > seq;
+        copy.graph.is_none()
+            && self.before_flags.get(lane) == seq
+            && !self.before_polled_buffers.covers(copy.epoch)
+            && !self.readings.iter().any(is_later)
+    }
+
+    fn note_load(
+        &mut self,
+        copy: &Use,
+        load: &Use,
+        change: WordChange,
+        host: &Clock,
+    ) -> Option<Evidence> {
         self.readings.retain(|reading| !host.covers(reading.download.0));
+        if matches!(change, WordChange::Changed | WordChange::OtherLine) {
+            self.still_downloads.remove(&load.source.at.stack);
+        }
         let download = (copy.epoch, copy.footprint.hull.start);
         let Some(reading) = self.readings.iter_mut().find(|it| it.download == download) else {
             self.begin_reading(download, load);
-            return Some(Evidence::FirstLoad);
+            let is_still =
+                change == WordChange::Unchanged && self.count_still(load.source.at.stack);
+            return Some(if is_still { Evidence::StillWord } else { Evidence::FirstLoad });
         };
         let now @ (thread, line, word) = identity(load);
         let (last_thread, last_line, last_word) = std::mem::replace(&mut reading.latest, now);
@@ -178,12 +220,22 @@ impl HostTouches {
         reading.repeats =
             if is_same_line && word == last_word { reading.repeats.saturating_add(1) } else { 1 };
         let goes_on = reading.loads == 2 && is_same_line && word > last_word;
-        if reading.repeats == SPIN {
+        if reading.repeats == LONG_SPIN || reading.repeats > 1 && change == WordChange::Changed {
             // A poll often starts with one test of the word on a line of its own.
             self.unproved.remove(&reading.first_line);
             self.note_poll(download, line);
         }
         goes_on.then_some(Evidence::NoPoll)
+    }
+
+    /// Counts a download at whose first load the word is unchanged. Tells whether that is proof.
+    fn count_still(&mut self, line: StackId) -> bool {
+        if self.polls.lines.contains(&line) || !LINES.has_room_for(&self.still_downloads, &line) {
+            return false;
+        }
+        let downloads = self.still_downloads.entry(line).or_default();
+        *downloads = downloads.saturating_add(1);
+        *downloads >= STILL_DOWNLOADS
     }
 
     fn begin_reading(&mut self, download: (Epoch, u64), load: &Use) {

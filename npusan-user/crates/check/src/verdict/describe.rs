@@ -46,6 +46,7 @@ pub fn describe(case: &Case, scene: Scene) -> Finding {
         overlap,
         allocations,
         event_race: case.event_race,
+        first_is_held: !used.is_captured() && scene.lanes.is_held(used.epoch.lane),
         mistake: record_stream_on_owner(case)
             .or_else(|| scene.waits.mistake(missing.filter(|_| case.event_race.is_none())?)),
         waits: missing.map_or_else(Vec::new, |missing| scene.waits.around(missing)),
@@ -87,7 +88,8 @@ fn missing_wait(case: &Case, lanes: &Lanes) -> Option<Missing> {
     let last = lanes.launches(at.lane);
     let launches =
         [last.latest, last.previous].into_iter().filter(|&seq| !captured && seq < at.seq);
-    let last_launch = launches.max().unwrap_or(at.seq);
+    // Of the host's syncs, only one that follows the work can have been meant for it.
+    let last_launch = launches.max().filter(|_| at.lane != Lane::HOST).unwrap_or(at.seq);
     let (recorder, work) = (case.used.source.stream, case.used.epoch.seq);
     Some(Missing { recorder, work, waiter, needed: at.seq, last_launch, captured })
 }

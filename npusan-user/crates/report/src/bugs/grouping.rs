@@ -72,7 +72,7 @@ impl Grouping {
         let stream = match &activity.kind {
             Kind::Launch(launch) => Some(launch.stream),
             Kind::Replay(replay) => Some(replay.stream),
-            Kind::HostAccess { .. } => None,
+            Kind::HostAccess { .. } | Kind::HostTouch { .. } => None,
             Kind::End { .. } => return self.last_run.retain(|key, _| key.0 != process),
             _ => return,
         };
@@ -170,6 +170,12 @@ impl Grouping {
             (Remedy::WaitForUpload(leader), Remedy::WaitForUpload(wait)) => {
                 leader.awaited == wait.awaited && self.ran_in_time(group, Some(wait.awaited), wait)
             }
+            // A watchpoint has seen the very store that a digest had shown.
+            (Remedy::WaitForUpload(leader), Remedy::Wait(wait)) => {
+                facts.kind == FindingKind::HostBufferRace
+                    && leader.awaited == wait.awaited
+                    && is_same_line(leader.work, wait.work, definitions)
+            }
             (
                 Remedy::KeepAlive { process, block, freed },
                 Remedy::KeepAlive { process: its_process, block: its_block, freed: its_free },
@@ -265,6 +271,9 @@ impl Remedy {
                 FindingKind::DataRace | FindingKind::UseAfterFree | FindingKind::EventRace,
                 Some(second),
             ) => Self::Wait(wait(second.stream, second.issued())),
+            (FindingKind::HostBufferRace, Some(touch)) if touch.stream.is_none() => {
+                Self::Wait(wait(None, touch.issued()))
+            }
             (FindingKind::HostBufferRace, Some(second)) => {
                 Self::WaitForUpload(wait(None, second.issued()))
             }

@@ -21,6 +21,9 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
             advisor.synchronize(message, access, freed(finding).unwrap_or(&access.site))
         }
         Story::Refilled(upload) => advisor.guard_upload(upload),
+        Story::Touched(copy, touch) if finding.wait_place == WaitPlace::AfterFirst => {
+            advisor.wait_after(copy, touch)
+        }
         Story::Touched(copy, touch) => {
             advisor.synchronize(format!("wait for {} before (2)", copy.stream), copy, &touch.site)
         }
@@ -31,7 +34,14 @@ pub fn suggest(story: Story, finding: &Finding) -> Fix {
                 None => words(message),
             }
         }
-        // The next replay may already be waiting for (2), so a wait before (2) would never end.
+        Story::Overtakes(_, first, second) if first.graph.is_some() && !finding.first_is_held => {
+            advisor.synchronize(
+                "wait for the last replay before (2)".to_owned(),
+                first,
+                second.issued(),
+            )
+        }
+        // The next replay is already waiting for (2), so a wait before (2) would never end.
         Story::Overtakes(_, first, _) if first.graph.is_some() => {
             let message = "wait for the last replay before the next one is issued".to_owned();
             let stream = advisor.own_stream(first);

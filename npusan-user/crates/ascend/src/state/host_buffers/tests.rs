@@ -112,7 +112,8 @@ fn a_hit_counts_only_after_a_copy_that_was_watched_from_its_start() {
     buffers.begin_turn(3);
     assert_eq!(buffers.hit(64, 0, StackId(1), 4), None);
     buffers.note_copy(Span { start: 64, len: 64 }, Direction::Download, false, 5);
-    assert_eq!(buffers.hit(64, 0, StackId(1), 6), Some((Span { start: 64, len: 1 }, Mode::Read)));
+    let (word, change) = (Span { start: 64, len: 1 }, WordChange::Unchanged);
+    assert_eq!(buffers.hit(64, 0, StackId(1), 6), Some(Touch { word, mode: Mode::Read, change }));
     (0..ALLOWANCE).for_each(|_| _ = buffers.hit(127, 0, StackId(1), 7));
     assert_eq!(buffers.hit(64, 0, StackId(1), 8), None);
 }
@@ -138,4 +139,17 @@ fn a_full_table_keeps_half_of_the_buffers_that_one_replay_has_used() {
     assert_eq!(buffers.buffers.len(), BUFFERS.size);
     buffers.note_copy(span(BUFFERS.size), Direction::Upload, false, 4);
     assert_eq!(buffers.buffers.len(), BUFFERS.size / 2 + 1);
+}
+
+#[test]
+fn only_the_bytes_of_its_own_download_change_a_word() {
+    use WordChange::{Changed, FirstHit, OtherLine, Unchanged};
+    let mut buffers = HostBuffers::default();
+    recurring(&mut buffers, 68, 4, Direction::Download);
+    buffers.choose(3);
+    buffers.begin_turn(3);
+    buffers.note_copy(Span { start: 68, len: 4 }, Direction::Download, false, 4);
+    let hit = |(value, line)| buffers.hit(68, value, StackId(line), 5).unwrap().change;
+    let changes = [(0, 1), (0xffff_ffff, 1), (1 << 56, 1), (1 << 56, 2)].map(hit);
+    assert_eq!(changes, [FirstHit, Unchanged, Changed, OtherLine]);
 }

@@ -1,4 +1,6 @@
-use npusan_activity::{Kind, LaunchKind, Mode, Origin, Piece, ProcessInfo, Span, StreamId};
+use npusan_activity::{
+    Kind, LaunchKind, Mode, Origin, Piece, ProcessInfo, Span, StreamId, WordChange,
+};
 
 use crate::analysis::{Destinations, Settings};
 use crate::finding::Access;
@@ -195,4 +197,19 @@ fn a_rule_for_one_pair_hides_no_other() {
 fn generated_rules_hide_every_pair() {
     let rules = suppressions::generate(&two_pairs().report().findings);
     assert!(suppressed(&two_pairs(), &rules).findings.is_empty(), "{rules}");
+}
+
+#[test]
+fn one_line_that_uses_two_downloads_early_is_one_finding() {
+    let mut program = Program::new();
+    for (line, address) in [(10, X), (11, Y)] {
+        program.at(line, "host.copy_(t)").write("aclrtMemcpyAsync", MAIN, address);
+    }
+    let name = program.name("a store");
+    program.at(20, "clear(first, second)");
+    for start in [X, Y] {
+        let (word, change) = (Span { start, len: 8 }, WordChange::FirstHit);
+        program.push(Kind::HostTouch { name, word, mode: Mode::Write, change });
+    }
+    assert_eq!(groups(&program.report()), [[[10, 20], [11, 20]]]);
 }
