@@ -44,8 +44,10 @@ pub struct Process {
     pub state: u16,
     /// Goes into each record, so that user space sees where a window starts.
     pub window: Window,
-    /// The name of threads that only serve a task queue. Their stacks say nothing.
+    /// The names of the threads that have the [`role`](crate::record::role) of a queue's and of a
+    /// watchdog.
     pub queue_thread: [u64; 2],
+    pub watchdog_thread: [u64; 2],
     pub stack: stack::Config,
 }
 

@@ -22,12 +22,20 @@ pub const NO_SITE: u16 = u16::MAX;
 /// and its second is the aligned 8 bytes that hold that address.
 pub const WATCHPOINT_SITE: u16 = u16::MAX - 1;
 
+/// What a thread does for the framework. A thread of the program's own has no role.
+pub mod role {
+    /// It only serves a task queue, so its stacks say nothing.
+    pub const QUEUE: u8 = 1;
+    /// It polls the collectives of a process group.
+    pub const WATCHDOG: u8 = 2;
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Header {
     pub kind: u8,
-    /// 1 if the thread serves a task queue.
-    pub queue_thread: u8,
+    /// The bits of the thread's [`role`]s.
+    pub roles: u8,
     pub site: u16,
     pub process: u32,
     pub thread: u32,

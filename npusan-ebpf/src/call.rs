@@ -7,7 +7,7 @@ use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::ProbeContext;
 use npusan_common::plan::{self, MAX_PLANS, Plan};
 use npusan_common::process::{ARMED, Address, DISARMED, Epilogue, MAX_ADDRESSES, Process};
-use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, WATCHPOINT_SITE, word};
+use npusan_common::record::{ENTRY, Header, NO_SITE, RETURN, WATCHPOINT_SITE, role, word};
 
 use crate::registers::Registers;
 use crate::thread::{self, Thread};
@@ -69,7 +69,7 @@ pub fn enter(context: &ProbeContext, scope: Scope) -> Option<()> {
     if process.state != ARMED && (process.state == DISARMED || plan.flags & plan::ALWAYS == 0) {
         return None;
     }
-    thread.serves_queue |= u32::from(plan.flags & plan::QUEUE != 0);
+    thread.roles |= u8::from(plan.flags & plan::QUEUE != 0) * role::QUEUE;
     if plan.flags & plan::FRAME != 0 {
         registers.copy_frame(thread.chunks.words());
     }
@@ -86,13 +86,13 @@ pub fn enter(context: &ProbeContext, scope: Scope) -> Option<()> {
         thread.holds_record = 1;
         return None;
     }
-    if plan.flags & plan::STACK != 0 && thread.serves_queue == 0 && process.state == ARMED {
+    if plan.flags & plan::STACK != 0 && thread.roles & role::QUEUE == 0 && process.state == ARMED {
         let (state, callees) = (&mut thread.stack, plan.native_callees != 0);
         thread.chunks.call.header.stack =
             stack::capture(context, state, process, thread.inner_tid, callees);
     }
     // By the time that a queue's thread gets to an upload, its source may hold other bytes.
-    if plan.sources.first.address.base.bytes != 0 && thread.serves_queue == 0 {
+    if plan.sources.first.address.base.bytes != 0 && thread.roles & role::QUEUE == 0 {
         sources::send(&thread.chunks, &mut thread.sources, &plan.sources);
     }
     send(thread);
@@ -182,7 +182,7 @@ fn begin(thread: &mut Thread, process: &Process, kind: u8, site: u16, words: u8)
     thread.chunks.call.window = process.window;
     thread.chunks.call.header = Header {
         kind,
-        queue_thread: thread.serves_queue as u8,
+        roles: thread.roles,
         site,
         process: process.id,
         thread: bpf_get_current_pid_tgid() as u32,

@@ -8,7 +8,7 @@ use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::ProbeContext;
 use aya_log_ebpf::warn;
 use npusan_common::process::{MAX_NAMESPACES, MAX_PROCESSES, Namespace, Pid, Process, Slot};
-use npusan_common::record::word;
+use npusan_common::record::{role, word};
 
 use crate::chunks::Chunks;
 use crate::{ring, sources, stack};
@@ -21,7 +21,7 @@ pub struct Thread {
     pub slot: u32,
     pub process: u32,
     pub inner_tid: u32,
-    pub serves_queue: u32,
+    pub roles: u8,
     /// The instructions at which a probe for its process alone last fired: at an entry, and at a return.
     pub own_hits: [u64; 2],
     /// Not 0 while `chunks` is a record that waits for a second try at its reads.
@@ -90,8 +90,10 @@ fn adopt(context: &ProbeContext) -> Option<()> {
     let mut name = [0u64; 2];
     // SAFETY: `name` is as long as a thread's name.
     unsafe { bpf_get_current_comm(name.as_mut_ptr().cast(), size_of_val(&name) as u32) };
-    let difference = (name[0] ^ process.queue_thread[0]) | (name[1] ^ process.queue_thread[1]);
-    thread.serves_queue = (difference == 0).into();
+    let role_if =
+        |own: [u64; 2], role| u8::from((name[0] ^ own[0]) | (name[1] ^ own[1]) == 0) * role;
+    thread.roles = role_if(process.queue_thread, role::QUEUE)
+        | role_if(process.watchdog_thread, role::WATCHDOG);
     thread.inner_tid = ids_in(&slot.namespace).map_or(id as u32, |ids| ids.pid);
     thread.slot = index;
     thread.process = process.id;

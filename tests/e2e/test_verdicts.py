@@ -11,7 +11,6 @@ import verdicts
 from verdicts import PROGRAMS, Job, job, programs_of, unchecked
 
 EAGER = ["ordering", "extents", "operators", "lifetimes", "transfers"]
-AT_SYNC = {"NPUSAN_SIM_MODE": "at-sync"}
 #: By queue mode: a program that proves it, and the modules that only some modes can run.
 MODES = {
     "0": ("settings.no_queue", ["graphs", "failures"]),
@@ -44,7 +43,7 @@ def test_queue_mode(watch, mode):
     proof, modules = MODES[mode]
     jobs = [
         job(proof, *EAGER, *modules, TASK_QUEUE_ENABLE=mode),
-        job("collectives", TASK_QUEUE_ENABLE=mode, **AT_SYNC),
+        job("collectives", TASK_QUEUE_ENABLE=mode),
     ]
     assert_thorough(watch(jobs))
 
@@ -72,7 +71,7 @@ def test_other_ways_to_reuse_memory(watch):
     expandable = {"PYTORCH_NPU_ALLOC_CONF": "expandable_segments:True"}
     jobs = [job("lifetimes", "settings.expandable_segments", **expandable)]
     modes = "02" if IS_2_7 else "023"
-    jobs += [job("collectives", MULTI_STREAM_MEMORY_REUSE=mode, **AT_SYNC) for mode in modes]
+    jobs += [job("collectives", MULTI_STREAM_MEMORY_REUSE=mode) for mode in modes]
     assert_thorough(watch(jobs))
 
 

@@ -21,6 +21,9 @@ def step():
 
 
 def delay_a_block():
+    # The next allocation finds that this one's stream is done, so it is delayed no longer.
+    torch.empty(1024, device="npu").record_stream(side)
+    torch.npu.synchronize()
     sim.sim_set_stream_delay(ctypes.c_void_p(side.npu_stream), 2_000_000)
     block = torch.empty(12 * MIB, device="npu")  # line: delayed
     side.wait_stream(torch.npu.current_stream())

@@ -1,9 +1,7 @@
-"""HCCL at world size 1. Its calls run on a stream of their own.
-
-The simulator must complete work only at syncs, or a poll by the watchdog could order by chance.
-"""
+"""HCCL at world size 1. Its calls run on a stream of their own."""
 
 import tempfile
+import time
 
 import torch
 import torch.distributed as dist
@@ -12,6 +10,8 @@ from common import idle, main, on, side, sync
 _folder = tempfile.TemporaryDirectory()
 dist.init_process_group("hccl", f"file://{_folder.name}/store", rank=0, world_size=1)
 LATER = {"async_op": True}
+#: The process group's watchdog polls the collectives once a second.
+WATCHDOG_SECONDS = 1.2
 
 
 def _every_collective(x, y, **how):
@@ -171,3 +171,15 @@ def a_collective_from_a_side_stream():
     main.wait_stream(side)
     del x
     torch.zeros(32, device="npu")
+
+
+def the_watchdog_s_poll_only_releases_buffers():
+    x = idle()
+    dist.all_reduce(x, **LATER)  # data_race: HcclAllReduce writes
+    dist.all_reduce(torch.ones(32, device="npu"), **LATER)
+    time.sleep(WATCHDOG_SECONDS)
+    x.neg()  # data_race: aclnnNeg reads
+    # The watchdog hands the second buffer to the next collective, which frees it.
+    dist.all_reduce(torch.ones(32, device="npu"), **LATER)
+    torch.zeros(32, device="npu")
+    sync()

@@ -1,5 +1,7 @@
 """Copies between host and device, and between two devices."""
 
+import time
+
 import torch
 from common import RELEASE, idle, main, npu, on, pinned, side, sync, third
 
@@ -10,6 +12,24 @@ def an_upload_is_not_awaited():
     with on(side):
         x = host.to("npu", non_blocking=True)  # data_race: aclrtMemcpyAsync writes
     x.neg()  # data_race: aclnnNeg reads
+    sync()
+
+
+def the_pinned_pool_s_poll_orders_nothing():
+    with on(side):
+        x = pinned().to("npu", non_blocking=True)  # data_race: aclrtMemcpyAsync writes
+    time.sleep(0.05)
+    pinned()
+    x.neg()  # data_race: aclnnNeg reads
+    sync()
+
+
+def the_pinned_pool_hands_a_block_from_stream_to_stream():
+    x = idle()
+    for stream in [main, side, third] * 2:
+        with on(stream):
+            x.to("cpu", non_blocking=True)
+        time.sleep(0.01)
     sync()
 
 

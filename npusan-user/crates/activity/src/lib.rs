@@ -270,6 +270,12 @@ pub enum Kind {
     OutOfMemory {
         bytes: u64,
     },
+    /// The framework has found an event done, by a query of its own. The program cannot see that
+    /// answer, so it orders no work. It only lets the framework release the memory that it has kept.
+    FrameworkQuery {
+        event: EventId,
+        asker: Asker,
+    },
 }
 
 impl Kind {
@@ -315,6 +321,17 @@ pub struct Holdings {
     pub live: Vec<Span>,
     /// The bytes that the allocator keeps for later blocks.
     pub cached: u64,
+}
+
+/// The part of the framework that makes a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Asker {
+    /// The stream-ordered allocator keeps a freed block until the work of its guards is over.
+    Allocator,
+    /// The pinned pool keeps a freed block until its copies are over.
+    PinnedPool,
+    /// A process group's watchdog keeps a collective's tensors until that is over.
+    Watchdog,
 }
 
 /// How a watched word compares with what it held at its previous hit. Its value is not kept.

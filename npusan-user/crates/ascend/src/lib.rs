@@ -47,3 +47,5 @@ pub use survey::{Point, Survey};
 
 /// The name that torch_npu gives each thread that serves a task queue.
 pub const QUEUE_THREAD: [u8; 16] = *b"acl_thread\0\0\0\0\0\0";
+/// The name that it gives the watchdog of each process group.
+pub const WATCHDOG_THREAD: [u8; 16] = *b"hccl_watchdog_t\0";

@@ -4,7 +4,7 @@ use bytemuck::{bytes_of, cast_slice};
 use npusan_activity::limit::Cost;
 use npusan_activity::{Activity, Cut, Dim, Dtype, Kind, Needs, ProcessId, Region};
 use npusan_common::plan::MAX_STEPS;
-use npusan_common::record::{Call, ENTRY, Header, RETURN, UNREADABLE, word};
+use npusan_common::record::{Call, ENTRY, Header, RETURN, UNREADABLE, role, word};
 
 use super::cann::aclnn::RUN;
 use super::operators::Operators;
@@ -224,17 +224,10 @@ fn no_record_makes_the_decoder_panic() {
     let sites = ring.0.table().len() as u16;
     for time in 0..10_000 {
         let (site, thread) = (2 * rng.u16(..sites), rng.u32(..3));
-        let queue_thread = u8::from(thread == 0);
+        let roles = [role::QUEUE, role::WATCHDOG, 0][thread as usize];
         for kind in [ENTRY, RETURN] {
-            let header = Header {
-                kind,
-                queue_thread,
-                site,
-                process: ID.0,
-                thread,
-                time,
-                ..Header::default()
-            };
+            let header =
+                Header { kind, roles, site, process: ID.0, thread, time, ..Header::default() };
             let mut words = [(); word::COUNT].map(|()| number(&mut rng));
             words[word::FRAME] = 8;
             let reads = [(); MAX_STEPS].map(|()| {

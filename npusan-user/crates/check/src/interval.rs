@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use npusan_activity::{
-    CallbackRun, Limit, Mode, NameId, ProcessId, Scope, Span, StreamId, WordChange,
+    Asker, CallbackRun, EventId, Limit, Mode, NameId, ProcessId, Scope, Span, StreamId, WordChange,
 };
 
 use crate::case::{Against, Case};
@@ -16,7 +16,7 @@ use crate::finding::{EventRace, FindingKind, Node, Place};
 use crate::frees::CoveredFrees;
 use crate::graph::Graph;
 use crate::host::{HostAccess, HostBuffers};
-use crate::memory::{Freed, Memory, Run};
+use crate::memory::{Freed, Memory, Queried, Run};
 use crate::order::{
     Callbacks, Events, FlagChange, HELD, Lanes, OrderingCall, PendingSync, Schedule, Signalled,
     Syncs,
@@ -271,7 +271,9 @@ impl Interval {
     /// The pinned pool gives the bytes of `last` to a new owner, who may write them at once.
     pub fn reuse_pinned(&mut self, last: &Freed, source: Source, results: &mut Results) {
         let write = (last.allocation.span, Mode::Write);
-        let Some(access) = self.host_access(write, source, results) else { return };
+        let access = self.host_access(write, source, results);
+        let queried = &self.memory.queried().pinned;
+        let Some(access) = access.and_then(|it| it.without(queried)) else { return };
         self.memory.note_pinned_reuse(last);
         self.report(self.host.reuse(access, last), results);
     }
@@ -372,10 +374,30 @@ impl Interval {
         }
     }
 
-    fn complete(&mut self, sync: PendingSync, results: &mut Results) {
+    pub fn note_framework_query(&mut self, event: EventId, asker: Asker, results: &mut Results) {
+        // The guards of a free have already said what the allocator waits for.
+        if asker == Asker::Allocator {
+            return;
+        }
+        let query = PendingSync::of_event(event, self.now, &self.events, &mut self.schedule);
+        // If blocks change hands unseen, the reuse that this allows would look like a race.
+        if !self.memory.checks_lifetimes() {
+            return self.complete(query, results);
+        }
+        self.run_work_before(&query, results);
+        let Queried { pinned, device } = self.memory.queried_mut();
+        query.complete_into(if asker == Asker::PinnedPool { pinned } else { device });
+    }
+
+    /// Checks the held work that `sync` has seen finish.
+    fn run_work_before(&mut self, sync: &PendingSync, results: &mut Results) {
         while sync.give_up_wait(&mut self.schedule) {
             self.run_ready(results);
         }
+    }
+
+    fn complete(&mut self, sync: PendingSync, results: &mut Results) {
+        self.run_work_before(&sync, results);
         let of_context = sync.is_of_context();
         sync.complete(&mut self.schedule);
         if of_context {

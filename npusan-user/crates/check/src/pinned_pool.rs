@@ -1,7 +1,7 @@
 //! The last owner of each block of the framework's pinned pool, for a finding to show.
 //!
 //! A block is judged when it is handed out again. The pool waits for the copies that the framework
-//! has told it of by querying events, which the checker sees as it does any other sync.
+//! has told it of by querying events, which reach the checker as `Kind::FrameworkQuery`.
 
 use npusan_activity::{Span, limit};
 use rustc_hash::FxHashMap;

@@ -182,6 +182,9 @@ impl ProcessChecker {
             }
             Kind::SyncBegin(scope) => self.interval.begin_sync(scope),
             Kind::SyncEnd { done } => self.interval.end_sync(done, results),
+            Kind::FrameworkQuery { event, asker } => {
+                self.interval.note_framework_query(event, asker, results);
+            }
             Kind::CallbackBegin(run) => self.interval.begin_callback(run, results),
             Kind::CallbackEnd => self.interval.end_callback(results),
             _ => {}

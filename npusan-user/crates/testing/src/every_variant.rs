@@ -144,6 +144,7 @@ fn kinds() -> Vec<(&'static str, Kind)> {
         StallEnd,
         Holdings(Box::new(Holdings { live: vec![SPAN], cached: 4 })),
         OutOfMemory { bytes: 4 },
+        FrameworkQuery { event: EVENT, asker: Asker::Watchdog },
     )
 }
 
@@ -216,6 +217,13 @@ fn other_variants() -> Vec<(&'static str, Kind)> {
         each(every!(CommandFailure: ExitCode(4), Signal(5)), Kind::CommandFailed),
         each(every!(Metric: Launch, Queue, Sync, Replay, Collective, Copy), |metric| {
             Kind::Timing(Timing { metric, ..TIMING })
+        }),
+        each(every!(WordChange: FirstHit, OtherLine, Unchanged, Changed), |change| {
+            Kind::HostTouch { name: NAME, word: SPAN, mode: Mode::Read, change }
+        }),
+        each(every!(Asker: Allocator, PinnedPool, Watchdog), |asker| Kind::FrameworkQuery {
+            event: EVENT,
+            asker,
         }),
     ]
     .concat()

@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result};
 use npusan_activity::ProcessId;
-use npusan_ascend::{Point, QUEUE_THREAD};
+use npusan_ascend::{Point, QUEUE_THREAD, WATCHDOG_THREAD};
 use npusan_common::process::{ARMED, BETWEEN_WINDOWS, DISARMED, Window};
 use npusan_common::stack::Config;
 use npusan_trace::capture::{ProbeSlot, Probes, Reaper, Removals, program};
@@ -31,6 +31,7 @@ impl ProcessProbes {
     ) -> Result<Self> {
         let mut slot = probes.take_slot(process, id.0)?;
         slot.settings.queue_thread = bytemuck::cast(QUEUE_THREAD);
+        slot.settings.watchdog_thread = bytemuck::cast(WATCHDOG_THREAD);
         Ok(Self {
             pid: process.pid(),
             slot,

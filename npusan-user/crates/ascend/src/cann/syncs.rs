@@ -1,11 +1,12 @@
 //! The host waits for the device, or asks whether it is done. Either orders only if it succeeds.
 
-use npusan_activity::{EventId, Kind, Metric, Scope};
+use npusan_activity::{Asker, EventId, Kind, Metric, Scope};
 use npusan_common::plan::STACK;
 use npusan_trace::capture::{Hit, Read, arg};
 
 use crate::context::Context;
 use crate::site::{Layer, Purpose, Site, SiteTable};
+use crate::torch::queries;
 
 #[derive(Clone, Copy)]
 enum Subject {
@@ -80,14 +81,22 @@ fn query_sites(table: &mut SiteTable) {
         let mut site = Site::cann(name, 2).purpose(Purpose::Ordering).in_layer(layer);
         let status = site.at_return().read(Read::new(arg(1), 4));
         let site = site.on_entry(move |cx, call| {
-            if !is_allocator_query(cx, subject, call) {
+            if asker(cx, subject, call).is_none() {
                 begin(cx, subject, call);
             }
         });
-        table.add_for_checks(site.on_return(move |cx, call, exit| match exit.u32(status, 0) {
-            _ if is_allocator_query(cx, subject, call) => {}
-            None if exit.status() == 0 => cx.lose(),
-            status => end(cx, subject, call, exit.status() == 0 && status == Some(done)),
+        table.add_for_checks(site.on_return(move |cx, call, exit| {
+            let status = exit.u32(status, 0);
+            let is_done = exit.status() == 0 && status == Some(done);
+            match asker(cx, subject, call) {
+                Some(Asker::Allocator) if status.is_none() => {}
+                _ if exit.status() == 0 && status.is_none() => cx.lose(),
+                None => end(cx, subject, call, is_done),
+                Some(asker) if is_done && counts(cx) => {
+                    cx.emit(Kind::FrameworkQuery { event: EventId(call.arg(0)), asker });
+                }
+                Some(_) => {}
+            }
         }));
     }
 
@@ -105,9 +114,11 @@ fn query_sites(table: &mut SiteTable) {
     }));
 }
 
-fn is_allocator_query(cx: &Context, subject: Subject, query: &Hit) -> bool {
-    matches!(subject, Subject::Event)
-        && cx.process.since_cut.guard_events.contains(EventId(query.arg(0)))
+fn asker(cx: &Context, subject: Subject, query: &Hit) -> Option<Asker> {
+    match subject {
+        Subject::Event => queries::asker(cx, query),
+        Subject::Stream | Subject::Device => None,
+    }
 }
 
 fn scope(cx: &mut Context, subject: Subject, call: &Hit) -> Scope {

@@ -2,7 +2,7 @@
 
 use npusan_activity::{Cut, Kind, StackId, limit};
 use npusan_common::process::Window;
-use npusan_common::record::Header;
+use npusan_common::record::{Header, role};
 use npusan_trace::capture::Hit;
 use npusan_trace::target::Process;
 use rustc_hash::FxHashMap;
@@ -198,7 +198,7 @@ impl ProcessDecoder {
 
     pub fn hit(&mut self, table: &SiteTable, shared: &mut Shared, hit: &Hit, edge: Edge) {
         let header = hit.call.header;
-        let on_queue = header.queue_thread != 0;
+        let on_queue = header.roles & role::QUEUE != 0;
         self.hits.count(1, on_queue);
         if !self.must_stay_paused() {
             self.enter_window(shared, hit.call.window, header.time);

@@ -99,10 +99,8 @@ impl RecordedStreams {
     }
 }
 
-/// The events whose latest record is the allocator's own, for a freed block.
-///
-/// It queries them at each allocation. An answer of "done" is luck that the program cannot see, and
-/// would hide its races if it counted as a sync. What it means for the block is in the free's guards.
+/// The events whose latest record is the allocator's own, for a freed block. It queries them at each
+/// allocation.
 #[derive(Default)]
 pub struct GuardEvents(HandleMap<EventId, ()>);
 

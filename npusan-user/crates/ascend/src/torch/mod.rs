@@ -5,6 +5,7 @@ pub mod captures;
 pub mod groups;
 mod pinned;
 pub mod pools;
+pub mod queries;
 pub mod queue;
 mod ranges;
 pub mod tensors;

@@ -48,6 +48,12 @@ impl HostAccess {
         let pending: Vec<_> = conflicts.distinct(&own).filter(is_sure).cloned().collect();
         (!pending.is_empty()).then_some(Self { own, pending })
     }
+
+    /// Leaves out the uses that `finished` covers. Gives `None` if no other is left.
+    pub fn without(mut self, finished: &Clock) -> Option<Self> {
+        self.pending.retain(|used| !finished.covers(used.epoch));
+        (!self.pending.is_empty()).then_some(self)
+    }
 }
 
 impl HostBuffers {

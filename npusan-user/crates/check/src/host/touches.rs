@@ -188,7 +188,8 @@ impl HostTouches {
     /// one epoch, so they cannot be told apart.
     fn is_the_last_flag(&self, copy: &Use) -> bool {
         let Epoch { lane, seq } = copy.epoch;
-        let is_later = |Reading { download: (at, _), .. }: &Reading| at.lane == lane && at.seq > seq;
+        let is_later =
+            |Reading { download: (at, _), .. }: &Reading| at.lane == lane && at.seq > seq;
         copy.graph.is_none()
             && self.before_flags.get(lane) == seq
             && !self.before_polled_buffers.covers(copy.epoch)

@@ -77,12 +77,21 @@ fn is_guarded(guards: &Guards, used: &Use) -> bool {
     }
 }
 
+/// The work that the framework's own queries have seen finish. Memory of each kind that only such
+/// work has used may change hands.
+#[derive(Default)]
+pub struct Queried {
+    pub pinned: Clock,
+    pub device: Clock,
+}
+
 #[derive(Default)]
 pub struct Memory {
     shapes: Shapes,
     blocks: Blocks,
     history: History,
     frees: PendingFrees,
+    queried: Queried,
     /// Some live blocks may be unknown: they are older than a cut, or their allocator is not followed.
     has_unknown_blocks: bool,
     /// Memory may change hands unseen, so a block's history ends with it.
@@ -116,6 +125,14 @@ impl Memory {
 
     pub fn history_mut(&mut self) -> &mut History {
         &mut self.history
+    }
+
+    pub fn queried(&self) -> &Queried {
+        &self.queried
+    }
+
+    pub fn queried_mut(&mut self) -> &mut Queried {
+        &mut self.queried
     }
 
     pub fn pending_frees(&mut self) -> &mut PendingFrees {
@@ -223,7 +240,7 @@ impl Memory {
     ) {
         let (lines, overflows) = (&results.lines, &mut results.coverage.overflows);
         let Allocation { span, owner, .. } = freed.allocation;
-        let shadow = self.history.shadow_mut();
+        let (shadow, queried) = (self.history.shadow_mut(), &self.queried.device);
         let Some(stream) = owner.filter(|_| !self.lifetimes_off) else {
             return shadow.forget(span);
         };
@@ -235,11 +252,13 @@ impl Memory {
                     Protection::Recorded => return false,
                     Protection::OwnerWaited => covered.note_early(old, &freed.allocation, lines),
                     Protection::OwnStream | Protection::HostSynced => {}
+                    Protection::None if queried.covers(old.epoch) => {}
                     Protection::None => keep_latest(&mut exposed, old),
                 }
             }
             let needs_own_record = old.ended == freed.seq && old.source.stream != owner;
             !view.finished.covers(old.epoch)
+                && !queried.covers(old.epoch)
                 && (needs_own_record || !before_guards.covers(old.epoch))
         });
         for last in exposed {
@@ -274,9 +293,12 @@ impl Memory {
     ) -> Vec<Case> {
         let Freed { seq, allocation, origin, .. } = freed;
         let mut latest = Vec::new();
+        let queried =
+            if origin == Origin::Pinned { &self.queried.pinned } else { &self.queried.device };
+        let is_over = |old: &Use| host.covers(old.epoch) || queried.covers(old.epoch);
         // A use whose pool block was freed under it has a finding of its own.
         let is_running = |old: &&Use| {
-            !host.covers(old.epoch) && old.blame.is_none() && !old.superseded && !self.lifetimes_off
+            !is_over(old) && old.blame.is_none() && !old.superseded && !self.lifetimes_off
         };
         for old in self.history.shadow().uses(allocation.span).filter(is_running) {
             keep_latest(&mut latest, old);

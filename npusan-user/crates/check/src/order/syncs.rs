@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use npusan_activity::{GraphId, Limit, Scope, limit};
+use npusan_activity::{EventId, GraphId, Limit, Scope, limit};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::events::Events;
 use super::lanes::Mark;
 use super::schedule::Schedule;
-use crate::clock::{Cause, Lane};
+use crate::clock::{Cause, Clock, Lane};
 use crate::finding::Place;
 use crate::limits::size;
 
@@ -37,6 +37,21 @@ impl PendingSync {
         Self { place, marks: smallvec![mark], unseen: None, scope: None }
     }
 
+    pub fn of_event<T>(
+        event: EventId,
+        place: Place,
+        events: &Events,
+        schedule: &mut Schedule<T>,
+    ) -> Self {
+        let (latest, unseen) = events.sync(event, schedule);
+        Self {
+            place,
+            marks: latest.into_iter().collect(),
+            unseen,
+            scope: Some(Scope::Event(event)),
+        }
+    }
+
     pub fn is_of_context(&self) -> bool {
         matches!(self.scope, Some(Scope::Context(_)))
     }
@@ -45,6 +60,11 @@ impl PendingSync {
     /// once there is none.
     pub fn give_up_wait<T>(&self, schedule: &mut Schedule<T>) -> bool {
         self.marks.iter().any(|mark| schedule.give_up_before(mark.at))
+    }
+
+    /// Adds what it waited for to `clock` alone. No work before its marks may still be held.
+    pub fn complete_into(self, clock: &mut Clock) {
+        self.marks.iter().for_each(|mark| clock.join_seen(&mark.clock()));
     }
 
     /// Adds what it waited for to the host's clock. No work before its marks may still be held.
@@ -94,10 +114,7 @@ impl Syncs {
                     sync.marks.push(schedule.mark(lane, place));
                 }
             }
-            Scope::Event(event) => {
-                let (latest, unseen) = events.sync(event, schedule);
-                (sync.marks, sync.unseen) = (latest.into_iter().collect(), unseen);
-            }
+            Scope::Event(event) => sync = PendingSync::of_event(event, place, events, schedule),
             Scope::Graph(graph) => {
                 sync.marks = self.replay_ends.get(&graph).cloned().unwrap_or_default();
             }

@@ -4,6 +4,7 @@ mod bounds;
 mod cuts;
 mod event_races;
 mod forks;
+mod framework_queries;
 mod graphs;
 mod hiding;
 mod history;

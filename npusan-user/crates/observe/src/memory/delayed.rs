@@ -57,6 +57,7 @@ impl<T> Delayed<T> {
                     self.finish(event);
                 }
             }
+            Kind::FrameworkQuery { event, .. } => self.finish(event),
             Kind::Alloc(block) => _ = self.blocks.remove(&block.span.start),
             _ => {}
         }

@@ -1,4 +1,4 @@
-use npusan_activity::{Block, Cut, EventId, Guards, Holdings, Metric, Origin, Scope, Span};
+use npusan_activity::{Asker, Block, Cut, EventId, Guards, Holdings, Metric, Origin, Scope, Span};
 
 use super::*;
 use crate::script::{MAIN, SIDE, Script};
@@ -83,7 +83,7 @@ fn a_block_whose_free_may_have_been_missed_is_no_leak() {
 #[test]
 fn a_shortage_lists_the_blocks_whose_events_are_not_done() {
     let mut script = Script::new();
-    for (line, len) in [(1, 10), (2, 20)] {
+    for (line, len) in [(1, 10), (2, 20), (4, 40)] {
         let (block, guards) = (block(len, len, POOL), Guards::Known([SIDE].into_iter().collect()));
         script.at(line).push(Kind::Alloc(block));
         script.push(Kind::Free { block, guards });
@@ -93,6 +93,7 @@ fn a_shortage_lists_the_blocks_whose_events_are_not_done() {
         script.push(Kind::SyncBegin(Scope::Event(EventId(event))));
         script.push(Kind::SyncEnd { done });
     }
+    script.push(Kind::FrameworkQuery { event: EventId(40), asker: Asker::Allocator });
     script.at(3).push(Kind::OutOfMemory { bytes: 99 });
     let shortage = |script: &Script| play(script).0.shortage(ID).cloned().unwrap();
     let delayed: Vec<_> = shortage(&script).delayed.iter().map(|it| it.live_bytes).collect();
