@@ -3,14 +3,14 @@
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::{io, panic, thread};
 
 use crate::{Activity, Sink};
 
-/// A batch is small enough for the allocator to reuse its memory.
-const BATCH: usize = 256;
-const BATCHES_IN_FLIGHT: usize = 32;
+/// Each batch can cost a switch of threads, which takes as long as checking a hundred activities.
+const BATCH: usize = 1024;
+const BATCHES_IN_FLIGHT: usize = 16;
 
 enum Message {
     Activities(Vec<Activity>),
@@ -26,12 +26,17 @@ pub fn run<T: Send>(
     let has_enough = &AtomicBool::new(false);
     thread::scope(|scope| {
         let (sender, messages) = sync_channel(BATCHES_IN_FLIGHT);
-        let mut relay = Relay { batch: Vec::new(), sender, has_enough };
+        let (give_back, spent) = channel();
+        let mut relay = Relay { batch: Vec::new(), filled: 0, sender, spent, has_enough };
         let thread = thread::Builder::new().name("capture".into());
         let thread = thread.spawn_scoped(scope, move || source(&mut relay))?;
         for message in messages {
             match message {
-                Message::Activities(batch) => batch.iter().for_each(|it| sink.activity(it)),
+                Message::Activities(batch) => {
+                    batch.iter().for_each(|it| sink.activity(it));
+                    // This fails only once the source has ended.
+                    _ = give_back.send(batch);
+                }
                 Message::Tick => _ = has_enough.fetch_or(sink.tick().is_break(), Ordering::Relaxed),
                 Message::ReportSoFar => sink.report_so_far(),
             }
@@ -41,15 +46,21 @@ pub fn run<T: Send>(
 }
 
 struct Relay<'a> {
+    /// Past the first `filled`, it holds spent activities. To free each of those just as a new one
+    /// is made, and on the thread that made it, keeps the allocator on its fast path.
     batch: Vec<Activity>,
+    filled: usize,
     sender: SyncSender<Message>,
+    spent: Receiver<Vec<Activity>>,
     has_enough: &'a AtomicBool,
 }
 
 impl Relay<'_> {
     fn flush(&mut self) {
-        if !self.batch.is_empty() {
-            let batch = std::mem::replace(&mut self.batch, Vec::with_capacity(BATCH));
+        if self.filled > 0 {
+            let mut batch =
+                std::mem::replace(&mut self.batch, self.spent.try_recv().unwrap_or_default());
+            batch.truncate(std::mem::take(&mut self.filled));
             self.send(Message::Activities(batch));
         }
     }
@@ -67,8 +78,12 @@ impl Sink for Relay<'_> {
 
     #[inline]
     fn take(&mut self, activity: Activity) {
-        self.batch.push(activity);
-        if self.batch.len() == BATCH {
+        match self.batch.get_mut(self.filled) {
+            Some(spent) => *spent = activity,
+            None => self.batch.push(activity),
+        }
+        self.filled += 1;
+        if self.filled == BATCH {
             self.flush();
         }
     }
@@ -91,5 +106,29 @@ impl Sink for Relay<'_> {
 impl Drop for Relay<'_> {
     fn drop(&mut self) {
         self.flush();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Kind, ProcessId, StackId};
+
+    #[test]
+    fn reused_batches_of_any_length_pass_each_activity_once() {
+        let activity = |time| {
+            let (process, stack) = (ProcessId(1), StackId::NONE);
+            Activity { time, process, thread: 1, stack, kind: Kind::CallbackEnd }
+        };
+        let (mut received, mut sent) = (Vec::new(), 0);
+        let source = |sink: &mut dyn Sink| {
+            for len in [BATCH + 1, 3, 0, 2 * BATCH, 1].repeat(BATCHES_IN_FLIGHT) {
+                (sent..sent + len as u64).for_each(|time| sink.take(activity(time)));
+                sent += len as u64;
+                _ = sink.tick();
+            }
+        };
+        run(&mut received, source).unwrap();
+        assert!(received.iter().map(|it| it.time).eq(0..sent));
     }
 }

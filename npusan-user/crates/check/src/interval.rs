@@ -426,8 +426,8 @@ impl Interval {
 
     /// Held work needs the frees that came after it, so it is checked before one is forgotten.
     pub fn make_room_for_free(&mut self, results: &mut Results) {
-        while let Some(expiring) = self.memory.blocks().expiring_free()
-            && self.schedule.oldest_held_task().is_some_and(|held| held <= expiring)
+        while let Some(held) = self.schedule.oldest_held_task()
+            && self.memory.blocks().expiring_free().is_some_and(|expiring| held <= expiring)
             && self.schedule.give_up_oldest()
         {
             results.overflows().count(&HELD, 1);
