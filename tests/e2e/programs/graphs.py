@@ -50,6 +50,14 @@ def a_serving_loop():
     sync()
 
 
+def a_graph_with_no_nodes():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        x.view(4, 8)
+    graph.replay()
+    sync()
+
+
 def capturing_runs_nothing():
     x, graph = idle(), npu.NPUGraph()
     with npu.graph(graph):

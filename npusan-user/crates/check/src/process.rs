@@ -346,6 +346,7 @@ impl ProcessChecker {
         if let Cut::Window { .. } = cut {
             ending::close(Ending::Pause, &mut self.interval, &self.pools, results);
             self.captures.interrupt();
+            self.graphs.forget_empty();
             self.start_interval();
         } else {
             self.cut_after_loss(results);

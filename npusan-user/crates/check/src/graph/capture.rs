@@ -115,10 +115,9 @@ impl Capture {
         self.seen = Completeness::AcrossCut;
     }
 
-    /// `None` unless it was wholly seen. Between two windows a capture is announced with nothing in
-    /// it, so an empty one counts as unseen.
+    /// `None` unless it was wholly seen.
     pub(super) fn finish(self) -> Option<Captured> {
-        (self.is_whole() && !self.result.plan.is_empty()).then_some(self.result)
+        self.is_whole().then_some(self.result)
     }
 
     /// Gives the new branch's number.

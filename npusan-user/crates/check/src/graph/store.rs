@@ -86,6 +86,12 @@ impl Graphs {
         Some(graph)
     }
 
+    /// Makes the graphs with no steps opaque. A recording may announce a capture between two windows
+    /// with nothing in it.
+    pub fn forget_empty(&mut self) {
+        self.items -= self.graphs.extract_if(|_, graph| graph.plan().is_empty()).count();
+    }
+
     fn add_part(&mut self, part: &Rc<Part>) {
         self.items += part.size();
         for address in part.borrowed_addresses() {

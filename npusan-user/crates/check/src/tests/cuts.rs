@@ -207,6 +207,14 @@ fn a_window_keeps_graphs_and_a_loss_does_not() {
 }
 
 #[test]
+fn an_empty_graph_that_was_seen_is_no_doubt() {
+    let (mut p, _) = start();
+    let graph = p.capture(|_| {});
+    p.replay(M, graph);
+    assert_eq!(p.observed().coverage().opaque_replays, 0);
+}
+
+#[test]
 fn what_was_captured_or_updated_between_windows_is_unchecked() {
     let (mut p, x) = start();
     let mut group = GroupId(0);
