@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import TIMEOUT_S
 from hostile import BlockedPipe
-from service import ask, launches, own_cgroup, patched, thread_states, until
+from service import ask, is_whole, launches, own_cgroup, patched, thread_states, until
 
 NO_PROXY = urllib.request.ProxyHandler({})
 #: `__WALL`, which Python has no name for.
@@ -43,10 +43,6 @@ def blocked(npusan, tmp_path):
         process.wait()
     for pipe in pipes.values():
         pipe.close()
-
-
-def is_whole(path):
-    return path.exists() and path.read_text().endswith("}\n")
 
 
 def race_until_seen(worker, lines):

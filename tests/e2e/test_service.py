@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from harness import Npusan
-from service import HERE, ask, children, copy_libraries, launches, patched, until
+from service import HERE, ask, children, copy_libraries, is_whole, launches, patched, until
 
 RANKS = 8
 #: A new native stack is left out of a crowded ring, and a hit with no stack is listed apart.
@@ -137,6 +137,7 @@ def test_without_multi_attach(npusan, tmp_path, start, start_worker):
 
     tracer.kill(signal.SIGINT)
     tracer.expect("npusan: removing")
+    until(lambda: is_whole(report))
     [finding] = json.loads(report.read_text())["findings"]
     assert probes_held(tracer.pid) > for_two / 2, "the report comes before the removal"
     assert finding["pids"] == [worker.pid]

@@ -77,6 +77,11 @@ def until(condition, seconds=TIMEOUT_S / 2):
     return value
 
 
+def is_whole(path):
+    """Whether a JSON output, which npusan writes in the background, has got to its end."""
+    return path.exists() and path.read_text().endswith("}\n")
+
+
 def children(pid):
     return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
