@@ -9,7 +9,7 @@
 //! If no one line precedes every second access, a wait after the first access still cures the pairs
 //! that share it. A pair for which there is no such evidence stays a finding of its own.
 
-use npusan_activity::{Activity, Frame, Kind, ProcessId, Span, StackId, StreamId};
+use npusan_activity::{Activity, Frame, Kind, Mode, ProcessId, Span, StackId, StreamId};
 use npusan_check::{self as check, Edge, FindingKind, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -168,13 +168,11 @@ impl Grouping {
                 })
             }
             (Remedy::WaitForUpload(leader), Remedy::WaitForUpload(wait)) => {
-                leader.awaited == wait.awaited && self.ran_in_time(group, Some(wait.awaited), wait)
-            }
-            // A watchpoint has seen the very store that a digest had shown.
-            (Remedy::WaitForUpload(leader), Remedy::Wait(wait)) => {
-                facts.kind == FindingKind::HostBufferRace
-                    && leader.awaited == wait.awaited
-                    && is_same_line(leader.work, wait.work, definitions)
+                // A watchpoint may see the very store that a digest has shown.
+                let mut uploads = group.fixed_at.iter().map(|it| it.1).chain([leader.work]);
+                leader.awaited == wait.awaited
+                    && (uploads.any(|upload| is_same_line(upload, wait.work, definitions))
+                        || self.ran_in_time(group, Some(wait.awaited), wait))
             }
             (
                 Remedy::KeepAlive { process, block, freed },
@@ -271,7 +269,8 @@ impl Remedy {
                 FindingKind::DataRace | FindingKind::UseAfterFree | FindingKind::EventRace,
                 Some(second),
             ) => Self::Wait(wait(second.stream, second.issued())),
-            (FindingKind::HostBufferRace, Some(touch)) if touch.stream.is_none() => {
+            // The copy is a download.
+            (FindingKind::HostBufferRace, Some(touch)) if first.access.mode == Mode::Write => {
                 Self::Wait(wait(None, touch.issued()))
             }
             (FindingKind::HostBufferRace, Some(second)) => {

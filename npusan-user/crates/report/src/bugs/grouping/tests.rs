@@ -186,6 +186,29 @@ fn the_uploads_of_one_step_share_an_event_after_the_last() {
 }
 
 #[test]
+fn a_watched_store_and_the_digest_that_it_changes_are_one_finding() {
+    for watched_step in [1, 2] {
+        let mut program = Program::new();
+        program.push(Kind::Alloc(block(X, Origin::Pinned)));
+        let name = program.name("a store");
+        for digest in 0..3 {
+            if digest == watched_step {
+                let (word, change) = (Span { start: X, len: 8 }, WordChange::Changed);
+                program.at(9, "cpu.fill_(step)");
+                program.push(Kind::HostTouch { name, word, mode: Mode::Write, change });
+            }
+            let pieces = [Piece { span: Span { start: X, len: 64 }, digest }].into();
+            program.at(10, "gpu.copy_(cpu, non_blocking=True)");
+            program.push(Kind::Sample { stream: MAIN, pieces });
+            let source = Some(access(Mode::Read, X, &[4, 64]));
+            program.launch(LaunchKind::Copy, "aclrtMemcpyAsync", MAIN, source, None);
+        }
+        let sizes: Vec<_> = groups(&program.report()).iter().map(Vec::len).collect();
+        assert_eq!(sizes, [2], "watched in step {watched_step}");
+    }
+}
+
+#[test]
 fn a_rule_for_one_pair_hides_no_other() {
     for (line, left) in [(20, [11, 21]), (21, [10, 20])] {
         let rule = format!("[[suppression]]\nline = {line}\nreason = 'known'");
