@@ -104,8 +104,15 @@ def test_a_fork_counts_once_it_uses_cann(npusan, start, works):
 def test_a_data_loader_that_is_forked_meanwhile_is_no_doubt(npusan, start):
     trainer = start_python(start, "set_up()")
     tracer = npusan.tracer("--pid", trainer.pid)
-    do(trainer, "work()")
-    tracer.process.kill(signal.SIGUSR1)
-    tracer.process.expect("npusan: no findings")
-    do(trainer, "import time; time.sleep(0.2); fork()")
+    # A process's age is known only to a clock tick.
+    do(trainer, "import time; time.sleep(0.02); work(); fork()")
     assert tracer.stop().status == 0
+
+
+def test_a_fork_that_is_made_before_its_parent_sets_up_counts(npusan, start):
+    server = start_python(start)
+    tracer = npusan.tracer("--pid", server.pid)
+    do(server, "fork(set_up, work); set_up(); work()")
+    os.kill(*children(server.pid), signal.SIGUSR1)
+    server.expect("child has worked")
+    assert list(doubts(tracer.stop().report)) == ["unwatched_process"]

@@ -20,8 +20,8 @@ from vllm_harness import (
     doubts,
 )
 
-#: The device works only when the host waits for it. Otherwise it is so quick that torch's queries
-#: of its own events often succeed, which orders the work by luck.
+#: The device works only when the host waits for it. The pinned pool then hands out no block again
+#: whose download nothing awaits, so no finding depends on the watchpoints' turns.
 LATE_DEVICE = {"NPUSAN_SIM_MODE": "at-sync"}
 BATCHES = 2
 #: These last long enough for every recurring pinned buffer to have several turns of watchpoints.
@@ -82,7 +82,7 @@ def attach(npusan, engine):
     ),
 )
 def test_run_finds_only_the_real_bugs(npusan, arguments, bugs):
-    result = npusan.run([*PYTHON, ENGINE, *arguments.split()], env=LATE_DEVICE)
+    result = npusan.run([*PYTHON, ENGINE, *arguments.split()])
     assert_finds(result, *bugs)
     assert (result.status, doubts(result)) == (66 if bugs else 0, {}), result.text
     assert (result.report["coverage"]["seen_replays"] > 0) == ("eager" not in arguments)
@@ -189,13 +189,12 @@ def test_a_removed_wait_gives_one_finding(attach, edit):
 
 def test_without_the_sync_before_a_replay_the_next_update_can_overtake_it(npusan):
     edits = ["--edit", "fix_sampler", "--edit", "no_sync_before_replay"]
-    result = npusan.run([*PYTHON, ENGINE, "dense", "full", *edits], env=LATE_DEVICE)
+    result = npusan.run([*PYTHON, ENGINE, "dense", "full", *edits])
     places = ["acl_graph.py:257", "attention_v1.py:777", "attention_v1.py:799"]
     assert_finds(result, ROPE, bug("event_race", *(f"{place} writes" for place in places)))
 
 
 def test_without_the_wait_for_the_tokens_a_watchpoint_sees_them_read_early(npusan, start):
-    """The device is prompt here, since the pinned pool reuses a block only after its copy."""
     edits = ["--edit", "fix_sampler", "--edit", "no_sync_with_token_copy"]
     target = start([*PYTHON, ENGINE, "dense", "eager", *edits])
     target.expect()

@@ -50,6 +50,21 @@ def a_serving_loop():
     sync()
 
 
+def a_capture_records_a_block_on_the_wrong_stream():
+    x, graph = idle(), npu.NPUGraph()
+    with npu.graph(graph):
+        own, y = npu.current_stream(), x.abs()
+        side.wait_stream(own), third.wait_stream(own)
+        with on(side):
+            y.neg()  # missing_record_stream: aclnnNeg reads
+        y.record_stream(third)
+        del y  # missing_record_stream: freed
+        x.abs()
+        own.wait_stream(side), own.wait_stream(third)
+    graph.replay()
+    sync()
+
+
 def a_graph_with_no_nodes():
     x, graph = idle(), npu.NPUGraph()
     with npu.graph(graph):

@@ -409,3 +409,31 @@ def a_pool_excuses_no_free():
     with npu.use_mem_pool(pool):
         del x  # missing_record_stream: freed
     sync()
+
+
+def a_record_that_a_pool_puts_off_counts_for_its_own_stream():
+    x, pool = idle(), npu.MemPool()
+    side.wait_stream(main)
+    with on(side):
+        x.abs()
+    with on(third):
+        x.neg()  # missing_record_stream: aclnnNeg reads
+    x.record_stream(side)
+    with npu.use_mem_pool(pool):
+        del x  # missing_record_stream: freed
+    torch.empty(32, device="npu")
+    sync()
+
+
+def the_allocator_s_query_for_a_pool_s_block_orders_nothing():
+    y, pool = idle(), npu.MemPool()
+    with npu.use_mem_pool(pool):
+        x = idle()
+    with on(side):
+        y.add_(x)  # data_race: aclnnInplaceAdd writes
+    x.record_stream(side)
+    del x
+    time.sleep(0.05)
+    torch.empty(32, device="npu")
+    y.neg()  # data_race: aclnnNeg reads
+    sync()

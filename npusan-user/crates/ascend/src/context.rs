@@ -17,6 +17,7 @@ use crate::operands::{Operands, RoleTable, Work};
 use crate::operators::Operators;
 use crate::output::{Output, Provenance};
 use crate::state::calls::TimedWork;
+use crate::state::device_use::DeviceUse;
 use crate::state::memory::AddressSpace;
 use crate::state::streams::{DeviceContext, Streams};
 use crate::state::{ProcessState, ThreadState};
@@ -216,6 +217,9 @@ impl Context<'_> {
     }
 
     pub fn emit_wait(&mut self, event: EventId, stream: StreamId) {
+        if let Some(named) = self.thread.waiter.take() {
+            self.process.allocator.identify(named, stream);
+        }
         self.process.graphs.note_wait(event, stream);
         self.emit(Kind::Wait { event, stream });
     }
@@ -223,6 +227,7 @@ impl Context<'_> {
     /// A number for new work. A task's first launch takes the one that its queue time bears.
     pub fn next_launch(&mut self) -> u64 {
         self.thread.note_stream_call();
+        self.process.device_use.note(DeviceUse::Older);
         if let Some(task) = &mut self.thread.task
             && !std::mem::replace(&mut task.launched, true)
         {

@@ -42,6 +42,7 @@ pub use inspection::Inspection;
 pub use library::Library;
 pub use site::{Mode, Purpose, SiteTable};
 pub use state::SETTLING_TIME;
+pub use state::device_use::DeviceUse;
 pub use state::graphs::GraphProgress;
 pub use survey::{Point, Survey};
 

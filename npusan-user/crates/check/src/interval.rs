@@ -16,7 +16,7 @@ use crate::finding::{EventRace, FindingKind, Node, Place};
 use crate::frees::CoveredFrees;
 use crate::graph::Graph;
 use crate::host::{HostAccess, HostBuffers};
-use crate::memory::{Freed, Memory, Queried, Run};
+use crate::memory::{Freed, Memory, Run};
 use crate::order::{
     Callbacks, Events, FlagChange, HELD, Lanes, OrderingCall, PendingSync, Schedule, Signalled,
     Syncs,
@@ -272,7 +272,7 @@ impl Interval {
     pub fn reuse_pinned(&mut self, last: &Freed, source: Source, results: &mut Results) {
         let write = (last.allocation.span, Mode::Write);
         let access = self.host_access(write, source, results);
-        let queried = &self.memory.queried().pinned;
+        let queried = &self.memory.queried().pinned_pool;
         let Some(access) = access.and_then(|it| it.without(queried)) else { return };
         self.memory.note_pinned_reuse(last);
         self.report(self.host.reuse(access, last), results);
@@ -375,18 +375,13 @@ impl Interval {
     }
 
     pub fn note_framework_query(&mut self, event: EventId, asker: Asker, results: &mut Results) {
-        // The guards of a free have already said what the allocator waits for.
-        if asker == Asker::Allocator {
-            return;
-        }
         let query = PendingSync::of_event(event, self.now, &self.events, &mut self.schedule);
         // If blocks change hands unseen, the reuse that this allows would look like a race.
         if !self.memory.checks_lifetimes() {
             return self.complete(query, results);
         }
         self.run_work_before(&query, results);
-        let Queried { pinned, device } = self.memory.queried_mut();
-        query.complete_into(if asker == Asker::PinnedPool { pinned } else { device });
+        query.complete_into(self.memory.queried_mut().by(asker));
     }
 
     /// Checks the held work that `sync` has seen finish.

@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::Result;
 use bytemuck::Zeroable;
 use npusan_activity::{Blindness, Check, Kind, ProcessId, Sink};
-use npusan_ascend::{Decoder, Point, Purpose, RecentHits};
+use npusan_ascend::{Decoder, DeviceUse, Point, Purpose, RecentHits};
 use npusan_common::record::NO_SITE;
 use npusan_report::safe;
 use npusan_trace::capture::{self, Probes, Reaper, Removals};
@@ -47,8 +47,9 @@ pub struct Watched {
     /// the lines of the old code.
     walks_stacks: bool,
     budget: Option<Budget>,
-    /// When it was first seen to work with CANN.
-    first_hit: Option<Instant>,
+    watched_since: Instant,
+    /// A time by which it is known to have begun to use the device.
+    uses_device_since: Option<Instant>,
     /// The blind spots that have been reported.
     blind_spots: Vec<Blindness>,
 }
@@ -90,7 +91,8 @@ impl Watched {
             deferred: false,
             walks_stacks: tracer.decoder().table().needs().stacks,
             budget,
-            first_hit: None,
+            watched_since: Instant::now(),
+            uses_device_since: None,
             blind_spots: Vec::new(),
         })
     }
@@ -253,9 +255,11 @@ impl Watched {
         let graphs = decoder.graph_progress(self.id);
         let RecentHits { all: hits, program } = decoder.take_hits(self.id);
         self.meter.count(program);
-        if hits.count > 0 {
-            self.first_hit.get_or_insert(now);
-        }
+        self.uses_device_since = self.uses_device_since.or(match decoder.device_use(self.id) {
+            DeviceUse::NotSeen => None,
+            DeviceUse::Begun => Some(now),
+            DeviceUse::Older => Some(self.watched_since),
+        });
         let removing = self.probes.is_removing();
         let usage = Usage { hits, graphs, removing, behind, its_turn };
         match self.budget.as_mut().map_or(Decision::Stay, |budget| budget.update(usage, now)) {
@@ -326,7 +330,7 @@ impl Watched {
     /// Whether `other` is a fork of this process, made after this one had begun to use the device.
     pub fn has_forked_late(&self, other: &Process) -> bool {
         let is_younger = |since: Instant| other.age().is_ok_and(|age| age < since.elapsed());
-        self.first_hit.is_some_and(is_younger)
+        self.uses_device_since.is_some_and(is_younger)
             && self.image.is_some()
             && other.image().ok() == self.image
     }

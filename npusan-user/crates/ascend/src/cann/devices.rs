@@ -6,6 +6,7 @@ use npusan_trace::capture::{Chunk, Read, arg};
 use crate::site::Purpose;
 use crate::site::{Site, SiteTable};
 use crate::state::allocator::PendingFree;
+use crate::state::device_use::DeviceUse;
 use crate::state::streams::DeviceContext;
 
 /// PERSISTENT, CPU_SCHEDULE and DEVICE_USE_ONLY: a sync succeeds without waiting for these.
@@ -30,6 +31,7 @@ fn site_with_handle(name: &'static str, arguments: usize) -> (Site, Chunk) {
 
 fn context_sites(table: &mut SiteTable) {
     table.add(site("aclrtSetDevice", 1).on_success(|cx, call, _| {
+        cx.process.device_use.note(DeviceUse::Begun);
         cx.thread.context = Some(DeviceContext::default_of(call.arg32(0) as u16));
     }));
     table.add(site("aclrtSetCurrentContext", 1).on_success(|cx, call, _| {
@@ -40,6 +42,7 @@ fn context_sites(table: &mut SiteTable) {
         let context = exit
             .u64(handle, 0)
             .map(|handle| DeviceContext { handle, device: call.arg32(1) as u16 });
+        cx.process.device_use.note(DeviceUse::Begun);
         cx.thread.context = context;
         if let Some(context) = context {
             cx.process.streams.name_context(context.handle, context);

@@ -89,7 +89,6 @@ fn query_sites(table: &mut SiteTable) {
             let status = exit.u32(status, 0);
             let is_done = exit.status() == 0 && status == Some(done);
             match asker(cx, subject, call) {
-                Some(Asker::Allocator) if status.is_none() => {}
                 _ if exit.status() == 0 && status.is_none() => cx.lose(),
                 None => end(cx, subject, call, is_done),
                 Some(asker) if is_done && counts(cx) => {

@@ -23,6 +23,7 @@ use crate::context::Shared;
 use crate::operators::Operators;
 use crate::output::{Output, Provenance};
 use crate::site::SiteTable;
+use crate::state::device_use::DeviceUse;
 use crate::state::graphs::GraphProgress;
 use crate::survey::Survey;
 
@@ -118,6 +119,10 @@ impl Decoder {
     /// How often the process has called a site in its latest sampling window.
     pub fn fired(&self, id: ProcessId, site: u16) -> u64 {
         self.processes.get(&id).map_or(0, |decoder| decoder.hits().calls(SiteTable::index(site)))
+    }
+
+    pub fn device_use(&self, id: ProcessId) -> DeviceUse {
+        self.processes.get(&id).map(ProcessDecoder::device_use).unwrap_or_default()
     }
 
     pub fn graph_progress(&self, id: ProcessId) -> GraphProgress {

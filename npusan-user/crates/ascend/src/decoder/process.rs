@@ -15,6 +15,7 @@ use crate::context::{Context, Shared};
 use crate::output::{Output, Provenance};
 use crate::site::{Mode, Site, SiteTable};
 use crate::state::callbacks::Callbacks;
+use crate::state::device_use::DeviceUse;
 use crate::state::graphs::{BoundStreams, GraphProgress};
 use crate::state::host_buffers::HostBuffers;
 use crate::state::{ProcessState, ThreadState};
@@ -85,6 +86,10 @@ impl ProcessDecoder {
         if let Some(turn) = self.state.host_buffers.end_turn(time) {
             self.out.announce(Provenance::at(time), Kind::WatchpointTurn(turn));
         }
+    }
+
+    pub fn device_use(&self) -> DeviceUse {
+        self.state.device_use
     }
 
     pub fn graph_progress(&self) -> GraphProgress {

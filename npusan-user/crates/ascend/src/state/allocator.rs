@@ -1,10 +1,13 @@
 //! What is known of torch_npu's caching allocator, and of the streams that guard its blocks.
 
-use npusan_activity::{Block, EventId, Guards, Kind, Origin, StreamId};
+use npusan_activity::{Block, EventId, Guards, Kind, StreamId, limit};
 use smallvec::SmallVec;
 
 use super::HandleMap;
 use crate::output::{Output, Provenance, Ticket};
+
+limit!(NAMED = "named streams of a block": 64, "streams that `record_stream` has named for one block",
+    Detail("If the allocator puts off its records, the block counts as recorded on all streams"));
 
 /// An `NPUStream`, which names a stream by its device and an id rather than by its handle.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,53 +52,63 @@ impl Allocator {
         self.streams.insert(named, stream);
     }
 
+    /// The guards of a block for which no records follow at once. They are the streams that
+    /// `recordStream` has `named`, if the allocator holds as many as that besides the owner.
+    pub fn named_guards(&self, named: &[TorchStream], block: &Block, expected: usize) -> Guards {
+        let streams = named.iter().map(|&named| self.stream(named));
+        let foreign = streams.filter(|&stream| stream != block.origin.owner());
+        match foreign.collect::<Option<SmallVec<_>>>() {
+            Some(guards) if guards.len() == expected => Guards::Known(guards),
+            _ => Guards::Unknown,
+        }
+    }
+
     /// Emits a free at its place, with the guards that have been seen for it.
     pub fn finish_free(
         &mut self,
         free: PendingFree,
         recorded: &mut RecordedStreams,
         events: &mut GuardEvents,
-        has_graphs: bool,
         out: &mut Output,
     ) {
         let PendingFree { ticket, provenance, block, expected, guards, guard_events } = free;
         let was_deferring = std::mem::replace(&mut self.defers_records, guards.is_none());
         let guards = guards.filter(|guards| !was_deferring && guards.len() == expected);
-        if let (Some(named), Some([stream])) = (recorded.take(block.span.start), guards.as_deref())
-        {
-            self.identify(named, *stream);
+        let named = recorded.take(block.span.start);
+        if let ([named], Some([stream])) = (&named[..], guards.as_deref()) {
+            self.identify(*named, *stream);
         }
-        // The history of a graph's block outlasts its free, so there the queries must still count.
-        let may_be_a_graphs = match block.origin {
-            Origin::KnownPool { private, .. } => private.is_some(),
-            _ => has_graphs,
-        };
-        if guards.is_some() && !may_be_a_graphs {
-            guard_events.into_iter().for_each(|event| events.0.insert(event, ()));
-        }
-        let guards = guards.map_or(Guards::Unknown, Guards::Known);
+        guard_events.into_iter().for_each(|event| events.0.insert(event, ()));
+        let guards =
+            guards.map_or_else(|| self.named_guards(&named, &block, expected), Guards::Known);
         out.add_at(ticket, provenance, Kind::Free { block, guards });
         out.close(ticket);
     }
 }
 
-/// By block, the one stream that `recordStream` has named, or `None` if there may be several.
+type NamedStreams = SmallVec<[TorchStream; 2]>;
+
+/// By block, the streams that `recordStream` has named. It is `None` once `eraseStream` may have
+/// removed one, or if there are too many.
 #[derive(Default)]
-pub struct RecordedStreams(HandleMap<u64, Option<TorchStream>>);
+pub struct RecordedStreams(HandleMap<u64, Option<NamedStreams>>);
 
 impl RecordedStreams {
     pub fn record(&mut self, block: u64, named: TorchStream) {
-        let alone = self.0.get(&block).is_none_or(|earlier| *earlier == Some(named));
-        self.0.insert(block, alone.then_some(named));
+        let mut streams = self.0.remove(&block).unwrap_or(Some(NamedStreams::new()));
+        if let Some(streams) = streams.as_mut().filter(|it| !it.contains(&named)) {
+            streams.push(named);
+        }
+        self.0.insert(block, streams.filter(|it| !NAMED.is_passed(it.len() as u64)));
     }
 
     pub fn erase(&mut self, block: u64) {
         self.0.insert(block, None);
     }
 
-    /// Forgets a block, and gives its stream if it had exactly one.
-    pub fn take(&mut self, block: u64) -> Option<TorchStream> {
-        self.0.remove(&block).flatten()
+    /// Forgets a block, and gives its streams as far as they are known.
+    pub fn take(&mut self, block: u64) -> NamedStreams {
+        self.0.remove(&block).flatten().unwrap_or_default()
     }
 }
 

@@ -9,6 +9,7 @@ pub mod callbacks;
 pub mod calls;
 pub mod captures;
 pub mod communicators;
+pub mod device_use;
 pub mod downloads;
 pub mod events;
 pub mod executors;
@@ -51,6 +52,7 @@ pub struct ProcessState {
     pub bound_streams: graphs::BoundStreams,
     pub callbacks: callbacks::Callbacks,
     pub communicators: communicators::Communicators,
+    pub device_use: device_use::DeviceUse,
     pub events: events::Events,
     pub generators: generator::Generators,
     pub graphs: graphs::Graphs,
@@ -113,6 +115,8 @@ pub struct ThreadState {
     pub ranges: RangeStack<u64>,
     pub sources: sources::UploadBytes,
     pub task: Option<queue::Task>,
+    /// torch_npu's id of the stream that it is about to make wait.
+    pub waiter: Option<allocator::TorchStream>,
 }
 
 /// What the probes that were found in the process can show.

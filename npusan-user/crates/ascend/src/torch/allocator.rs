@@ -5,7 +5,8 @@
 //! early, and it also holds for a block that was recorded before npusan attached.
 //!
 //! While a capture or a `MemPool` is active, the allocator puts those records off. Its own are told
-//! from the program's by what it does first, which is to ask for the current context.
+//! from the program's by what it does first, which is to ask for the current context. The guards
+//! are then the streams that `recordStream` has named, where those are known.
 
 use npusan_activity::{Block, EventId, Guards, Kind, Origin, PoolId, Span, StreamId, limit};
 use npusan_common::plan::{RESULT, STACK};
@@ -76,6 +77,12 @@ fn record_stream_sites(table: &mut SiteTable) {
     // Only torch_npu's exit handler calls this. A replay may ask for the live blocks at that point.
     let shutdown = Site::export("_ZN7c10_npu25npuSynchronizeUsedDevicesEb", 0);
     table.add_for_checks(shutdown.on_entry(|cx, _| cx.emit(Kind::ShuttingDown)));
+
+    // `recordStream` names a stream by torch_npu's id. The wait that this call makes gives its handle.
+    let mut wait = Site::export("_ZN7c10_npu8NPUEvent5blockERKNS_9NPUStreamE", 2);
+    let stream = wait.entry.read(Read::new(arg(1), 16));
+    table
+        .add_for_checks(wait.on_entry(move |cx, hit| cx.thread.waiter = torch_stream(hit, stream)));
 
     if table.needs().live_blocks {
         // It is called twice for each record and wait, so it is probed only where it must be.
@@ -150,8 +157,11 @@ fn freed(cx: &mut Context, block: Block, expected: usize) {
             Some(PendingFree::new(cx.out.reserve(), cx.provenance, block, expected));
         return;
     }
-    cx.process.since_cut.recorded_streams.take(block.span.start);
-    let guards = if expected == 0 { Guards::Known(SmallVec::new()) } else { Guards::Unknown };
+    let named = cx.process.since_cut.recorded_streams.take(block.span.start);
+    let guards = match expected {
+        0 => Guards::Known(SmallVec::new()),
+        _ => cx.process.allocator.named_guards(&named, &block, expected),
+    };
     cx.emit_now(Kind::Free { block, guards });
 }
 
@@ -184,15 +194,15 @@ pub fn event_recorded(cx: &mut Context, event: EventId, stream: StreamId) {
 pub fn interrupt(cx: &mut Context, site: &Site) {
     let in_torch = matches!(site.lookup, Lookup::Torch(which) if which != TorchSite::Enqueue);
     if in_torch || site.owns_work {
+        // A wait for an event that was never recorded makes no call.
+        cx.thread.waiter = None;
         finish_free(cx);
     }
 }
 
 pub fn finish_free(cx: &mut Context) {
     if let Some(free) = cx.thread.freeing.take() {
-        let graphs = cx.process.graphs.progress();
-        let has_graphs = graphs.captures + graphs.replays > 0;
         let SinceCut { recorded_streams, guard_events, .. } = &mut cx.process.since_cut;
-        cx.process.allocator.finish_free(free, recorded_streams, guard_events, has_graphs, cx.out);
+        cx.process.allocator.finish_free(free, recorded_streams, guard_events, cx.out);
     }
 }

@@ -5,7 +5,7 @@
 //! reported only if it conflicts with another.
 
 use npusan_activity::{
-    Access, Block, Extent, Guards, Mode, Origin, Overflows, PoolId, Region, Span,
+    Access, Asker, Block, Extent, Guards, Mode, Origin, Overflows, PoolId, Region, Span,
 };
 
 use super::blocks::{Blocks, Free, Holder, PoolBlock};
@@ -77,12 +77,26 @@ fn is_guarded(guards: &Guards, used: &Use) -> bool {
     }
 }
 
-/// The work that the framework's own queries have seen finish. Memory of each kind that only such
-/// work has used may change hands.
+/// The work that each of the framework's own queries have seen finish.
 #[derive(Default)]
 pub struct Queried {
-    pub pinned: Clock,
-    pub device: Clock,
+    /// A block of a graph's pool that only this work has used may be handed out again. Other blocks
+    /// need no query, since their guards end their history at the free.
+    pub allocator: Clock,
+    /// Pinned memory that only this work has used may change hands.
+    pub pinned_pool: Clock,
+    /// Device memory that only this work has used may be freed.
+    pub watchdog: Clock,
+}
+
+impl Queried {
+    pub fn by(&mut self, asker: Asker) -> &mut Clock {
+        match asker {
+            Asker::Allocator => &mut self.allocator,
+            Asker::PinnedPool => &mut self.pinned_pool,
+            Asker::Watchdog => &mut self.watchdog,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -191,12 +205,16 @@ impl Memory {
         finished: &Clock,
         overflows: &mut Overflows,
     ) {
+        let queried = block.private.map(|_| &self.queried.allocator);
+        let is_over = |old: &Use| {
+            finished.covers(old.epoch) || queried.is_some_and(|it| it.covers(old.epoch))
+        };
         self.has_unknown_blocks |= !self.blocks.add_pool_block(span, block, overflows);
         let (shadow, kept) = (self.history.shadow_mut(), !self.lifetimes_off);
         shadow.retain(span, |old| {
             let was_nothing =
                 old.end_allocation(seq) && old.footprint.guess == Some(Guess::StrayPointer);
-            kept && !was_nothing && !old.superseded && !finished.covers(old.epoch)
+            kept && !was_nothing && !old.superseded && !is_over(old)
         });
         shadow.make_room(finished, overflows);
     }
@@ -240,7 +258,7 @@ impl Memory {
     ) {
         let (lines, overflows) = (&results.lines, &mut results.coverage.overflows);
         let Allocation { span, owner, .. } = freed.allocation;
-        let (shadow, queried) = (self.history.shadow_mut(), &self.queried.device);
+        let (shadow, queried) = (self.history.shadow_mut(), &self.queried.watchdog);
         let Some(stream) = owner.filter(|_| !self.lifetimes_off) else {
             return shadow.forget(span);
         };
@@ -293,8 +311,11 @@ impl Memory {
     ) -> Vec<Case> {
         let Freed { seq, allocation, origin, .. } = freed;
         let mut latest = Vec::new();
-        let queried =
-            if origin == Origin::Pinned { &self.queried.pinned } else { &self.queried.device };
+        let queried = if origin == Origin::Pinned {
+            &self.queried.pinned_pool
+        } else {
+            &self.queried.watchdog
+        };
         let is_over = |old: &Use| host.covers(old.epoch) || queried.covers(old.epoch);
         // A use whose pool block was freed under it has a finding of its own.
         let is_running = |old: &&Use| {

@@ -9,6 +9,6 @@ mod runs;
 mod shadow;
 
 pub use blocks::{Blocks, Holder, PoolBlock};
-pub use lifetimes::{Freed, Memory, Queried};
+pub use lifetimes::{Freed, Memory};
 pub use runs::Run;
 pub use shadow::Shadow;

@@ -80,3 +80,24 @@ fn a_query_is_a_sync_if_blocks_change_hands_unseen() {
     p.write(M, x);
     p.expect_clean();
 }
+
+#[test]
+fn a_graph_s_block_is_handed_out_again_once_the_allocator_has_seen_its_guard_finish() {
+    for asker in ASKERS {
+        let mut p = Program::default();
+        let output = p.old(Origin::KnownPool { owner: C, private: Some(PoolId(7)) });
+        let capture = |p: &mut Program| {
+            p.capture(|p| {
+                let output = p.reuse(output);
+                p.write(C, output);
+            })
+        };
+        capture(&mut p);
+        p.read(S, output);
+        p.free_guarded(output, &[S]);
+        query(&mut p, S, asker);
+        let next = capture(&mut p);
+        p.replay(M, next);
+        p.expect_unless(asker == Asker::Allocator, UseAfterFree);
+    }
+}
