@@ -101,11 +101,12 @@ def test_a_fork_counts_once_it_uses_cann(npusan, start, works):
     assert list(doubts(result.report)) == ["unwatched_process"] * works, result.text
 
 
-def test_a_data_loader_that_is_forked_meanwhile_is_no_doubt(npusan, start):
+@pytest.mark.parametrize("steps", ["work(); fork()", "fork(); time.sleep(0.3); work()"])
+def test_a_data_loader_that_is_forked_meanwhile_is_no_doubt(npusan, start, steps):
     trainer = start_python(start, "set_up()")
     tracer = npusan.tracer("--pid", trainer.pid)
     # A process's age is known only to a clock tick.
-    do(trainer, "import time; time.sleep(0.02); work(); fork()")
+    do(trainer, f"import time; time.sleep(0.02); {steps}")
     assert tracer.stop().status == 0
 
 

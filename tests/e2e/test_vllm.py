@@ -20,8 +20,8 @@ from vllm_harness import (
     doubts,
 )
 
-#: The device works only when the host waits for it. The pinned pool then hands out no block again
-#: whose download nothing awaits, so no finding depends on the watchpoints' turns.
+#: The device works only when the host waits for it. Where an edit removes a wait, the pinned pool
+#: then hands out no block again, so no finding depends on the watchpoints' turns.
 LATE_DEVICE = {"NPUSAN_SIM_MODE": "at-sync"}
 BATCHES = 2
 #: These last long enough for every recurring pinned buffer to have several turns of watchpoints.
@@ -189,7 +189,7 @@ def test_a_removed_wait_gives_one_finding(attach, edit):
 
 def test_without_the_sync_before_a_replay_the_next_update_can_overtake_it(npusan):
     edits = ["--edit", "fix_sampler", "--edit", "no_sync_before_replay"]
-    result = npusan.run([*PYTHON, ENGINE, "dense", "full", *edits])
+    result = npusan.run([*PYTHON, ENGINE, "dense", "full", *edits], env=LATE_DEVICE)
     places = ["acl_graph.py:257", "attention_v1.py:777", "attention_v1.py:799"]
     assert_finds(result, ROPE, bug("event_race", *(f"{place} writes" for place in places)))
 

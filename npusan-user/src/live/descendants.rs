@@ -19,12 +19,15 @@ pub struct Descendants {
     settled: FxHashSet<u32>,
     /// Those that have CANN's runtime mapped, in these modules, and have not yet run it.
     idle: BTreeMap<u32, (Process, Vec<Module>)>,
+    /// Those that seem to have run it, as every fork of a probed process does. They are reported
+    /// unless their parent turns out to have used the device before.
+    suspects: Vec<Process>,
 }
 
 impl Descendants {
     pub fn of(pids: &[u32]) -> Result<Self> {
         let (follower, settled) = (Follower::pids(pids, true)?, pids.iter().copied().collect());
-        Ok(Self { follower, settled, idle: BTreeMap::new() })
+        Ok(Self { follower, settled, idle: BTreeMap::new(), suspects: Vec::new() })
     }
 
     pub fn poll(&mut self, session: &mut Session, sink: &mut dyn Sink) {
@@ -40,8 +43,27 @@ impl Descendants {
         let users = self.idle.extract_if(.., |_, (process, modules)| has_used(process, modules));
         for (pid, (process, _)) in users {
             self.settled.insert(pid);
-            session.tracer().report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
+            self.suspects.push(process);
         }
+        let decided: Vec<_> =
+            self.suspects.extract_if(.., |it| !session.may_be_late_fork(it)).collect();
+        for process in decided {
+            match session.is_late_fork(&process) {
+                // It is examined again if it calls exec.
+                true => _ = self.settled.remove(&process.pid()),
+                false => report(&process, session, sink),
+            }
+        }
+    }
+
+    /// Takes a last look, after which nothing can excuse a suspect.
+    pub fn conclude(&mut self, session: &mut Session, sink: &mut dyn Sink) {
+        self.poll(session, sink);
+        if !self.suspects.is_empty() {
+            session.read(sink);
+            self.poll(session, sink);
+        }
+        self.suspects.drain(..).for_each(|process| report(&process, session, sink));
     }
 
     fn examine(&mut self, process: Process, session: &mut Session, sink: &mut dyn Sink) {
@@ -56,10 +78,14 @@ impl Descendants {
             Ok(modules) => _ = self.idle.insert(pid, (process, modules)),
             Err(_) => {
                 self.settled.insert(pid);
-                session.tracer().report_unwatched(&process, UnwatchedCause::NotFollowed, sink);
+                report(&process, session, sink);
             }
         }
     }
+}
+
+fn report(process: &Process, session: &mut Session, sink: &mut dyn Sink) {
+    session.tracer().report_unwatched(process, UnwatchedCause::NotFollowed, sink);
 }
 
 /// Why there is nothing to attach to, and where there may be.

@@ -223,6 +223,10 @@ impl Session {
         self.watched.values().any(|watched| watched.has_forked_late(process))
     }
 
+    pub fn may_be_late_fork(&self, process: &Process) -> bool {
+        self.watched.values().any(|watched| watched.may_have_forked_late(process))
+    }
+
     fn abandon(&mut self, process: &Process, error: Error, sink: &mut dyn Sink) {
         if let Some(error) = self.give_up(process, error, sink) {
             notice(format_args!("{error:#}"));

@@ -50,15 +50,15 @@ def a_serving_loop():
     sync()
 
 
-def a_capture_records_a_block_on_the_wrong_stream():
+def any_record_keeps_a_block_from_the_rest_of_its_capture():
     x, graph = idle(), npu.NPUGraph()
     with npu.graph(graph):
         own, y = npu.current_stream(), x.abs()
         side.wait_stream(own), third.wait_stream(own)
         with on(side):
-            y.neg()  # missing_record_stream: aclnnNeg reads
+            y.neg()
         y.record_stream(third)
-        del y  # missing_record_stream: freed
+        del y
         x.abs()
         own.wait_stream(side), own.wait_stream(third)
     graph.replay()

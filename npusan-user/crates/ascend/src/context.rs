@@ -217,7 +217,7 @@ impl Context<'_> {
     }
 
     pub fn emit_wait(&mut self, event: EventId, stream: StreamId) {
-        if let Some(named) = self.thread.waiter.take() {
+        if let Some(named) = self.thread.waiter.take().and_then(|waiter| waiter.of(event)) {
             self.process.allocator.identify(named, stream);
         }
         self.process.graphs.note_wait(event, stream);
@@ -227,7 +227,6 @@ impl Context<'_> {
     /// A number for new work. A task's first launch takes the one that its queue time bears.
     pub fn next_launch(&mut self) -> u64 {
         self.thread.note_stream_call();
-        self.process.device_use.note(DeviceUse::Older);
         if let Some(task) = &mut self.thread.task
             && !std::mem::replace(&mut task.launched, true)
         {
@@ -374,6 +373,7 @@ impl Context<'_> {
 
     /// The stream that the thread means by `handle`.
     pub fn stream(&mut self, handle: u64) -> StreamId {
+        self.process.device_use.note(DeviceUse::Older);
         self.with_streams(|streams, current| streams.resolve(handle, current))
     }
 

@@ -48,12 +48,6 @@ impl FollowedProcesses {
     pub fn node(cgroup: Option<&Path>) -> Result<Self> {
         Ok(Self { follower: Follower::node(cgroup)?, scope: Scope::Discovered })
     }
-
-    fn poll_descendants(&mut self, session: &mut Session, sink: &mut dyn Sink) {
-        if let Scope::Named(descendants) = &mut self.scope {
-            descendants.poll(session, sink);
-        }
-    }
 }
 
 impl Source for FollowedProcesses {
@@ -77,7 +71,9 @@ impl Source for FollowedProcesses {
             notice(format_args!("{failure:#}"));
         }
         session.report_left_out(&mut self.follower);
-        self.poll_descendants(session, sink);
+        if let Scope::Named(descendants) = &mut self.scope {
+            descendants.poll(session, sink);
+        }
     }
 
     fn finished(&self) -> bool {
@@ -85,7 +81,9 @@ impl Source for FollowedProcesses {
     }
 
     fn conclude(&mut self, session: &mut Session, sink: &mut dyn Sink) -> Option<u8> {
-        self.poll_descendants(session, sink);
+        if let Scope::Named(descendants) = &mut self.scope {
+            descendants.conclude(session, sink);
+        }
         None
     }
 }

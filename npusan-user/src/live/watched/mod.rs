@@ -329,8 +329,16 @@ impl Watched {
 
     /// Whether `other` is a fork of this process, made after this one had begun to use the device.
     pub fn has_forked_late(&self, other: &Process) -> bool {
-        let is_younger = |since: Instant| other.age().is_ok_and(|age| age < since.elapsed());
-        self.uses_device_since.is_some_and(is_younger)
+        self.uses_device_since.is_some_and(|since| self.has_forked_after(since, other))
+    }
+
+    /// Whether this process's next calls may yet show `other` to be such a fork.
+    pub fn may_have_forked_late(&self, other: &Process) -> bool {
+        self.uses_device_since.is_none() && self.has_forked_after(self.watched_since, other)
+    }
+
+    fn has_forked_after(&self, time: Instant, other: &Process) -> bool {
+        other.age().is_ok_and(|age| age < time.elapsed())
             && self.image.is_some()
             && other.image().ok() == self.image
     }

@@ -16,6 +16,24 @@ pub struct TorchStream {
     pub id: u64,
 }
 
+/// A stream that is about to wait for an `NPUEvent`. It makes no call if that was never recorded.
+pub struct Waiter {
+    stream: TorchStream,
+    /// The event's first words. Which of them is its handle depends on the release.
+    event: [u64; 3],
+}
+
+impl Waiter {
+    pub fn new(stream: TorchStream, event: [u64; 3]) -> Self {
+        Self { stream, event }
+    }
+
+    /// Gives the stream, if a wait for `event` is the one that it was about to make.
+    pub fn of(self, event: EventId) -> Option<TorchStream> {
+        self.event.contains(&event.0).then_some(self.stream)
+    }
+}
+
 #[derive(Default)]
 pub struct Allocator {
     has_allocated: bool,
@@ -53,11 +71,10 @@ impl Allocator {
     }
 
     /// The guards of a block for which no records follow at once. They are the streams that
-    /// `recordStream` has `named`, if the allocator holds as many as that besides the owner.
-    pub fn named_guards(&self, named: &[TorchStream], block: &Block, expected: usize) -> Guards {
+    /// `recordStream` has `named`, if the allocator holds as many as that.
+    pub fn named_guards(&self, named: &[TorchStream], expected: usize) -> Guards {
         let streams = named.iter().map(|&named| self.stream(named));
-        let foreign = streams.filter(|&stream| stream != block.origin.owner());
-        match foreign.collect::<Option<SmallVec<_>>>() {
+        match streams.collect::<Option<SmallVec<_>>>() {
             Some(guards) if guards.len() == expected => Guards::Known(guards),
             _ => Guards::Unknown,
         }
@@ -79,8 +96,7 @@ impl Allocator {
             self.identify(*named, *stream);
         }
         guard_events.into_iter().for_each(|event| events.0.insert(event, ()));
-        let guards =
-            guards.map_or_else(|| self.named_guards(&named, &block, expected), Guards::Known);
+        let guards = guards.map_or_else(|| self.named_guards(&named, expected), Guards::Known);
         out.add_at(ticket, provenance, Kind::Free { block, guards });
         out.close(ticket);
     }

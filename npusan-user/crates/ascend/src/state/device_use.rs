@@ -4,9 +4,9 @@
 pub enum DeviceUse {
     #[default]
     NotSeen,
-    /// It has set a device up before any of its launches was seen.
+    /// It has set a device up before it was seen to use any stream.
     Begun,
-    /// It has launched work on a device that it must have set up before it was watched.
+    /// It has used a stream of a device that it must have set up before it was watched.
     Older,
 }
 

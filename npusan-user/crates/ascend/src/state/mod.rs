@@ -115,8 +115,7 @@ pub struct ThreadState {
     pub ranges: RangeStack<u64>,
     pub sources: sources::UploadBytes,
     pub task: Option<queue::Task>,
-    /// torch_npu's id of the stream that it is about to make wait.
-    pub waiter: Option<allocator::TorchStream>,
+    pub waiter: Option<allocator::Waiter>,
 }
 
 /// What the probes that were found in the process can show.

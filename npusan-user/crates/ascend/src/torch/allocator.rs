@@ -5,8 +5,8 @@
 //! early, and it also holds for a block that was recorded before npusan attached.
 //!
 //! While a capture or a `MemPool` is active, the allocator puts those records off. Its own are told
-//! from the program's by what it does first, which is to ask for the current context. The guards
-//! are then the streams that `recordStream` has named, where those are known.
+//! from the program's by what it does first, which is to ask for the current context. Outside a
+//! capture, the guards are then the streams that `recordStream` has named, if those are known.
 
 use npusan_activity::{Block, EventId, Guards, Kind, Origin, PoolId, Span, StreamId, limit};
 use npusan_common::plan::{RESULT, STACK};
@@ -21,7 +21,7 @@ use crate::locate::pools::{BLOCK_POOL, POOL_OWNER};
 use crate::site::Purpose;
 use crate::site::{Lookup, Site, SiteTable};
 use crate::state::SinceCut;
-use crate::state::allocator::{PendingFree, TorchStream};
+use crate::state::allocator::{PendingFree, TorchStream, Waiter};
 
 limit!(GUARDS = "recorded streams": 4096, "streams that one block was recorded on",
     Refuses("No process has so many, so the free counts as a lost record"));
@@ -80,9 +80,12 @@ fn record_stream_sites(table: &mut SiteTable) {
 
     // `recordStream` names a stream by torch_npu's id. The wait that this call makes gives its handle.
     let mut wait = Site::export("_ZN7c10_npu8NPUEvent5blockERKNS_9NPUStreamE", 2);
+    let event = wait.entry.read(Read::new(arg(0), 24));
     let stream = wait.entry.read(Read::new(arg(1), 16));
-    table
-        .add_for_checks(wait.on_entry(move |cx, hit| cx.thread.waiter = torch_stream(hit, stream)));
+    table.add_for_checks(wait.on_entry(move |cx, hit| {
+        let words = [0, 8, 16].map(|offset| hit.u64(event, offset).unwrap_or_default());
+        cx.thread.waiter = torch_stream(hit, stream).map(|stream| Waiter::new(stream, words));
+    }));
 
     if table.needs().live_blocks {
         // It is called twice for each record and wait, so it is probed only where it must be.
@@ -160,7 +163,9 @@ fn freed(cx: &mut Context, block: Block, expected: usize) {
     let named = cx.process.since_cut.recorded_streams.take(block.span.start);
     let guards = match expected {
         0 => Guards::Known(SmallVec::new()),
-        _ => cx.process.allocator.named_guards(&named, &block, expected),
+        // The allocator gives a block with any record to no later node of the capture.
+        _ if cx.process.graphs.capturing() => Guards::Unknown,
+        _ => cx.process.allocator.named_guards(&named, expected),
     };
     cx.emit_now(Kind::Free { block, guards });
 }
@@ -194,8 +199,6 @@ pub fn event_recorded(cx: &mut Context, event: EventId, stream: StreamId) {
 pub fn interrupt(cx: &mut Context, site: &Site) {
     let in_torch = matches!(site.lookup, Lookup::Torch(which) if which != TorchSite::Enqueue);
     if in_torch || site.owns_work {
-        // A wait for an event that was never recorded makes no call.
-        cx.thread.waiter = None;
         finish_free(cx);
     }
 }

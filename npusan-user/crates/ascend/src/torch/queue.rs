@@ -89,7 +89,6 @@ fn enqueued(cx: &mut Context, hit: &Hit, chunks: Chunks) -> Option<()> {
     }
     // A queue thread can queue tasks too, and they belong at the queue's end.
     let described = cx.as_program_thread(|cx| describe(cx, hit, chunks, kind, stream));
-    cx.thread.waiter = None;
     if let Queued::Described { subject } = described? {
         cx.process.queue.note_described(handle, subject, id, cx.timed.launch);
         return Some(());

@@ -77,7 +77,7 @@ fn is_guarded(guards: &Guards, used: &Use) -> bool {
     }
 }
 
-/// The work that each of the framework's own queries have seen finish.
+/// The work that each of the framework's own queries has seen finish.
 #[derive(Default)]
 pub struct Queried {
     /// A block of a graph's pool that only this work has used may be handed out again. Other blocks
