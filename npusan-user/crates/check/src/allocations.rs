@@ -5,6 +5,7 @@ use npusan_activity::{Block, Guards, Origin, Span, StreamId};
 use crate::clock::{Clock, View};
 use crate::finding::{Place, Uncertainty};
 use crate::graph::{Captures, GraphPools, Graphs, OpaqueGraphs};
+use crate::host_checks;
 use crate::interval::{Interval, Lifetimes};
 use crate::memory::{Freed, PoolBlock};
 use crate::pinned_pool::PinnedPool;
@@ -95,7 +96,7 @@ impl Allocations {
             guards: Guards::Unknown,
             uncertainty: None,
         };
-        interval.reuse_pinned(&last, source, results);
+        host_checks::reuse_pinned(&last, source, interval, results);
         graphs.free(&last, Release::Permanent, interval, results);
         change_hands(span, interval);
         interval.memory_mut().forget(span);

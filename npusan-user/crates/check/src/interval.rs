@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use npusan_activity::{
-    Asker, CallbackRun, EventId, Limit, Mode, NameId, ProcessId, Scope, Span, StreamId, WordChange,
+    Asker, CallbackRun, EventId, Limit, NameId, ProcessId, Scope, Span, StreamId,
 };
 
 use crate::case::{Against, Case};
@@ -15,8 +15,8 @@ use crate::event_races::{self, FlagHistory, Updates};
 use crate::finding::{EventRace, FindingKind, Node, Place};
 use crate::frees::CoveredFrees;
 use crate::graph::Graph;
-use crate::host::{HostAccess, HostBuffers};
-use crate::memory::{Freed, Memory, Run};
+use crate::host::HostBuffers;
+use crate::memory::{Memory, Run};
 use crate::order::{
     Callbacks, Events, FlagChange, HELD, Lanes, OrderingCall, PendingSync, Schedule, Signalled,
     Syncs,
@@ -64,6 +64,12 @@ pub struct Lifetimes<'a> {
     pub memory: &'a mut Memory,
     pub lanes: &'a mut Lanes,
     pub covered: &'a mut CoveredFrees,
+}
+
+pub struct HostScene<'a> {
+    pub host: &'a mut HostBuffers,
+    pub memory: &'a mut Memory,
+    pub schedule: &'a mut Schedule<Task>,
 }
 
 pub struct Interval {
@@ -195,6 +201,11 @@ impl Interval {
         Lifetimes { memory: &mut self.memory, lanes, covered: &mut self.covered_frees }
     }
 
+    /// The host's buffers, with the history and the order that their rules need.
+    pub fn host_scene(&mut self) -> HostScene<'_> {
+        HostScene { host: &mut self.host, memory: &mut self.memory, schedule: &mut self.schedule }
+    }
+
     pub fn host(&mut self) -> &mut HostBuffers {
         &mut self.host
     }
@@ -253,53 +264,6 @@ impl Interval {
     pub fn begin_host_access(&mut self, at: Epoch, source: Source, results: &mut Results) {
         let view = self.schedule.lanes().view(Lane::HOST);
         self.unseen_work.note(at, source.site(), None, view, &mut results.coverage);
-    }
-
-    /// The host itself loads or stores a word.
-    pub fn touch(
-        &mut self,
-        what: (Span, Mode),
-        change: WordChange,
-        source: Source,
-        results: &mut Results,
-    ) {
-        let Some(access) = self.host_access(what, source, results) else { return };
-        let cases = self.host.touch(access, change, self.schedule.lanes().host());
-        self.report(cases, results);
-    }
-
-    /// The pinned pool gives the bytes of `last` to a new owner, who may write them at once.
-    pub fn reuse_pinned(&mut self, last: &Freed, source: Source, results: &mut Results) {
-        let write = (last.allocation.span, Mode::Write);
-        let access = self.host_access(write, source, results);
-        let queried = &self.memory.queried().pinned_pool;
-        let Some(access) = access.and_then(|it| it.without(queried)) else { return };
-        self.memory.note_pinned_reuse(last);
-        self.report(self.host.reuse(access, last), results);
-    }
-
-    fn host_access(
-        &mut self,
-        what: (Span, Mode),
-        source: Source,
-        results: &mut Results,
-    ) -> Option<HostAccess> {
-        let lanes = self.schedule.lanes_mut();
-        HostAccess::new(what, source, &mut self.memory, lanes, results.overflows())
-    }
-
-    /// Compares the staged sample with those of earlier uploads. `source` is what was sampled.
-    pub fn compare_sample(&mut self, source: &Use, results: &mut Results) {
-        let hidden_order = self.lanes_mut().hidden_order(source.epoch.lane);
-        let source = Use { hidden_order, ..source.clone() };
-        let (lanes, history) = (self.schedule.lanes(), self.memory.history());
-        let steady =
-            history.conflicts(&source, lanes.view(Lane::HOST), results.overflows()).is_empty()
-                && !self.schedule.is_holding()
-                && lanes.unknown_until(source.epoch.lane).is_none()
-                && lanes.host().covers_all(history.shadow().forgotten());
-        let cases = self.host.compare_sample(&source, steady, lanes.host(), results.overflows());
-        self.report(cases, results);
     }
 
     /// A call of which nothing is known may make its lane wait for anything, or the host for the lane.

@@ -6,6 +6,7 @@ use crate::clock::{Epoch, Lane};
 use crate::coverage::Coverage;
 use crate::footprint::Footprint;
 use crate::graph::OpaqueGraphs;
+use crate::host_checks;
 use crate::interval::{Handling, Interval, Task};
 use crate::memory::Holder;
 use crate::part::{NodeAccess, is_callback, writes_host_unseen};
@@ -90,7 +91,7 @@ pub fn eager(
         };
         let new = Use::new(at, footprint, source);
         if is_sampled && access.mode == Mode::Read {
-            interval.compare_sample(&new, results);
+            host_checks::compare_sample(&new, interval, results);
         }
         interval.issue(new, handling, results);
     }

@@ -32,6 +32,7 @@ mod footprint;
 mod frees;
 mod graph;
 mod host;
+mod host_checks;
 mod interval;
 mod launch;
 mod limits;

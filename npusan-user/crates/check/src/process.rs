@@ -9,6 +9,7 @@ use npusan_activity::{
 use crate::allocations::{Allocations, GraphMemory};
 use crate::finding::{Place, ReportedAccess};
 use crate::graph::{Captures, GraphPools, Graphs, OpaqueGraphs};
+use crate::host_checks;
 use crate::interval::{Interval, Lifetimes};
 use crate::launch::{self, Destinations};
 use crate::order::OrderingCall;
@@ -102,7 +103,8 @@ impl ProcessChecker {
             }
             Kind::HostDestination(span) => self.context.note_host_destination(span),
             Kind::HostTouch { name, word, mode, change } => {
-                self.interval.touch((word, mode), change, self.source(name, None), results);
+                let source = self.source(name, None);
+                host_checks::touch((word, mode), change, source, &mut self.interval, results);
             }
             Kind::Stream { stream, info } => self.interval.lanes_mut().describe(stream, info),
             Kind::StreamDestroyed { stream } => self.interval.lanes_mut().destroy(stream),

@@ -44,15 +44,15 @@ impl Freed {
         is_guarded(&self.guards, used)
     }
 
-    /// `view` is that of the block's owner.
-    fn protection(&self, used: &Use, view: View) -> Protection {
+    /// `view` is that of the block's owner, and `queried` covers what a watchdog has seen finish.
+    fn protection(&self, used: &Use, view: View, queried: &Clock) -> Protection {
         if used.source.stream == self.allocation.owner {
             Protection::OwnStream
         } else if self.is_guarded(used) {
             Protection::Recorded
         } else if view.own.covers(used.epoch) {
             Protection::OwnerWaited
-        } else if view.host.covers(used.epoch) {
+        } else if view.host.covers(used.epoch) || queried.covers(used.epoch) {
             Protection::HostSynced
         } else {
             Protection::None
@@ -265,12 +265,11 @@ impl Memory {
         let mut exposed = Vec::new();
         shadow.retain(span, |old| {
             if old.end_allocation(freed.seq) {
-                match freed.protection(old, view) {
+                match freed.protection(old, view, queried) {
                     // The allocator sees this use finish before the block is anyone else's.
                     Protection::Recorded => return false,
                     Protection::OwnerWaited => covered.note_early(old, &freed.allocation, lines),
                     Protection::OwnStream | Protection::HostSynced => {}
-                    Protection::None if queried.covers(old.epoch) => {}
                     Protection::None => keep_latest(&mut exposed, old),
                 }
             }
