@@ -18,7 +18,16 @@ from pathlib import Path
 import pytest
 from harness import Target, environment
 from hostile import HERE, BlockedPipe
-from service import LIBRARIES, ask, copy_libraries, launches, patched, thread_states, until
+from service import (
+    LIBRARIES,
+    ask,
+    copy_libraries,
+    is_whole,
+    launches,
+    patched,
+    thread_states,
+    until,
+)
 
 ROUNDS = int(os.environ.get("NPUSAN_FAULT_ROUNDS", 12))
 #: Far longer than any step takes, even on a busy machine.
@@ -139,7 +148,7 @@ class Round:
         if ending != "exit":
             began = time.monotonic()
             self.npusan.send_signal(signal.Signals[ending])
-            until(lambda: whole(self.folder / "report.json") and patched(self.pid) == 0, HANG_S)
+            until(lambda: is_whole(self.folder / "report.json") and patched(self.pid) == 0, HANG_S)
             stayed = time.monotonic() - began
             assert ask(self.worker, "steps=8")[1] == 0
         self.worker.stdin.close()
@@ -169,10 +178,6 @@ def fill(pipe):
         while True:
             os.write(writer, bytes(4096))
     os.close(writer)
-
-
-def whole(report):
-    return report.read_text().endswith("\n}\n")
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))

@@ -46,7 +46,7 @@ def blocked(npusan, tmp_path):
 
 
 def race_until_seen(worker, lines):
-    until(lambda: ask(worker, "racy steps=8") and lines.exists() and is_whole(lines), 30)
+    until(lambda: ask(worker, "racy steps=8") and is_whole(lines, "}\n"), 30)
 
 
 def test_sigterm_detaches_and_ends_with_everything_blocked(blocked, tmp_path, start_worker):

@@ -77,9 +77,9 @@ def until(condition, seconds=TIMEOUT_S / 2):
     return value
 
 
-def is_whole(path):
-    """Whether a JSON output, which npusan writes in the background, has got to its end."""
-    return path.exists() and path.read_text().endswith("}\n")
+def is_whole(path, end="\n}\n"):
+    """Whether an output, which npusan writes in the background, has got to a report's `end`."""
+    return path.exists() and path.read_text().endswith(end)
 
 
 def children(pid):
