@@ -55,6 +55,9 @@ def any_record_keeps_a_block_from_the_rest_of_its_capture():
     with npu.graph(graph):
         own, y = npu.current_stream(), x.abs()
         side.wait_stream(own), third.wait_stream(own)
+        # This drains the task queue. While the wait is still in it, torch_npu 2.7 gives the side
+        # stream a block from outside the graph's pool.
+        assert side.npu_stream
         with on(side):
             y.neg()
         y.record_stream(third)
